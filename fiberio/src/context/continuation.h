@@ -2,6 +2,21 @@
 
 #include <boost/context/detail/fcontext.hpp>
 
+#ifdef __GCC_HAVE_DWARF2_CFI_ASM
+#define FIBERIO_CFI(directive) directive "\n"
+#else
+#define FIBERIO_CFI(directive)
+#endif
+
+// For the bottom frame of a stack.
+#if defined(__x86_64__)
+#define FIBERIO_END_BACKTRACES() asm volatile(FIBERIO_CFI(".cfi_undefined rip") "")
+#elif defined(__aarch64__)
+#define FIBERIO_END_BACKTRACES() asm volatile(FIBERIO_CFI(".cfi_undefined x30") "")
+#else
+#define FIBERIO_END_BACKTRACES()
+#endif
+
 namespace fiberio::detail {
 
 namespace fcontext = boost::context::detail;

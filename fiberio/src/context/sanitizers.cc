@@ -128,6 +128,7 @@ FIBERIO_UNCHECKED Arrival land(fcontext::transfer_t transfer) {
 }
 
 FIBERIO_UNCHECKED void sanitized_stack_base(fcontext::transfer_t transfer) {
+  FIBERIO_END_BACKTRACES();
   Suspension& self = *static_cast<Suspension*>(transfer.data)->target;
   const Departure departure = self.entry(land(transfer));
   self.finished = true;

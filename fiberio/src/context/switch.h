@@ -15,12 +15,6 @@
 #define FIBERIO_PUSH_AND_JUMP
 #endif
 
-#ifdef __GCC_HAVE_DWARF2_CFI_ASM
-#define FIBERIO_CFI(directive) directive "\n"
-#else
-#define FIBERIO_CFI(directive)
-#endif
-
 namespace fiberio::detail {
 
 #ifdef FIBERIO_PUSH_AND_JUMP
@@ -49,9 +43,7 @@ fcontext::transfer_t push_and_jump(Continuation to, void* data,
 // The bottom frame of a stack. It must not return: fcontext would exit the process.
 template <Entry kEntry>
 [[noreturn]] void stack_base(fcontext::transfer_t transfer) {
-#ifdef __x86_64__
-  asm volatile(FIBERIO_CFI(".cfi_undefined rip") "");  // Backtraces end here.
-#endif
+  FIBERIO_END_BACKTRACES();
   const Departure departure = kEntry({.from = transfer.fctx, .data = transfer.data});
 #ifdef FIBERIO_PUSH_AND_JUMP
   // With no call left open on this stack, a joiner that ran it finds its returns still predicted.

@@ -6,6 +6,8 @@
 #include <chrono>
 #include <ctime>
 
+#include <fiberio/reactor/detail/timespec.h>
+
 namespace fiberio::detail {
 
 // Counts rings for a thread that waits in the kernel, outside any runtime. Ringing never waits and
@@ -23,9 +25,7 @@ class Doorbell {
 
   // Takes one ring. False if the time came first.
   bool wait_until(Clock::time_point time) {
-    const auto nanoseconds = time.time_since_epoch().count();
-    const timespec limit = {.tv_sec = nanoseconds / std::nano::den,
-                            .tv_nsec = nanoseconds % std::nano::den};
+    const timespec limit = to_timespec(time.time_since_epoch());
     while (sem_clockwait(&rings_, CLOCK_MONOTONIC, &limit) != 0) {
       if (errno != EINTR) return false;
     }

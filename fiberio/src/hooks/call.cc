@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include <fiberio/reactor/detail/timespec.h>
 #include <fiberio/runtime/pin.h>
 #include <fiberio/runtime/this_fiber.h>
 
@@ -22,8 +23,7 @@ TimePoint end_at(clockid_t clock, timespec time) {
 }
 
 timespec time_left(TimePoint end) {
-  const std::int64_t left = std::max<std::int64_t>((end - now()).count(), 0);
-  return {.tv_sec = left / std::nano::den, .tv_nsec = left % std::nano::den};
+  return to_timespec(std::max(end - now(), TimePoint::duration::zero()));
 }
 
 int Call::sleep_until(TimePoint end) {

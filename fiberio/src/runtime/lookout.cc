@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <system_error>
 
+#include <fiberio/reactor/detail/timespec.h>
+
 namespace fiberio::detail {
 
 Lookout::Lookout() : bell_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
@@ -22,8 +24,7 @@ void Lookout::count_awake(int change) {
   const bool was_ringing = awake_ > 0;
   awake_ += change;
   if (was_ringing == (awake_ > 0)) return;
-  const timespec period = {.tv_sec = 0,
-                           .tv_nsec = was_ringing ? 0 : std::chrono::nanoseconds(kPeriod).count()};
+  const timespec period = was_ringing ? timespec() : to_timespec(kPeriod);
   const itimerspec setting = {.it_interval = period, .it_value = period};
   timerfd_settime(bell(), 0, &setting, nullptr);
 }

@@ -10,6 +10,8 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <fiberio/reactor/detail/timespec.h>
+
 #include "runtime/worker.h"
 
 namespace fiberio::detail {
@@ -20,10 +22,6 @@ namespace {
 using Storage = std::array<std::byte, sizeof(ThreadStrand)>;
 alignas(ThreadStrand) constinit thread_local Storage storage = {};
 [[gnu::tls_model("initial-exec")]] constinit thread_local ThreadStrand* this_threads = nullptr;
-
-timespec to_timespec(std::chrono::nanoseconds time) {
-  return {.tv_sec = time.count() / std::nano::den, .tv_nsec = time.count() % std::nano::den};
-}
 
 }  // namespace
 
