@@ -119,6 +119,21 @@ TEST(SharedQueueTest, RacingPopsStealsAndWithdrawalsTakeEachFiberOnce) {
   for (const Item& item : items) ASSERT_EQ(item.times_taken, 1);
 }
 
+TEST(WorkerQueueTest, RotateAndPopOwnLeaveWhatOthersPushedToPop) {
+  std::array<Item, 3> items;
+  WorkerQueue queue;
+  EXPECT_EQ(queue.rotate(items[0]), items.data());
+  queue.push(items[1], true);
+  EXPECT_EQ(queue.rotate(items[0]), &items[1]);
+  EXPECT_FALSE(queue.has_mail());
+  queue.push(items[2], false);
+  EXPECT_TRUE(queue.has_mail());
+  EXPECT_EQ(queue.rotate(items[1]), nullptr);
+  EXPECT_EQ(queue.pop_own(), items.data());
+  EXPECT_EQ(queue.pop_own(), nullptr);
+  EXPECT_EQ(queue.pop(), &items[2]);
+}
+
 TEST(WorkerQueueTest, FrontShowsWhatPopWillReturn) {
   std::array<Item, 2> items;
   WorkerQueue queue;

@@ -16,7 +16,7 @@ absl::Status wait_until_ready(int fd, Direction direction, const char* operation
   // Before admit, which may yield: by then the number could be another file's.
   const detail::FdRef ref = detail::FdArena::instance().borrow(fd);
   const IoResult result =
-      admit_and_retry(ref, direction, [&](auto) { return probe(fd, direction); });
+      admit_and_retry(ref, direction, [&](auto) { return detail::probe(fd, direction); });
   return result.ok() ? absl::OkStatus()
                      : result.status(absl::StrCat(operation, " on descriptor ", fd));
 }

@@ -57,7 +57,7 @@ Timer start(Runtime& runtime, Duration duration, bool recurring, Condition&& con
   auto* timer = new TimerState(hub, duration, recurring, std::move(callback));
   timer->condition = std::move(condition);
   hub.add(*timer);
-  return Timer(timer);
+  return timer->make_handle();
 }
 
 }  // namespace

@@ -17,6 +17,7 @@
 #include <optional>
 
 #include <fiberio/runtime/callback.h>
+#include <fiberio/runtime/timer.h>
 
 #include "runtime/callback.h"
 #include "runtime/strand.h"
@@ -32,6 +33,8 @@ struct TimerState : TimerWheel::Entry {
 
   TimerState(TimerHub& home, Duration delay, bool repeats, Callback<void()> function)
       : hub(home), callback(std::move(function)), original(delay), recurring(repeats) {}
+
+  Timer make_handle() { return Timer(this); }
 
   TimerHub& hub;
   Callback<void()> callback;

@@ -2,7 +2,7 @@
 
 #include <absl/status/status.h>
 
-#include <fiberio/io/interest.h>
+#include <fiberio/reactor/interest.h>
 #include <fiberio/runtime/callback.h>
 #include <fiberio/runtime/runtime.h>
 

@@ -5,7 +5,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <fiberio/io/interest.h>
+#include <fiberio/reactor/interest.h>
 #include <fiberio/runtime/callback.h>
 #include <fiberio/runtime/runtime.h>
 

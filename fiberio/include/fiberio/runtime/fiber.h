@@ -12,6 +12,10 @@
 
 namespace fiberio {
 
+namespace detail {
+struct Spawner;
+}
+
 // NOLINTBEGIN(readability-redundant-member-init): these let callers name only some fields.
 struct SpawnOptions {
   std::string name = {};           // Shown when it overflows its stack or throws unobserved.
@@ -37,7 +41,6 @@ template <class T = void>
 class [[nodiscard]] Fiber {
  public:
   Fiber() = default;
-  explicit Fiber(detail::FiberHandle handle) : handle_(std::move(handle)) {}
 
   // False when empty, moved from, joined or detached.
   [[nodiscard]] bool joinable() const { return handle_.joinable(); }
@@ -57,6 +60,10 @@ class [[nodiscard]] Fiber {
   void detach() { handle_.detach(); }
 
  private:
+  friend struct detail::Spawner;
+
+  explicit Fiber(detail::FiberHandle handle) : handle_(std::move(handle)) {}
+
   detail::FiberHandle handle_;
 };
 

@@ -9,22 +9,12 @@
 
 #include <fiberio/context/stack_size.h>
 #include <fiberio/runtime/backend.h>
+#include <fiberio/runtime/detail/spawner.h>
 #include <fiberio/runtime/fiber.h>
 #include <fiberio/runtime/stats.h>
 #include <fiberio/schedulers/policies.h>
 
 namespace fiberio {
-
-namespace detail {
-class RuntimeState;
-// A null `runtime` is the calling fiber's.
-FiberHandle start_fiber(RuntimeState* runtime, SpawnOptions* options, const TaskRecipe& task);
-
-template <class F>
-Fiber<ResultOf<F>> spawn_on(RuntimeState* runtime, SpawnOptions* options, F&& body) {
-  return Fiber<ResultOf<F>>(start_fiber(runtime, options, TaskRecipe::of(std::forward<F>(body))));
-}
-}  // namespace detail
 
 inline constexpr int kMaxWorkers = 4096;
 
@@ -71,11 +61,11 @@ class Runtime {
   // limit, when stacks run out; `body` is then left as it was.
   template <class F>
   Fiber<ResultOf<F>> spawn(F&& body) {
-    return detail::spawn_on(state_, nullptr, std::forward<F>(body));
+    return detail::Spawner::spawn(state_, nullptr, std::forward<F>(body));
   }
   template <class F>
   Fiber<ResultOf<F>> spawn(SpawnOptions options, F&& body) {
-    return detail::spawn_on(state_, &options, std::forward<F>(body));
+    return detail::Spawner::spawn(state_, &options, std::forward<F>(body));
   }
 
   // Waits until no fiber, one-shot event or one-shot timer is left. Fails only by interruption.
@@ -103,11 +93,11 @@ class Runtime {
 // Runtime::current().spawn(...).
 template <class F>
 Fiber<ResultOf<F>> spawn(F&& body) {
-  return detail::spawn_on(nullptr, nullptr, std::forward<F>(body));
+  return detail::Spawner::spawn(nullptr, nullptr, std::forward<F>(body));
 }
 template <class F>
 Fiber<ResultOf<F>> spawn(SpawnOptions options, F&& body) {
-  return detail::spawn_on(nullptr, &options, std::forward<F>(body));
+  return detail::Spawner::spawn(nullptr, &options, std::forward<F>(body));
 }
 
 }  // namespace fiberio

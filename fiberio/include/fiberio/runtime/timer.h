@@ -18,7 +18,6 @@ struct TimerState;
 class [[nodiscard]] Timer {
  public:
   Timer() = default;
-  explicit Timer(detail::TimerState* state) : state_(state) {}
   Timer(Timer&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
   Timer& operator=(Timer&& other) noexcept {
     Timer former(std::move(other));
@@ -42,6 +41,10 @@ class [[nodiscard]] Timer {
   void detach();
 
  private:
+  friend struct detail::TimerState;
+
+  explicit Timer(detail::TimerState* state) : state_(state) {}
+
   detail::TimerState* state_ = nullptr;
 };
 

@@ -20,7 +20,6 @@ namespace fiberio::tls {
 // part-way, and some of it may have arrived.
 class TlsStream final : public Stream {
  public:
-  explicit TlsStream(std::shared_ptr<detail::TlsSession> session) : session_(std::move(session)) {}
   TlsStream(TlsStream&&) noexcept = default;
   TlsStream& operator=(TlsStream&& other) noexcept;
   // Closes without close_notify, so that a peer never takes an early return for the whole stream.
@@ -42,6 +41,10 @@ class TlsStream final : public Stream {
   [[nodiscard]] std::string version() const;       // "TLSv1.3", say.
 
  private:
+  friend class detail::TlsSession;
+
+  explicit TlsStream(std::shared_ptr<detail::TlsSession> session) : session_(std::move(session)) {}
+
   absl::StatusOr<std::size_t> read_some(std::span<char> buffer) override;
 
   std::shared_ptr<detail::TlsSession> session_;

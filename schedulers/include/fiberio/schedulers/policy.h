@@ -7,14 +7,14 @@
 namespace fiberio {
 
 namespace detail {
+class Dispatcher;
 class Lane;
-}
+}  // namespace detail
 
 // What a policy may know about the workers of its runtime. Cheap to copy, safe on any thread.
 class Workers {
  public:
   Workers() = default;
-  explicit Workers(std::span<detail::Lane* const> lanes) : lanes_(lanes) {}
 
   [[nodiscard]] int count() const { return static_cast<int>(lanes_.size()); }
 
@@ -29,6 +29,10 @@ class Workers {
   [[nodiscard]] int started_fibers(int worker) const;
 
  private:
+  friend class detail::Dispatcher;
+
+  explicit Workers(std::span<detail::Lane* const> lanes) : lanes_(lanes) {}
+
   std::span<detail::Lane* const> lanes_;
 };
 
@@ -68,7 +72,8 @@ class Policy {
   // The worker whose reactor should watch the descriptor, or kAnyWorker to leave it to the runtime.
   virtual int worker_for(int /*fd*/) { return kAnyWorker; }
 
-  // Whether a fiber that has started may resume on another worker.
+  // Whether a fiber that has started may resume on another worker. If so, a descriptor need not
+  // follow its fiber, and an idle worker stands in for one that is stuck.
   [[nodiscard]] virtual bool moves_fibers() const { return true; }
 
   // A fiber on `worker` is joining `fiber`. If that one is still queued and has not started, the

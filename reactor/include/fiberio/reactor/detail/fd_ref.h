@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include <fiberio/reactor/interest.h>
 #include <fiberio/schedulers/detail/wait_list.h>
 
 namespace fiberio::detail {
@@ -10,7 +11,7 @@ namespace fiberio::detail {
 class FdContext;
 class Reactor;
 
-enum class Direction : std::uint8_t { read, write };
+using Direction = Interest;
 inline constexpr std::array kDirections = {Direction::read, Direction::write};
 
 // Names one descriptor for good: once that is closed, nothing can be done through it.

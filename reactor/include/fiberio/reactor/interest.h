@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace fiberio {
+
+enum class Interest : std::uint8_t { read, write };
+
+}  // namespace fiberio
