@@ -10,6 +10,7 @@
 
 #include "io/edge_wait.h"
 #include "io/socket_option.h"
+#include "runtime/thread_role.h"
 
 namespace fiberio::detail {
 namespace {
@@ -86,8 +87,8 @@ void WatcherState::destroy() {
     stop(chosen);
   }
   Lock lock(context().lock());
-  if (caller_ == &strand) return;
   if (caller_ != nullptr) {
+    if (caller_ == &strand || is_exiting_from_inside()) return;
     Waiter waiter(strand);
     strand.wait_in(destroyer_, waiter, lock, {Awaited::descriptor("destroy a Watcher", ref().fd)},
                    Interruptible::no);

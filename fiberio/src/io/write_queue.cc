@@ -1,11 +1,19 @@
+#include <atomic>
+#include <cstdint>
 #include <stdexcept>
+#include <string>
+#include <tuple>
 
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/io/write_queue.h>
 #include <fiberio/runtime/runtime.h>
+#include <fiberio/sync/condition_variable.h>
+#include <fiberio/sync/mutex.h>
 
 #include "runtime/status.h"
+#include "runtime/strand.h"
+#include "runtime/thread_role.h"
 
 namespace fiberio {
 namespace {
@@ -14,42 +22,67 @@ constexpr const char* kQueueWrite = "write to a WriteQueue";
 
 }  // namespace
 
-WriteQueue::WriteQueue(Stream& stream, Watermarks marks) : stream_(stream), marks_(marks) {
-  if (marks.low >= marks.high) {
-    throw std::invalid_argument(absl::StrCat("a WriteQueue's low watermark, ", marks.low,
-                                             ", is not below its high one, ", marks.high));
+class WriteQueue::State {
+ public:
+  State(Stream& stream, Watermarks marks) : stream_(stream), marks_(marks) {
+    sender_ = spawn({.name = "WriteQueue"}, [this] { send_for_ever(); });
   }
-  sender_ = spawn({.name = "WriteQueue"}, [this] { send_for_ever(); });
-}
 
-WriteQueue::~WriteQueue() { flush().IgnoreError(); }
+  absl::Status write(std::string_view data);
+  absl::Status try_write(std::string_view data);
+  absl::Status flush();
+  [[nodiscard]] std::size_t unsent() const;
 
-absl::Status WriteQueue::write(std::string_view data) {
+  [[nodiscard]] bool is_called_by_sender() const {
+    return sending_strand_.load(std::memory_order_relaxed) == &detail::Strand::current();
+  }
+
+ private:
+  void send_for_ever();
+  absl::Status send(std::string_view batch);
+  absl::Status append(std::string_view data);  // Needs the mutex.
+
+  Stream& stream_;
+  const Watermarks marks_;
+  mutable Mutex mutex_;
+  ConditionVariable queued_;
+  ConditionVariable sent_;
+  std::string gathered_;
+  std::uint64_t total_queued_ = 0;
+  std::uint64_t total_sent_ = 0;
+  bool full_ = false;
+  absl::Status error_;
+  // Relaxed, since it matters only to the strand that it names.
+  std::atomic<const detail::Strand*> sending_strand_ = nullptr;
+  Fiber<> sender_;
+};
+
+absl::Status WriteQueue::State::write(std::string_view data) {
   std::unique_lock lock(mutex_);
   const absl::Status waited = sent_.wait(lock, [this] { return !full_ || !error_.ok(); });
   return waited.ok() ? append(data) : detail::reworded(waited, kQueueWrite);
 }
 
-absl::Status WriteQueue::try_write(std::string_view data) {
+absl::Status WriteQueue::State::try_write(std::string_view data) {
   const std::lock_guard lock(mutex_);
   if (full_ && error_.ok())
     return absl::ResourceExhaustedError(absl::StrCat(kQueueWrite, ": it is full"));
   return append(data);
 }
 
-absl::Status WriteQueue::flush() {
+absl::Status WriteQueue::State::flush() {
   std::unique_lock lock(mutex_);
   const std::uint64_t goal = total_queued_;
   const absl::Status waited = sent_.wait(lock, [&] { return total_sent_ >= goal || !error_.ok(); });
   return waited.ok() ? error_ : detail::reworded(waited, "flush a WriteQueue");
 }
 
-std::size_t WriteQueue::unsent() const {
+std::size_t WriteQueue::State::unsent() const {
   const std::lock_guard lock(mutex_);
   return total_queued_ - total_sent_;
 }
 
-absl::Status WriteQueue::append(std::string_view data) {
+absl::Status WriteQueue::State::append(std::string_view data) {
   if (!error_.ok()) return error_;
   gathered_.append(data);
   total_queued_ += data.size();
@@ -58,7 +91,8 @@ absl::Status WriteQueue::append(std::string_view data) {
   return absl::OkStatus();
 }
 
-void WriteQueue::send_for_ever() {
+void WriteQueue::State::send_for_ever() {
+  sending_strand_.store(&detail::Strand::current(), std::memory_order_relaxed);
   std::string batch;
   absl::Status status;
   while (status.ok()) {
@@ -84,7 +118,7 @@ void WriteQueue::send_for_ever() {
   if (cut_short) stream_.close();  // Nothing may follow half a message.
 }
 
-absl::Status WriteQueue::send(std::string_view batch) {
+absl::Status WriteQueue::State::send(std::string_view batch) {
   while (!batch.empty()) {
     const absl::StatusOr<std::size_t> written = stream_.write(batch);
     if (!written.ok()) return written.status();
@@ -96,5 +130,25 @@ absl::Status WriteQueue::send(std::string_view batch) {
   }
   return absl::OkStatus();
 }
+
+WriteQueue::WriteQueue(Stream& stream, Watermarks marks) {
+  if (marks.low >= marks.high) {
+    throw std::invalid_argument(absl::StrCat("a WriteQueue's low watermark, ", marks.low,
+                                             ", is not below its high one, ", marks.high));
+  }
+  state_ = std::make_unique<State>(stream, marks);
+}
+
+WriteQueue::~WriteQueue() {
+  // The sender gets here if the stream's write calls exit, and then nothing more can be sent.
+  if (!state_->is_called_by_sender()) flush().IgnoreError();
+  // Under exit nothing waits for the sender to end, so it keeps its state.
+  if (detail::is_exiting_from_inside()) std::ignore = state_.release();
+}
+
+absl::Status WriteQueue::write(std::string_view data) { return state_->write(data); }
+absl::Status WriteQueue::try_write(std::string_view data) { return state_->try_write(data); }
+absl::Status WriteQueue::flush() { return state_->flush(); }
+std::size_t WriteQueue::unsent() const { return state_->unsent(); }
 
 }  // namespace fiberio

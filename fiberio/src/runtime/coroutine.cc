@@ -1,5 +1,6 @@
 #include <exception>
 #include <stdexcept>
+#include <tuple>
 #include <utility>
 
 #include <fiberio/runtime/coroutine.h>
@@ -10,6 +11,7 @@
 #include "context/thread_state.h"
 #include "runtime/fiber_state.h"
 #include "runtime/overflow.h"
+#include "runtime/thread_role.h"
 
 namespace fiberio {
 namespace detail {
@@ -63,6 +65,7 @@ class CoroutineState : public NestedStack {
   }
 
   [[nodiscard]] bool done() const { return phase_ == Phase::done; }
+  [[nodiscard]] bool is_running() const { return phase_ == Phase::running; }
 
   void resume() {
     if (phase_ == Phase::running) fatal("a Coroutine is resumed while it runs");
@@ -135,7 +138,13 @@ Coroutine::Coroutine(Callback<void()> body, std::size_t stack_size)
 
 Coroutine::Coroutine(Coroutine&&) noexcept = default;
 Coroutine& Coroutine::operator=(Coroutine&&) noexcept = default;
-Coroutine::~Coroutine() = default;
+
+Coroutine::~Coroutine() {
+  // It may be the very stack that exit is running on.
+  if (state_ != nullptr && state_->is_running() && detail::is_exiting_from_inside()) {
+    std::ignore = state_.release();
+  }
+}
 
 void Coroutine::resume() {
   if (done()) detail::fatal("a Coroutine that is done is resumed");

@@ -131,6 +131,10 @@ class Strand : public Runnable {
   // Any thread, once a deadline has come closer. Has the strand and its descendants look again.
   void nudge();
 
+  // See is_exiting_from_inside.
+  [[nodiscard]] bool is_exiting() const { return exiting_; }
+  void set_exiting(bool exiting) { exiting_ = exiting; }
+
   void destroy_locals() {
     while (locals != nullptr) locals->destroy(locals);
   }
@@ -206,6 +210,7 @@ class Strand : public Runnable {
   bool interruptible_ = false;
   bool saw_interruption_ = false;
   bool has_alarm_ = false;  // Left from an earlier wait.
+  bool exiting_ = false;
   std::uint16_t serial_ = 0;
   Limit* innermost_ = &own_limit_;
   const ParkOptions* parked_ = nullptr;

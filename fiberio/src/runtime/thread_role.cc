@@ -1,6 +1,5 @@
 #include "runtime/thread_role.h"
 
-#include <atomic>
 #include <string>
 
 #include <fiberio/schedulers/detail/fatal.h>
@@ -11,21 +10,18 @@
 namespace fiberio::detail {
 namespace {
 
-// Relaxed, since it matters only to the strand that it names.
-constinit std::atomic<const Strand*> exiting_strand = nullptr;
-
-const Strand* calling_strand() {
-  if (Worker::current() != nullptr) return Worker::current_fiber();
-  return &ThreadStrand::current();
+// A signal handler may call exit on a worker that is between fibers.
+Strand& calling_strand() {
+  Strand* fiber = Worker::current_fiber();
+  return fiber != nullptr ? *fiber : ThreadStrand::current();
 }
-
-void note_exit(const Strand* strand) { exiting_strand.store(strand, std::memory_order_relaxed); }
 
 // exit destroys its caller's thread_locals before any static. A thread that ends of itself does so
 // too, but not from within a fiber or an offloaded call.
 struct ExitWatch {
   ~ExitWatch() {
-    if (Worker::current() != nullptr || offloading_for != nullptr) note_exit(calling_strand());
+    if (Worker::current() != nullptr || offloading_for != nullptr)
+      calling_strand().set_exiting(true);
   }
 };
 
@@ -35,10 +31,7 @@ constinit thread_local const RuntimeState* offloading_for = nullptr;
 
 void watch_for_exit() { [[maybe_unused]] thread_local const ExitWatch watch; }
 
-bool is_exiting_from_inside() {
-  const Strand* exiting = exiting_strand.load(std::memory_order_relaxed);
-  return exiting != nullptr && exiting == calling_strand();
-}
+bool is_exiting_from_inside() { return calling_strand().is_exiting(); }
 
 void destroyed_with_waiters(const char* primitive) {
   if (is_exiting_from_inside()) return;
@@ -46,11 +39,11 @@ void destroyed_with_waiters(const char* primitive) {
 }
 
 ExitPause::ExitPause() : was_exiting_(is_exiting_from_inside()) {
-  if (was_exiting_) note_exit(nullptr);
+  if (was_exiting_) calling_strand().set_exiting(false);
 }
 
 ExitPause::~ExitPause() {
-  if (was_exiting_) note_exit(calling_strand());
+  if (was_exiting_) calling_strand().set_exiting(true);
 }
 
 }  // namespace fiberio::detail

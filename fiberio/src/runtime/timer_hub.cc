@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "runtime/callback.h"
+#include "runtime/thread_role.h"
 
 namespace fiberio::detail {
 
@@ -84,7 +85,8 @@ void TimerHub::destroy(TimerState& timer) {
   Callback<void()> callback;  // Destroyed here and unlocked, unless it is the caller.
   Lock lock(lock_);
   set_pending(timer, false);
-  if (timer.activity == Activity::calling && timer.caller != &Strand::current()) {
+  if (timer.activity == Activity::calling && timer.caller != &Strand::current() &&
+      !is_exiting_from_inside()) {
     WaitList destroyer;
     Waiter waiter(Strand::current());
     timer.destroyer = &destroyer;

@@ -14,6 +14,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <thread>
 
 #include "support/behaviour.h"
 #include "support/descriptors.h"
@@ -269,6 +270,28 @@ TEST_P(Surroundings, AForkedChildMayCloseAListenerThatItsParentIsAcceptingOn) {
   EXPECT_OK(acceptor.join());
 }
 
+TEST_P(Surroundings, AChildMayReadOnFromAStreamThatItsParentHadDrained) {
+  StreamPair pair = StreamPair::connect();
+  const auto expect_to_read = [&](std::size_t piece, std::size_t count) {
+    Runtime runtime({.workers = 1, .backend = GetParam()});
+    auto reader = runtime.spawn([&] {
+      const Timeout timeout(30s);
+      std::string buffer(piece, ' ');
+      for (std::size_t i = 0; i < count; ++i) EXPECT_OK(pair.server.read(buffer));
+    });
+    settle();
+    EXPECT_OK(pair.client.write_all("12345678"));
+    reader.join();
+  };
+  expect_to_read(100, 1);
+  const pid_t child = fork();
+  if (child == 0) {
+    expect_to_read(4, 2);
+    exit_with_verdict();
+  }
+  EXPECT_EQ(status_at_end_of(child), 0);
+}
+
 TEST_P(Surroundings, ADaemonMayMakeARuntimeAndServeWhatItsParentOpened) {
   TcpListener listener = loopback_listener();
   Runtime(options()).run([&] {
@@ -350,6 +373,93 @@ void exit_under_statics_that_wait() {
 
 TEST(ExitDeathTest, FromAFiberPassesOverStaticsThatWaitAndSparesARuntimeInAHandler) {
   EXPECT_EXIT(exit_under_statics_that_wait(), ExitedWithCode(7), "^handler's fiber ran$");
+}
+
+// Each of these runs code that is waiting for the fiber that exits.
+void exit_under_statics_in_use() {
+  static Runtime runtime({.workers = 1});
+  static auto pair = UnixStream::pair().value();
+  static Barrier all_in(4);
+  static Event never;
+  const auto stay = [] {
+    EXPECT_OK(all_in.arrive_and_wait());
+    never.wait().IgnoreError();
+  };
+  static const Timer timer = call_after(runtime, 0s, stay);
+  static Watcher watcher = Watcher::create(runtime, pair.first.fd(), {.on_write = stay}).value();
+  EXPECT_OK(watcher.enable(Interest::write));
+  static Coroutine waiting(stay);
+  runtime.spawn([] { waiting.resume(); }).detach();
+  static Coroutine exiting([] {
+    EXPECT_OK(all_in.arrive_and_wait());
+    exit_here();
+  });
+  runtime.run([] { exiting.resume(); });
+}
+
+TEST(ExitDeathTest, FromAFiberWaitsForNoCallbackOrCoroutine) {
+  EXPECT_EXIT(exit_under_statics_in_use(), ExitedWithCode(7), "^$");
+}
+
+// Writes to standard error, but calls exit on the word.
+class ExitingStream final : public Stream {
+ public:
+  absl::StatusOr<std::size_t> write(std::string_view data) override {
+    if (data == "exit") exit_here();
+    return std::fwrite(data.data(), 1, data.size(), stderr);
+  }
+  absl::Status write_all(std::string_view data) override { return write(data).status(); }
+  absl::Status shutdown_write() override { return absl::OkStatus(); }
+  void close() override {}
+
+ private:
+  absl::StatusOr<std::size_t> read_some(std::span<char> /*buffer*/) override { return 0; }
+};
+
+void exit_under_a_write_queue(std::string_view message, void (*go_on)()) {
+  static Runtime runtime({.workers = 1});
+  runtime.run([&] {
+    static ExitingStream stream;
+    static WriteQueue queue(stream);
+    EXPECT_OK(queue.write(message));
+    go_on();
+  });
+}
+
+TEST(ExitDeathTest, FromAFiberFlushesAWriteQueueUnlessItsOwnStreamIsTheCaller) {
+  EXPECT_EXIT(exit_under_a_write_queue("last words", exit_here), ExitedWithCode(7), "^last words$");
+  EXPECT_EXIT(exit_under_a_write_queue("exit", [] { sleep_for_ever().IgnoreError(); }),
+              ExitedWithCode(7), "^$");
+}
+
+void exit_while_a_senders_worker_is_stuck() {
+  static Runtime stuck({.workers = 1});
+  static ExitingStream stream;
+  static std::optional<WriteQueue> queue;
+  stuck.run([] { queue.emplace(stream); });
+  settle();
+  stuck.spawn(pause).detach();
+  settle();
+  Runtime({.workers = 1}).run(exit_here);
+}
+
+TEST(ExitDeathTest, FromAFiberDoesNotWaitForTheSenderOfAnEmptyWriteQueue) {
+  EXPECT_EXIT(exit_while_a_senders_worker_is_stuck(), ExitedWithCode(7), "^$");
+}
+
+void exit_from_a_handler_on_an_idle_worker() {
+  static Runtime runtime({.workers = 1, .use_caller = true});
+  std::signal(SIGUSR1, [](int) { exit_here(); });
+  std::thread([idle = pthread_self()] {
+    settle();
+    pthread_kill(idle, SIGUSR1);
+  }).detach();
+  runtime.run(sleep_for_ever).IgnoreError();
+}
+
+TEST(ExitDeathTest, FromASignalHandlerOnAnIdleWorkerLeavesTheRuntimeAlone) {
+  if (kSanitized) GTEST_SKIP() << "TSan objects to exit in a signal handler";
+  EXPECT_EXIT(exit_from_a_handler_on_an_idle_worker(), ExitedWithCode(7), "^$");
 }
 
 }  // namespace

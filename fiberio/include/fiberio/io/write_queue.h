@@ -1,16 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <string>
+#include <memory>
 #include <string_view>
 
 #include <absl/status/status.h>
 
 #include <fiberio/io/stream.h>
-#include <fiberio/runtime/fiber.h>
-#include <fiberio/sync/condition_variable.h>
-#include <fiberio/sync/mutex.h>
 
 namespace fiberio {
 
@@ -47,21 +43,8 @@ class WriteQueue {
   [[nodiscard]] std::size_t unsent() const;
 
  private:
-  void send_for_ever();
-  absl::Status send(std::string_view batch);
-  absl::Status append(std::string_view data);  // Needs the mutex.
-
-  Stream& stream_;
-  const Watermarks marks_;
-  mutable Mutex mutex_;
-  ConditionVariable queued_;
-  ConditionVariable sent_;
-  std::string gathered_;
-  std::uint64_t total_queued_ = 0;
-  std::uint64_t total_sent_ = 0;
-  bool full_ = false;
-  absl::Status error_;
-  Fiber<> sender_;
+  class State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace fiberio
