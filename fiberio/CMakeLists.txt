@@ -126,7 +126,7 @@ if(FIBERIO_WITH_TLS)
 endif()
 
 # A linker drops hooks that only other libraries call. So in every kind of build they are an archive
-# of one object, which -u brings into the program. initialisers.cc explains the --wrap.
+# of one object, which -u brings into the program. initialisers.cc and loader.cc explain --wrap.
 block()
   set(BUILD_SHARED_LIBS OFF)
   fiberio_add_library(fiberio_hooks hooks
@@ -141,9 +141,11 @@ block()
     src/hooks/initialisers.cc
     src/hooks/install.cc
     src/hooks/lifetime.cc
+    src/hooks/loader.cc
     src/hooks/locks.cc
     src/hooks/multiplex.cc
     src/hooks/names.cc
+    src/hooks/off.cc
     src/hooks/poll.cc
     src/hooks/process.cc
     src/hooks/read_write.cc
@@ -159,5 +161,6 @@ target_compile_options(fiberio_hooks PRIVATE -fno-lto)
 target_link_libraries(fiberio_hooks PUBLIC fiberio::fiberio
   PRIVATE fiberio::timers Boost::context absl::cleanup absl::strings ${CMAKE_DL_LIBS})
 target_link_options(fiberio_hooks INTERFACE LINKER:-u,fiberio_hooks_anchor
+  LINKER:--wrap=dlopen,--wrap=dlclose
   LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort)
 install(TARGETS fiberio_hooks EXPORT fiberio)

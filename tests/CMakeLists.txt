@@ -72,6 +72,9 @@ endif()
 # Its libc has other signatures.
 target_compile_options(syscall_faults_test PRIVATE -fno-lto)
 
+add_library(sleepy_library MODULE fiberio/hooks/sleepy_library.cc)
+add_dependencies(hooks_tests sleepy_library)
+target_compile_definitions(hooks_tests PRIVATE SLEEPY_LIBRARY="$<TARGET_FILE:sleepy_library>")
 target_link_libraries(hooks_tests PRIVATE fiberio::hooks)
 target_link_libraries(testing_tests PRIVATE fiberio::testing)
 target_link_libraries(debug_tests PRIVATE fiberio::debug)

@@ -1,7 +1,9 @@
 #include <fcntl.h>
+#include <pthread.h>
 
 #include <array>
 #include <atomic>
+#include <memory>
 
 #include <fiberio/reactor/detail/fd_arena.h>
 
@@ -24,6 +26,25 @@ std::atomic<FdContext*>& entry_for(int fd) {
 }
 
 }  // namespace
+
+// Nothing is held across the fork, which could deadlock against the program's own fork handlers.
+FdArena::FdArena() {
+  pthread_atfork(nullptr, nullptr, [] { instance().start_over_in_child(); });
+}
+
+// The child may close what it has inherited, or serve it on a new runtime. A thread that it lacks
+// may have been changing the lists, so they are made again from the table.
+void FdArena::start_over_in_child() {
+  std::construct_at(&mutex_);
+  std::construct_at(&free_);
+  std::construct_at(&live_);
+  for (int fd = 0; fd <= highest_number(); ++fd) {
+    FdContext* context = find(fd);
+    if (context == nullptr) continue;
+    live_.push_back(*context);
+    if (!context->forget_other_threads()) recycle(*context);
+  }
+}
 
 FdArena& FdArena::instance() {
   static FdArena& arena = *new FdArena;
@@ -92,7 +113,9 @@ void FdArena::forget(const Reactor& reactor) {
 FdRef FdArena::enter(int fd, bool owned) {
   std::atomic<FdContext*>& entry = entry_for(fd);
   if (fd > highest_number()) highest_entered.store(fd, std::memory_order_relaxed);
-  if (free_.empty()) free_.push_front(contexts_.emplace_back());
+  if (free_.empty()) {
+    for (FdContext& fresh : chunks_.emplace_front()) free_.push_back(fresh);
+  }
   FdContext& context = free_.front();
   free_.pop_front();
   live_.push_back(context);

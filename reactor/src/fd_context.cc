@@ -1,6 +1,7 @@
 #include <sys/epoll.h>
 
 #include <algorithm>
+#include <memory>
 #include <mutex>
 
 #include <fiberio/reactor/detail/fd_arena.h>
@@ -16,6 +17,13 @@ constexpr std::uint32_t kFailure = EPOLLERR | EPOLLHUP;
 constexpr std::uint32_t kReadEdges = EPOLLIN | EPOLLRDHUP | EPOLLPRI;
 constexpr std::uint32_t kIrregular = kFailure | EPOLLRDHUP | EPOLLPRI;
 
+void cancel_those(WaiterQueue& operations, auto is_chosen) {
+  for (Waiter& each : operations) {
+    auto& operation = static_cast<Operation&>(each);
+    if (is_chosen(operation)) operation.ring.cancel(operation);
+  }
+}
+
 }  // namespace
 
 FdRef FdContext::open(int fd, std::uint32_t generation, bool owned) {
@@ -25,7 +33,7 @@ FdRef FdContext::open(int fd, std::uint32_t generation, bool owned) {
   watchers_ = 0;
   write_turn_.taken = write_turn_.torn = false;
   irregular_.store(false, kRelaxed);
-  owes_reset.store(false, kRelaxed);
+  owed_error.store(0, kRelaxed);
   drained_at_.store(edges(Direction::read) - 1, kRelaxed);
   state_.store(std::uint64_t{generation} << 32, std::memory_order_release);
   return {.context = this, .generation = generation, .fd = fd};
@@ -48,19 +56,13 @@ bool FdContext::retire(std::uint32_t generation, bool keep_open) {
   for (Side& each : sides_) each.event = nullptr;
   write_turn_.waiters.choose_all(chosen);
 
-  // In a forked child, the parent's operations will never complete.
-  operations_.remove_and_dispose_if(
-      [](const Waiter& each) { return static_cast<const Operation&>(each).ring.is_inherited(); },
-      [this](Waiter* /*each*/) { state_.fetch_sub(1, kRelaxed); });
-
   // The peer sees no end while an operation is in flight.
   Ring* own_ring = nullptr;
-  for (Waiter& each : operations_) {
-    auto& operation = static_cast<Operation&>(each);
-    if (operation.request.is_for_file()) continue;
-    operation.ring.cancel(operation);
-    if (operation.ring.is_this_threads()) own_ring = &operation.ring;
-  }
+  cancel_those(operations_, [&](const Operation& each) {
+    if (each.request.is_for_file()) return false;
+    if (each.ring.is_this_threads()) own_ring = &each.ring;
+    return true;
+  });
   guard.unlock();
   if (own_ring != nullptr) own_ring->settle();
   return true;
@@ -73,10 +75,7 @@ void FdContext::complete(Operation& operation, int result) {
   operations_.erase(operations_.iterator_to(operation));
   // Until now it may have taken wakeups that were meant for the others, so they try again.
   if (operation.cancelling && operation.request.call == Request::Call::accept) {
-    for (Waiter& each : operations_) {
-      auto& other = static_cast<Operation&>(each);
-      other.ring.cancel(other);
-    }
+    cancel_those(operations_, [](const Operation& /*each*/) { return true; });
   }
   operation.result = result;
   operation.done = true;
@@ -114,12 +113,10 @@ bool FdContext::cancel_waiters(Direction direction, WakeList& chosen) {
   };
   cancel_all_in(cancelled.waiters);
   if (direction == Direction::write) cancel_all_in(write_turn_.waiters);
-  for (Waiter& each : operations_) {
-    auto& operation = static_cast<Operation&>(each);
-    if (operation.direction != direction) continue;
-    any |= !operation.cancelling;
-    operation.ring.cancel(operation);
-  }
+  cancel_those(operations_, [&](const Operation& each) {
+    any |= each.direction == direction && !each.cancelling;
+    return each.direction == direction;
+  });
   return any;
 }
 
@@ -149,6 +146,20 @@ void FdContext::notify(std::uint32_t generation, std::uint32_t events) {
   if (both || (events & kReadEdges) != 0) report(side(Direction::read));
   if (both || (events & EPOLLOUT) != 0) report(side(Direction::write));
   guard.unlock();
+}
+
+bool FdContext::forget_other_threads() {
+  // Any of these may have been half-way through a change, so none is read.
+  std::construct_at(&lock_);
+  for (Side& each : sides_) std::construct_at(&each);
+  std::construct_at(&write_turn_.waiters);
+  write_turn_.taken = false;
+  std::construct_at(&operations_);
+  std::construct_at(&releasers_);
+  std::construct_at(&registrations_);
+  watchers_ = 0;
+  drained_at_.store(edges(Direction::read) - 1, kRelaxed);
+  return (state_.fetch_and(~(kClosed - 1), kRelaxed) & kClosed) == 0;
 }
 
 void FdContext::forget(const Reactor& reactor) {

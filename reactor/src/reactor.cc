@@ -10,6 +10,7 @@
 
 #include <fiberio/reactor/detail/fd_arena.h>
 #include <fiberio/reactor/detail/reactor.h>
+#include <fiberio/reactor/detail/timespec.h>
 #include <fiberio/schedulers/detail/fatal.h>
 
 namespace fiberio::detail {
@@ -117,11 +118,8 @@ void Reactor::set_alarm(TimePoint time) {
   if (clear ? alarm_time_ == time : alarm_time_ <= time) return;
 
   itimerspec setting = {};
-  if (!clear) {
-    const auto nanoseconds = std::max<std::int64_t>(time.time_since_epoch().count(), 1);
-    setting.it_value = {.tv_sec = nanoseconds / std::nano::den,
-                        .tv_nsec = nanoseconds % std::nano::den};
-  }
+  if (!clear)
+    setting.it_value = to_timespec(std::max(time.time_since_epoch(), TimePoint::duration(1)));
   if (timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr) != 0) {
     broken("timerfd_settime");
   }
@@ -146,7 +144,6 @@ int Reactor::watch(int fd, std::uint32_t generation, std::uint32_t events, bool 
 }
 
 void Reactor::unwatch(int fd) {
-  if (is_inherited()) return;
   // It fails if a bare descriptor was closed unseen, and then there is nothing to remove.
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
 }

@@ -188,7 +188,6 @@ class UringRing final : public Ring {
   [[nodiscard]] bool is_this_threads() const override {
     return thread_ == std::this_thread::get_id();
   }
-  [[nodiscard]] bool is_inherited() const override { return reactor_.is_inherited(); }
   [[nodiscard]] int fd() const override { return ring_.ring_fd; }
 
  private:

@@ -1,4 +1,8 @@
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang" OR NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=[a-z,]*address")
+  # Never built, but it gives clang-tidy their flags.
+  add_library(fuzzers OBJECT EXCLUDE_FROM_ALL address_fuzzer.cc buffered_reader_fuzzer.cc)
+  set_target_properties(fuzzers PROPERTIES UNITY_BUILD OFF)
+  target_link_libraries(fuzzers PRIVATE fiberio::fiberio)
   return()
 endif()
 

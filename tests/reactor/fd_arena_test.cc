@@ -1,7 +1,9 @@
 #include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/wait.h>
 
+#include <mutex>
 #include <set>
 #include <vector>
 
@@ -59,6 +61,30 @@ TEST(FdArenaTest, AStaleReferenceCannotUseCloseOrSignalItsSuccessor) {
   fresh.context->notify(fresh.generation, EPOLLIN);
   EXPECT_NE(fresh.context->edges(Direction::read), edges);
   close_ref(fresh);
+}
+
+TEST(FdArenaTest, AForkedChildWaitsForNoUseOrLockThatItInherits) {
+  const FdRef busy = adopt_new();
+  const FdRef closing = FdArena::instance().borrow(eventfd(0, EFD_CLOEXEC));
+  pid_t child = 0;
+  {
+    const FdUse use(busy);
+    const FdUse last_use(closing);
+    close_ref(closing);
+    const std::lock_guard guard(busy.context->lock());
+    child = fork();
+    if (child == 0) {
+      alarm(20);
+      close_ref(busy);
+      const bool can_borrow = FdArena::instance().borrow(closing.fd).context != nullptr;
+      _exit(!is_open(busy.fd) && can_borrow ? 0 : 1);
+    }
+  }
+  int status = -1;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  close_ref(busy);
+  close(closing.fd);
 }
 
 TEST(FdArenaTest, ClosedContextsAreRecycled) {

@@ -121,6 +121,20 @@ int FdCall::wait_a_while() {
   return sleep_until(std::min(end(), now() + pause_));
 }
 
+ssize_t FdCall::keep_error(ssize_t result) const {
+  const int error = result < 0 ? errno : 0;
+  if (error == ECONNRESET || error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH) {
+    ref_.context->owed_error.store(static_cast<std::uint8_t>(error), std::memory_order_relaxed);
+  }
+  return result;
+}
+
+int FdCall::take_owed_error() const {
+  const FdUse use(ref_);
+  const int error = use ? ref_.context->owed_error.exchange(0, std::memory_order_relaxed) : 0;
+  return (poll_now(0) & POLLHUP) != 0 ? error : 0;  // Or the number has changed hands unseen.
+}
+
 TimePoint FdCall::end() {
   if (end_) return *end_;
   const int name = direction_ == Direction::read ? SO_RCVTIMEO : SO_SNDTIMEO;

@@ -87,15 +87,14 @@ class FdCall : public Call {
     time_is_up_ = false;
   }
 
-  // TCP leaves a reset for the next call, if this one has moved any bytes. A call that is made of
-  // several syscalls looks before each, but one that comes just after the look has to be kept here.
-  void keep_reset(IoResult result) const {
-    if (result.error == ECONNRESET) ref_.context->owes_reset.store(true, std::memory_order_relaxed);
-  }
-  [[nodiscard]] bool take_reset() const {
-    return ref_.context != nullptr && ref_.context->owes_reset.load(std::memory_order_relaxed) &&
-           ref_.context->owes_reset.exchange(false, std::memory_order_relaxed) &&
-           (poll_now(0) & POLLHUP) != 0;  // Or the number has changed hands unseen.
+  // TCP leaves the error that ended a connection for the next call, if this one has moved any
+  // bytes. A call that is made of several syscalls looks before each, but an error that comes just
+  // after the look has to be kept here. Call keep_error within the attempt, with its result.
+  [[nodiscard]] ssize_t keep_error(ssize_t result) const;
+  [[nodiscard]] int take_error() const {
+    const bool owes_one =
+        ref_.context != nullptr && ref_.context->owed_error.load(std::memory_order_relaxed) != 0;
+    return owes_one ? take_owed_error() : 0;
   }
 
   void note_progress() {
@@ -119,6 +118,8 @@ class FdCall : public Call {
   TimePoint end();
 
  private:
+  [[nodiscard]] int take_owed_error() const;
+
   const FdRef ref_;
   const Direction direction_;
   bool has_begun_ = false;  // It has waited, or moved some bytes.

@@ -89,9 +89,12 @@ void* find_next(const char* name, void* interceptor) {
   if (interceptor != nullptr && is_in_this_file(interceptor)) return interceptor;
   void* next = dlsym(RTLD_NEXT, name);
 #if !__GLIBC_PREREQ(2, 36)
-  // There it finds a symbol's oldest version, and the oldest condition variables are another type.
-  void* newer = dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2");
-  if (newer != nullptr && next == dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5")) return newer;
+  // There it finds a symbol's oldest version. The oldest condition variables are another type, and
+  // the oldest posix_spawn falls back on the shell.
+  for (const char* version : {"GLIBC_2.3.2", "GLIBC_2.15"}) {
+    void* newer = dlvsym(RTLD_NEXT, name, version);
+    if (newer != nullptr && next == dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5")) return newer;
+  }
 #endif
   return next;
 }

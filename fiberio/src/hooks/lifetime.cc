@@ -19,6 +19,7 @@
 
 #include "hooks/caller.h"
 #include "hooks/real.h"
+#include "io/socket_option.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -65,9 +66,20 @@ class Closing {
   std::optional<FdUse> use_;
 };
 
+// The last close of a socket with SO_LINGER frees the number and then waits, which must not happen
+// under a Closing. So a copy is closed last.
+UniqueFd copy_if_it_lingers(int fd) {
+  const int callers_errno = errno;
+  const auto option = socket_option<linger>(fd, SO_LINGER);
+  UniqueFd copy(option.l_onoff != 0 && option.l_linger > 0 ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1);
+  errno = callers_errno;
+  return copy;
+}
+
 template <class Plain>
 [[gnu::noinline]] int close_known(int fd, Plain plain) {
   if (!may_retire()) return plain();
+  const UniqueFd last = copy_if_it_lingers(fd);
   const Closing closing(fd);
   return plain();
 }

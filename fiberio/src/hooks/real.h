@@ -6,6 +6,7 @@
 #include <netdb.h>
 #include <poll.h>
 #include <pthread.h>
+#include <spawn.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
 #include <sys/sendfile.h>
@@ -121,6 +122,12 @@ extern "C" [[noreturn]] void __chk_fail();  // NOLINT(readability-identifier-nam
   X(__longjmp_chk, void(jmp_buf, int)) \
   X(_Fork, pid_t()) \
   X(vfork, pid_t()) \
+  X(posix_spawn, int(pid_t*, const char*, const posix_spawn_file_actions_t*, \
+      const posix_spawnattr_t*, char* const*, char* const*)) \
+  X(posix_spawnp, int(pid_t*, const char*, const posix_spawn_file_actions_t*, \
+      const posix_spawnattr_t*, char* const*, char* const*)) \
+  X(popen, FILE*(const char*, const char*)) \
+  X(system, int(const char*)) \
   X(quick_exit, void(int))
 // clang-format on
 

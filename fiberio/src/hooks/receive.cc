@@ -19,7 +19,8 @@ bool never_waits(const FdCall& call, int flags) {
 IoResult receive_some(FdCall& call, int flags, SocketCall whole) {
   for (;;) {
     const IoResult result = call.attempt([&] { return whole(flags | MSG_DONTWAIT); });
-    if (result.ok() && result.value == 0 && call.take_reset()) return IoResult::failure(ECONNRESET);
+    const bool is_end = result.ok() && result.value == 0;
+    if (const int error = is_end ? call.take_error() : 0) return IoResult::failure(error);
     if (result.error != EAGAIN || never_waits(call, flags) || !call.is_blocking()) {
       return result;
     }
@@ -69,9 +70,9 @@ std::size_t receive_rest(FdCall& call, msghdr& message, std::size_t control_size
     call.note_progress();
     const IoResult result = call.retry([&]() -> ssize_t {
       if (!local && must_stop_short(call)) return 0;
-      return real::recvmsg(call.fd(), &next, flags | MSG_DONTWAIT);
+      const ssize_t received = real::recvmsg(call.fd(), &next, flags | MSG_DONTWAIT);
+      return local ? received : call.keep_error(received);
     });
-    if (!local) call.keep_reset(result);
     if (result.value == 0) break;
     rest.advance(result.value);
     message.msg_controllen = next.msg_controllen;

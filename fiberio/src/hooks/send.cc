@@ -8,8 +8,8 @@ namespace fiberio::detail::hooks {
 namespace {
 
 IoResult send_some(FdCall& call, const msghdr& message, int flags, SocketCall whole) {
-  if (call.take_reset()) return IoResult::failure(ECONNRESET);
   for (;;) {
+    if (const int error = call.take_error()) return IoResult::failure(error);
     const IoResult result = call.attempt([&] { return whole(flags | MSG_DONTWAIT); });
     const bool is_connecting = result.error == EINPROGRESS;  // TCP Fast Open.
     if (result.error != EAGAIN && !is_connecting) return result;
@@ -55,9 +55,9 @@ void send_rest(FdCall& call, msghdr message, int flags, Remainder& rest) {
     const IoResult result = call.retry([&]() -> ssize_t {
       // TCP leaves a reset for the next call to report.
       if (!local && (call.poll_now(0) & POLLHUP) != 0) return 0;
-      return real::sendmsg(call.fd(), &message, flags);
+      const ssize_t sent = real::sendmsg(call.fd(), &message, flags);
+      return local ? sent : call.keep_error(sent);
     });
-    if (!local) call.keep_reset(result);
     if (result.value == 0) return;
     rest.advance(result.value);
   }

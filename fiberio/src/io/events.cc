@@ -1,4 +1,3 @@
-
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/io/events.h>
@@ -14,7 +13,7 @@ using EventCallback = Callback<void(absl::Status)>;
 
 // It is pending for as long as its descriptor points to it. Whoever clears that pointer, under the
 // lock, decides what the callback gets, so exactly one of them does.
-class OneShotEvent final : public Trigger {
+class OneShotEvent final : public Trigger, public PendingEvent {
  public:
   OneShotEvent(RuntimeState& runtime, FdRef ref, Direction direction, EventCallback callback)
       : Trigger(runtime, CallbackNames::get().event, ref, true),
@@ -31,6 +30,9 @@ class OneShotEvent final : public Trigger {
   }
 
   // These need the lock.
+  static OneShotEvent* pending(FdContext& context, Direction direction) {
+    return static_cast<OneShotEvent*>(context.event(direction));
+  }
   void stop(WakeList& chosen) override {
     cancelled_ = true;
     cease_pending();
@@ -109,7 +111,7 @@ bool with_context(int fd, Act act) {
 }
 
 bool cancel_direction(FdContext& context, Direction direction, WakeList& chosen) {
-  OneShotEvent* event = context.event(direction);
+  OneShotEvent* event = OneShotEvent::pending(context, direction);
   if (event != nullptr) event->stop(chosen);
   const bool any_waiter = context.cancel_waiters(direction, chosen);
   return event != nullptr || any_waiter;
@@ -136,7 +138,8 @@ bool del_event(int fd, Interest interest) {
   detail::EventCallback dropped;
   detail::WakeList chosen;
   return detail::with_context(fd, [&](FdContext& context) {
-    if (detail::OneShotEvent* event = context.event(interest)) dropped = event->drop(chosen);
+    if (auto* event = detail::OneShotEvent::pending(context, interest))
+      dropped = event->drop(chosen);
     return dropped != nullptr;
   });
 }

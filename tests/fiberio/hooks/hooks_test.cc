@@ -1,7 +1,9 @@
 // What the hooks do that has no counterpart on threads.
 
+#include <dlfcn.h>
 #include <err.h>
 #include <netdb.h>
+#include <spawn.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/select.h>
@@ -19,6 +21,7 @@
 #include <fiberio/hooks.h>
 
 #include "fiberio/hooks/scenario.h"
+#include "hooks/caller.h"
 #include "hooks/real.h"
 #include "support/gate.h"
 
@@ -230,6 +233,38 @@ TEST(HooksAndClose, ACallThatBeginsDuringACloseIsNotLeftWaiting) {
   EXPECT_EQ(reader.join(), "EBADF");
 }
 
+// Beneath the hook, the close that frees the socket is held up, as the kernel would hold it.
+TEST(HooksAndClose, ACloseThatLingersDoesNotHoldUpTheNextFileToGetItsNumber) {
+  static decltype(&close) in_libc = nullptr;
+  static std::function<void()> while_lingering;
+  Runtime runtime({.workers = 1});
+  Link lingering = Link::local();
+  const Link other = Link::local();
+  const int fd = lingering.in.get();
+  const linger option = {.l_onoff = 1, .l_linger = 30};
+  ASSERT_EQ(setsockopt(fd, SOL_SOCKET, SO_LINGER, &option, sizeof option), 0);
+  const auto write_a_byte = [&] { EXPECT_EQ(runtime.run([fd] { return write(fd, "x", 1); }), 1); };
+  write_a_byte();
+  while_lingering = [&] {
+    pollfd peer = {lingering.out.get(), 0, 0};
+    if (poll(&peer, 1, 0) == 0) return;  // The socket is still open.
+    ASSERT_EQ(fcntl(other.out.get(), F_DUPFD_CLOEXEC, fd), fd);
+    write_a_byte();
+  };
+  const auto close_and_linger = [](int number) {
+    const int result = in_libc(number);
+    while_lingering();
+    return result;
+  };
+  in_libc = detail::hooks::real::close.exchange(close_and_linger);
+  detail::libc.close = close_and_linger;
+  lingering.in.close();
+  detail::libc.close = in_libc;
+  detail::hooks::real::close.exchange(in_libc);
+  EXPECT_EQ(other.take(), "x");
+  close(fd);
+}
+
 TEST_P(Hooks, ADupThatFailsDisturbsNoWaiter) {
   const Link link = Link::local();
   Fiber<std::string> waiter = start(runtime(), waits_on(link)[0]);
@@ -356,6 +391,18 @@ TEST(HooksInInitialisers, FibersThatMeetAtAStaticInitialiserDoNotDeadlock) {
     Fiber<int> other = spawn(use);
     EXPECT_EQ(use(), 2);
     EXPECT_EQ(other.join(), 2);
+    EXPECT_TRUE(sleep_parks());
+  });
+}
+
+TEST(HooksInInitialisers, ALibraryThatIsLoadedOrUnloadedLetsNoOtherFiberIn) {
+  Runtime({.workers = 1}).run([] {
+    bool ran = false;
+    const Fiber<> other = spawn([&] { ran = true; });
+    void* library = dlopen(SLEEPY_LIBRARY, RTLD_NOW);
+    ASSERT_NE(library, nullptr) << dlerror();
+    EXPECT_EQ(dlclose(library), 0);
+    EXPECT_FALSE(ran);
     EXPECT_TRUE(sleep_parks());
   });
 }
@@ -528,6 +575,29 @@ void accept_among_fibers_alone() {
 
 TEST(HooksAndAcceptDeathTest, AcceptorsThatLoseARaceDoNotBlockTheirWorkers) {
   EXPECT_PASSES_IN_CHILD(accept_among_fibers_alone());
+}
+
+void expect_rivals_after(void (*start_a_process)()) {
+  EXPECT_FALSE(detail::hooks::listeners_may_be_shared);
+  start_a_process();
+  EXPECT_TRUE(detail::hooks::listeners_may_be_shared);
+}
+
+template <decltype(&posix_spawn) spawn_process>
+void spawn_true() {
+  std::string name = "/bin/true";
+  const std::array<char*, 2> arguments = {name.data(), nullptr};
+  pid_t child = 0;
+  ASSERT_EQ(spawn_process(&child, name.c_str(), nullptr, nullptr, arguments.data(), environ), 0);
+  EXPECT_EQ(waitpid(child, nullptr, 0), child);
+}
+
+TEST(HooksAndAcceptDeathTest, AChildThatIsStartedWithoutForkCountsAsARival) {
+  for (const auto start_a_process :
+       {spawn_true<posix_spawn>, spawn_true<posix_spawnp>, +[] { EXPECT_EQ(system("true"), 0); },
+        +[] { EXPECT_EQ(pclose(popen("true", "r")), 0); }}) {
+    EXPECT_PASSES_IN_CHILD(expect_rivals_after(start_a_process));
+  }
 }
 
 // Beneath the hook, a rival takes each connection first.

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <deque>
+#include <forward_list>
 #include <mutex>
 
 #include <boost/intrusive/list.hpp>
@@ -38,13 +39,14 @@ class FdArena {
   friend class FdContext;
   using List = boost::intrusive::list<FdContext, boost::intrusive::constant_time_size<false>>;
 
-  FdArena() = default;
+  FdArena();
 
   FdRef enter(int fd, bool owned);  // Needs the mutex.
   void recycle(FdContext& context);
+  void start_over_in_child();
 
   std::mutex mutex_;
-  std::deque<FdContext> contexts_;  // Grows in chunks that never move.
+  std::forward_list<std::array<FdContext, 16>> chunks_;
   List free_;
   List live_;
   std::uint32_t last_generation_ = 0;

@@ -34,7 +34,8 @@
 
 namespace fiberio::detail {
 
-class OneShotEvent;
+// A base for the one callback that may be pending in each direction.
+class PendingEvent {};
 
 // Whose turn it is to write. Kept here so that it outlives a stream destroyed under its writers.
 struct WriteTurn {
@@ -72,8 +73,8 @@ class alignas(64) FdContext : public UncheckedHook {
 
   // The same for a Ring, where a wrong guess costs only time.
   Relaxed<bool> likely_empty;
-  // A reset that one call took from the socket, and the next is to report. It orders nothing.
-  std::atomic<bool> owes_reset = false;
+  // An errno that one call took from the socket, and the next is to report. It orders nothing.
+  std::atomic<std::uint8_t> owed_error = 0;
 
   // Counts cancel_waiters. An operation compares it around each wait, in case it was not listed
   // then.
@@ -94,7 +95,7 @@ class alignas(64) FdContext : public UncheckedHook {
   SpinLock& lock() { return lock_; }
   WaitList& waiters(Direction direction) { return side(direction).waiters; }
   WriteTurn& write_turn() { return write_turn_; }
-  OneShotEvent*& event(Direction direction) { return side(direction).event; }
+  PendingEvent*& event(Direction direction) { return side(direction).event; }
   // In place of is_open, for a context that was found by number.
   [[nodiscard]] bool is_open_as(int fd) const { return fd_ == fd && is_open(generation()); }
 
@@ -138,7 +139,7 @@ class alignas(64) FdContext : public UncheckedHook {
     std::atomic<std::uint32_t> edges = 0;
     std::atomic<std::uint32_t> cancellations = 0;
     WaitList waiters;
-    OneShotEvent* event = nullptr;
+    PendingEvent* event = nullptr;
   };
   struct Registration {
     Reactor* reactor;
@@ -179,6 +180,8 @@ class alignas(64) FdContext : public UncheckedHook {
   FdRef open(int fd, std::uint32_t generation, bool owned);
   bool retire(std::uint32_t generation, bool keep_open);
   void dispose();
+  // In a forked child, where their uses, waits and locks will never end. False if it is closed.
+  bool forget_other_threads();
   void leave_unneeded_reactors(const Reactor& except);
 
   std::atomic<std::uint64_t> state_ = kClosed;

@@ -75,7 +75,6 @@ class Ring {
   virtual void cancel(Operation& operation) = 0;
   virtual void forget_cancellation(Operation& operation) = 0;
   [[nodiscard]] virtual bool is_this_threads() const = 0;
-  [[nodiscard]] virtual bool is_inherited() const = 0;  // Through a fork.
 
   // Readable when enter and reap would find something.
   [[nodiscard]] virtual int fd() const = 0;

@@ -1,0 +1,27 @@
+// The loader runs a library's constructors and destructors under a lock that no hook sees. A hook
+// for dlopen would change where it searches, which depends on the file that calls it. So only the
+// calls of the program's own objects are reached, by the linker's --wrap.
+
+#include <absl/cleanup/cleanup.h>
+
+#include "hooks/caller.h"
+#include "hooks/real.h"
+
+namespace fiberio::detail::hooks {
+
+void* linked_dlopen(const char* name, int flags) __asm__("__real_dlopen");
+int linked_dlclose(void* library) __asm__("__real_dlclose");
+
+FIBERIO_HOOK(void*, __wrap_dlopen, const char* name, int flags) {
+  count_lock();
+  const absl::Cleanup unlock = count_unlock;
+  return linked_dlopen(name, flags);
+}
+
+FIBERIO_HOOK(int, __wrap_dlclose, void* library) {
+  count_lock();
+  const absl::Cleanup unlock = count_unlock;
+  return linked_dlclose(library);
+}
+
+}  // namespace fiberio::detail::hooks
