@@ -16,6 +16,7 @@ fiberio_add_layer(fiberio fiberio
   src/io/readiness.cc
   src/io/signals.cc
   src/io/stream.cc
+  src/io/stream_target.cc
   src/io/transfer.cc
   src/io/trigger.cc
   src/io/watcher.cc
@@ -45,6 +46,7 @@ fiberio_add_layer(fiberio fiberio
   src/runtime/lookout.cc
   src/runtime/overflow.cc
   src/runtime/placement.cc
+  src/runtime/poll_set.cc
   src/runtime/post.cc
   src/runtime/registry.cc
   src/runtime/runtime.cc

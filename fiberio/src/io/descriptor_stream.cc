@@ -1,7 +1,3 @@
-#include <arpa/inet.h>
-
-#include <array>
-#include <cstring>
 #include <string>
 
 #include <absl/strings/str_cat.h>
@@ -63,20 +59,6 @@ absl::StatusOr<std::size_t> write_in_turn(const Handle stream, std::string_view 
 }
 
 }  // namespace
-
-std::string detail::format_address(const sockaddr_in6& address) {
-  std::array<char, INET6_ADDRSTRLEN> host = {};
-  if (address.sin6_family == AF_INET6) {
-    inet_ntop(AF_INET6, &address.sin6_addr, host.data(), host.size());
-    const std::string zone =
-        address.sin6_scope_id != 0 ? absl::StrCat("%", address.sin6_scope_id) : "";
-    return absl::StrCat("[", host.data(), zone, "]:", ntohs(address.sin6_port));
-  }
-  sockaddr_in v4 = {};
-  std::memcpy(&v4, &address, sizeof v4);
-  inet_ntop(AF_INET, &v4.sin_addr, host.data(), host.size());
-  return absl::StrCat(host.data(), ":", ntohs(v4.sin_port));
-}
 
 absl::StatusOr<std::size_t> DescriptorStream::read_some(std::span<char> buffer) {
   const Handle stream = {descriptor_.ref(), target_};

@@ -97,14 +97,15 @@ IoResult EdgeWait::submit_to_ring(const Request& request) {
 }
 
 // A plain thread polls for itself. It joins the list so that close can wake it, and holds no use:
-// it may run fibers meanwhile that wait for uses to end, and to poll a reused number does no harm.
+// it may run fibers meanwhile that wait for uses to end.
 [[gnu::noinline]] IoResult EdgeWait::wait_on_thread() {
   PollSet polled;
-  if (const int error = polled.add(poll_entry(ref_.fd, direction_)))
-    return IoResult::failure(error);
   std::unique_lock guard(ref_.context->lock());
   if (!ref_.context->is_open(ref_.generation)) return IoResult::failure(EBADF);
   if (was_cancelled()) return IoResult::of(strand_.note_cancellation());
+  if (const int error = polled.add(poll_entry(ref_.fd, direction_))) {
+    return IoResult::failure(error);
+  }
   FdWaiter waiter(strand_);
   return wait_in_list(waiter, guard, polled.entries());
 }

@@ -21,6 +21,7 @@ namespace {
 
 using std::chrono::milliseconds;
 using Accept = absl::FunctionRef<absl::StatusOr<Accepted>()>;
+using Closed = decltype(on_writable(-1));
 
 constexpr milliseconds kFirstPause{5};
 constexpr milliseconds kLongestPause{160};
@@ -34,11 +35,11 @@ class Server {
  public:
   explicit Server(ServeOptions options) : options_(std::move(options)) {}
 
-  absl::StatusOr<ServeResult> run(int listener_fd, Accept accept, absl::FunctionRef<void()> close) {
+  absl::StatusOr<ServeResult> run(Closed& closed, Accept accept, absl::FunctionRef<void()> close) {
     absl::Status status = with_scope(
         [&](Scope& connections) {
           absl::Cleanup close_listener = close;
-          absl::Status accepted = accept_until_stopped(listener_fd, accept, connections);
+          absl::Status accepted = accept_until_stopped(closed, accept, connections);
           std::move(close_listener).Invoke();
           if (accepted.ok()) wind_down(connections);
           return accepted;
@@ -49,10 +50,8 @@ class Server {
   }
 
  private:
-  absl::Status accept_until_stopped(int listener_fd, Accept accept, Scope& connections) {
+  absl::Status accept_until_stopped(Closed& closed, Accept accept, Scope& connections) {
     Event never;
-    // A listener is never writable, so this case ends only when it is closed or shut down.
-    auto closed = on_writable(listener_fd);
     return with_scope([&](Scope& accepting) {
       const auto stopped = [&](absl::Status status) {
         if (!status.ok() && errno_of(status) != EBADF) return status;
@@ -160,14 +159,17 @@ class Server {
 
 }  // namespace
 
-absl::StatusOr<ServeResult> run_server(int listener_fd, Accept accept,
+absl::StatusOr<ServeResult> run_server(absl::FunctionRef<int()> listener_fd, Accept accept,
                                        absl::FunctionRef<void()> close, ServeOptions options) {
   if (const int most = options.max_connections.value_or(1); most < 1) {
     return absl::InvalidArgumentError(
         absl::StrCat("serve: max_connections is ", most, "; it must be at least 1"));
   }
-  if (listener_fd < 0) return absl::FailedPreconditionError("serve: the listener is closed");
-  return Server(std::move(options)).run(listener_fd, accept, close);
+  // A listener is never writable, so this case ends only when it is closed or shut down.
+  Closed closed = on_writable(listener_fd());
+  // Asked afterwards, or the case could be about the next file to get the number.
+  if (listener_fd() < 0) return absl::FailedPreconditionError("serve: the listener is closed");
+  return Server(std::move(options)).run(closed, accept, close);
 }
 
 }  // namespace fiberio::detail

@@ -28,6 +28,15 @@ bool is_dead_connection(int error) {
          error == EHOSTDOWN || error == EHOSTUNREACH || error == ENONET || error == ENOPROTOOPT;
 }
 
+// A Unix listener that is shut down stays readable, and gives EINVAL only to an accept that blocks.
+[[gnu::noinline]] ssize_t accept_local(const Request& request, int listener) {
+  const ssize_t accepted = request.attempt(listener);
+  if (accepted >= 0 || errno != EAGAIN) return accepted;
+  pollfd polled = {.fd = listener, .events = POLLRDHUP, .revents = 0};
+  if (poll_now(polled) == 0) errno = polled.revents != 0 ? EINVAL : EAGAIN;
+  return -1;
+}
+
 bool prepare_to_bind(int fd, const Address& address, int type, BindOptions options) {
   // Without SO_REUSEADDR a server could not restart at once; for UDP it would share the port.
   return (type != SOCK_STREAM || set_raw_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) == 0) &&
@@ -86,7 +95,13 @@ IoResult accept_socket(FdRef listener, Address* peer) {
     sockaddr_in6 storage = {};
     auto* address = reinterpret_cast<sockaddr*>(&storage);
     socklen_t size = sizeof storage;
-    const IoResult result = readable.perform(Request::accept(address, size));
+    const Request request = Request::accept(address, size);
+    IoResult result = readable.submit(request);
+    if (result.error == EAGAIN) {
+      result = readable.retry([&](auto) {
+        return peer != nullptr ? request.attempt(listener.fd) : accept_local(request, listener.fd);
+      });
+    }
     if (result.ok() && peer != nullptr) *peer = Address(address, size);
     if (!is_dead_connection(result.error)) return result;
   }

@@ -27,7 +27,8 @@ absl::StatusOr<Descriptor> bind_socket(std::string_view host_and_port, int type,
 absl::StatusOr<Descriptor> bind_socket(const Address& address, int type, BindOptions options);
 bool start_listening(int fd);
 
-// Waits. The value is the new descriptor, which the caller must close. `peer` may be null.
+// Waits. The value is the new descriptor, which the caller must close. `peer` is null for a
+// Unix listener.
 IoResult accept_socket(FdRef listener, Address* peer);
 
 enum class SocketKind : std::uint8_t { tcp_stream, tcp_listener, udp, unix_stream, unix_listener };

@@ -1,37 +1,31 @@
 #pragma once
 
 #include <poll.h>
-#include <sys/eventfd.h>
 
+#include <array>
 #include <span>
 
 #include <absl/container/inlined_vector.h>
 
 #include <fiberio/reactor/detail/unique_fd.h>
 
-#include "runtime/status.h"
-
 namespace fiberio::detail {
 
-// The descriptors that a plain thread waits for, in the form that ParkOptions::polled takes.
+// The descriptors that a plain thread waits for. They are in an epoll set, because poll would keep
+// their files open after a close, and with them a listener's port.
 class PollSet {
  public:
-  // Returns the errno or 0.
-  int add(pollfd entry) {
-    if (!unblocker_) {
-      unblocker_ = UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-      if (!unblocker_) return last_error();
-      entries_.push_back({.fd = unblocker_.get(), .events = POLLIN, .revents = 0});
-    }
-    entries_.push_back(entry);
-    return 0;
-  }
+  // Needs the lock of the descriptor's context, which keeps it open. Returns the errno or 0.
+  int add(pollfd entry);
 
-  std::span<pollfd> entries() { return {entries_.data(), entries_.size()}; }
+  // In the form that ParkOptions::polled takes.
+  std::span<pollfd> entries() { return epoll_ ? entries_ : std::span<pollfd>(); }
 
  private:
   UniqueFd unblocker_;
-  absl::InlinedVector<pollfd, 2> entries_;
+  UniqueFd epoll_;
+  std::array<pollfd, 2> entries_ = {};
+  absl::InlinedVector<pollfd, 2> added_;
 };
 
 }  // namespace fiberio::detail

@@ -59,15 +59,9 @@ class Selection {
 
   absl::StatusOr<SelectCase*> run() {
     outcome_ = strand_.admit();
-    if (outcome_ == Outcome::ok && fallback_ == nullptr && strand_.as_fiber() == nullptr) {
-      for (const SelectCase* each : cases_) {
-        if (pollfd entry = {}; each->to_poll(entry)) {
-          if (const int error = polled_.add(entry)) return errno_status(error, "select");
-        }
-      }
-    }
     while (!is_interruption(outcome_)) {
       if (SelectCase* committed = round()) return committed;
+      if (poll_error_ != 0) return errno_status(poll_error_, "select");
       if (!is_interruption(outcome_)) outcome_ = strand_.interruption();
     }
     return interruption_status(outcome_, "select");
@@ -85,10 +79,19 @@ class Selection {
         if (each->try_commit(chosen)) return each;
       }
       if (fallback_ != nullptr) return fallback_;
-      if (!join_lists()) return nullptr;
+      if (!prepare_to_poll() || !join_lists()) return nullptr;
       strand_.open_wait(Interruptible::yes);
     }
     return park();
+  }
+
+  bool prepare_to_poll() {
+    if (strand_.as_fiber() != nullptr) return true;
+    for (const SelectCase* each : cases_) {
+      if (pollfd entry = {}; each->to_poll(entry)) poll_error_ = polled_.add(entry);
+      if (poll_error_ != 0) return false;
+    }
+    return true;
   }
 
   // One by one, since what a descriptor is registered for depends on who is listed.
@@ -134,6 +137,7 @@ class Selection {
   absl::InlinedVector<Awaited, 8> awaited_;
   SelectCase* fallback_ = nullptr;
   Outcome outcome_ = Outcome::ok;
+  int poll_error_ = 0;
 };
 
 }  // namespace

@@ -44,6 +44,9 @@ TEST(AddressTest, EqualityLooksAtTheHostAndThePortButNotTheSpelling) {
   EXPECT_EQ(address, Address::parse("[0:0::0001]:080").value());
   EXPECT_NE(address, Address::parse("[::1]:81").value());
   EXPECT_NE(address, Address::parse("[::2]:80").value());
+  EXPECT_NE(Address::parse("[fe80::1%1]:80").value(), Address::parse("[fe80::1%2]:80").value());
+  EXPECT_NE(Address::parse("[::]:80").value(), Address::parse(":80").value());
+  EXPECT_NE(Address::parse("10.0.0.1:80").value(), Address::parse("10.0.0.2:80").value());
 }
 
 TEST(AddressTest, CommonMistakesAreToldApart) {

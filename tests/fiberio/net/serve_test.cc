@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -8,6 +9,7 @@
 #include <set>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -225,6 +227,38 @@ TEST_P(ServeTest, ItServesAUnixListenerAndGivesHandlersTheStackThatWasAskedFor) 
   client.close();
   listener.close();
   EXPECT_EQ(server.join().value().accepted, 1U);
+}
+
+TEST_P(ServeTest, ShuttingDownAUnixListenerEndsItAndAThreadsAccept) {
+  const TemporaryFolder folder;
+  UnixListener listener = UnixListener::bind(folder.file("socket")).value();
+  UnixListener other = UnixListener::bind(folder.file("other")).value();
+  Server server = runtime_.spawn([&] { return serve(listener, [](UnixStream& /*stream*/) {}); });
+  const std::jthread thread([&] { EXPECT_ERRNO(other.accept(), EINVAL); });
+  settle();
+  for (const int fd : {listener.fd(), other.fd()}) ASSERT_EQ(shutdown(fd, SHUT_RD), 0);
+  EXPECT_ERRNO(server.join(), EINVAL);
+}
+
+TEST_P(ServeTest, AListenerWhoseNumberIsReusedAsItStartsCountsAsClosed) {
+  struct Vanishing {
+    int fd() {
+      const int number = real.fd();
+      real.close();
+      if (number >= 0) successor = Fd(fcntl(writable, F_DUPFD_CLOEXEC, number));
+      return number;
+    }
+    absl::StatusOr<TcpStream> accept() { return real.accept(); }
+    void close() { real.close(); }
+
+    TcpListener& real;
+    int writable;
+    Fd successor = Fd();
+  };
+  const StreamPair pair = StreamPair::connect();
+  Vanishing listener = {.real = listener_, .writable = pair.client.fd()};
+  EXPECT_CODE(runtime_.run([&] { return serve(listener, [](TcpStream& /*stream*/) {}); }),
+              kFailedPrecondition);
 }
 
 TEST_P(ServeTest, ALimitOfZeroAndAClosedListenerAreRefused) {

@@ -176,6 +176,22 @@ TEST_P(TcpListenerTest, ClosingFailsWaitingAndLaterAccepts) {
   EXPECT_EQ(listener.fd(), -1);
 }
 
+TEST(BindTest, AThreadThatWaitsOnAListenerDoesNotKeepItsPortAfterTheClose) {
+  for (int round = 0; round < 20; ++round) {
+    TcpListener listener = loopback_listener();
+    const std::jthread waiter([&, fd = listener.fd()] {
+      if (round % 2 == 0) {
+        EXPECT_ERRNO(listener.accept(), EBADF);
+      } else {
+        EXPECT_ERRNO(select(on_readable(fd)), EBADF);
+      }
+    });
+    settle();
+    listener.close();
+    EXPECT_OK(TcpListener::bind(listener.local_address()));
+  }
+}
+
 TEST_P(TcpListenerTest, DestructionFailsAWaitingAccept) {
   auto listener = std::make_unique<TcpListener>(loopback_listener());
   auto acceptor = runtime().spawn({.worker = 0}, [raw = listener.get()] { return raw->accept(); });

@@ -62,7 +62,8 @@ absl::StatusOr<ServeResult> serve(Listener& listener, Handler&& handler,
           }
         }};
   };
-  return detail::run_server(listener.fd(), accept, [&] { listener.close(); }, std::move(options));
+  return detail::run_server([&] { return listener.fd(); }, accept, [&] { listener.close(); },
+                            std::move(options));
 }
 
 }  // namespace fiberio

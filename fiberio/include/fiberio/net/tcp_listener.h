@@ -32,9 +32,7 @@ class TcpListener {
   [[nodiscard]] int fd() const { return socket_.fd(); }
 
   // Fails the calls that are waiting, and returns once the port is free: on io_uring it may wait
-  // for another worker to take back an accept. But the kernel keeps the port for a plain thread
-  // that is waiting on it, until that call returns. Closing twice is harmless, and destruction
-  // closes.
+  // for another worker to take back an accept. Closing twice is harmless, and destruction closes.
   void close() { socket_.close_and_wait(); }
   // As close, but hands the descriptor over instead.
   absl::StatusOr<int> release() { return socket_.release(); }

@@ -17,7 +17,7 @@ struct Accepted {
   Callback<absl::Status()> handle;
 };
 
-absl::StatusOr<ServeResult> run_server(int listener_fd,
+absl::StatusOr<ServeResult> run_server(absl::FunctionRef<int()> listener_fd,
                                        absl::FunctionRef<absl::StatusOr<Accepted>()> accept,
                                        absl::FunctionRef<void()> close, ServeOptions options);
 
