@@ -84,20 +84,20 @@ class Survey {
     const bool is_ours = info->si_code == SI_QUEUE && info->si_value.sival_ptr == &current;
     if (is_ours || former.sa_handler == SIG_DFL || former.sa_handler == SIG_IGN) return;
     // A handler that was installed during an earlier survey may pass its signals back to this one.
-    if (std::exchange(passing_on, true)) return;
+    // The mark is on the signal, in a field that Linux leaves unused, since a handler may not
+    // return.
+    if (std::exchange(info->si_errno, EALREADY) == EALREADY) return;
     if ((former.sa_flags & SA_SIGINFO) != 0) {
       former.sa_sigaction(signal, info, context);
     } else {
       former.sa_handler(signal);
     }
-    passing_on = false;
   }
 
   static inline std::mutex mutex;
   static inline struct sigaction former_action;
   static inline constinit std::atomic<Survey*> current = nullptr;
   static inline constinit std::atomic<int> running_handlers = 0;
-  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local bool passing_on = false;
 
   std::span<const Worker* const> workers_;
   std::vector<Sample> samples_;
