@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <pthread.h>
 
 #include <array>
 #include <atomic>
@@ -27,13 +26,7 @@ std::atomic<FdContext*>& entry_for(int fd) {
 
 }  // namespace
 
-// Nothing is held across the fork, which could deadlock against the program's own fork handlers.
-FdArena::FdArena() {
-  pthread_atfork(nullptr, nullptr, [] { instance().start_over_in_child(); });
-}
-
-// The child may close what it has inherited, or serve it on a new runtime. A thread that it lacks
-// may have been changing the lists, so they are made again from the table.
+// A thread that the child lacks may have been changing the lists, so they are made from the table.
 void FdArena::start_over_in_child() {
   std::construct_at(&mutex_);
   std::construct_at(&free_);

@@ -159,7 +159,9 @@ bool FdContext::forget_other_threads() {
   std::construct_at(&registrations_);
   watchers_ = 0;
   drained_at_.store(edges(Direction::read) - 1, kRelaxed);
-  return (state_.fetch_and(~(kClosed - 1), kRelaxed) & kClosed) == 0;
+  const auto former = static_cast<std::uint32_t>(state_.fetch_and(~(kClosed - 1), kRelaxed));
+  if (former > kClosed && owned_) libc.close(fd_);  // It was left to the last of those uses.
+  return former < kClosed;
 }
 
 void FdContext::forget(const Reactor& reactor) {

@@ -19,12 +19,18 @@ namespace {
 // An event's payload is a descriptor and its generation. No FdContext has generation 0.
 constexpr std::uint32_t kOwnDescriptor = 0;
 
-// How many forks lie between this process and the one that made the first reactor. It changes only
+// How many forks lie between this process and the one that loaded the library. It changes only
 // while the child has one thread.
-int fork_depth() {
-  static constinit int depth = 0;
-  [[maybe_unused]] static const int kOnce = pthread_atfork(nullptr, nullptr, [] { ++depth; });
-  return depth;
+constinit int fork_depth = 0;
+
+// Before the program's constructors, so that this handler runs ahead of its own, which may close
+// things. Nothing is held across the fork, which could deadlock against them.
+[[gnu::constructor(101)]] void watch_for_forks() {
+  FdArena::instance();
+  pthread_atfork(nullptr, nullptr, [] {
+    ++fork_depth;
+    FdArena::instance().start_over_in_child();
+  });
 }
 
 UniqueFd created(int fd, const char* call) {
@@ -42,7 +48,7 @@ UniqueFd created(int fd, const char* call) {
 Reactor::Reactor(const Dispatcher* dispatcher, bool always_driven)
     : dispatcher_(dispatcher),
       always_driven_(always_driven),
-      forks_(fork_depth()),
+      forks_(fork_depth),
       epoll_(created(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
       tickle_(created(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
       alarm_(
@@ -53,7 +59,7 @@ Reactor::Reactor(const Dispatcher* dispatcher, bool always_driven)
 
 Reactor::~Reactor() { FdArena::instance().forget(*this); }
 
-bool Reactor::is_inherited() const { return forks_ != fork_depth(); }
+bool Reactor::is_inherited() const { return forks_ != fork_depth; }
 
 void Reactor::add_bell(int fd) {
   add_own(fd, EPOLLEXCLUSIVE);

@@ -65,7 +65,7 @@ TEST(FdArenaTest, AStaleReferenceCannotUseCloseOrSignalItsSuccessor) {
 
 TEST(FdArenaTest, AForkedChildWaitsForNoUseOrLockThatItInherits) {
   const FdRef busy = adopt_new();
-  const FdRef closing = FdArena::instance().borrow(eventfd(0, EFD_CLOEXEC));
+  const FdRef closing = adopt_new();
   pid_t child = 0;
   {
     const FdUse use(busy);
@@ -76,15 +76,14 @@ TEST(FdArenaTest, AForkedChildWaitsForNoUseOrLockThatItInherits) {
     if (child == 0) {
       alarm(20);
       close_ref(busy);
-      const bool can_borrow = FdArena::instance().borrow(closing.fd).context != nullptr;
-      _exit(!is_open(busy.fd) && can_borrow ? 0 : 1);
+      _exit(is_open(busy.fd) || is_open(closing.fd) || FdArena::find(closing.fd) != nullptr ? 1
+                                                                                            : 0);
     }
   }
   int status = -1;
   EXPECT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
   close_ref(busy);
-  close(closing.fd);
 }
 
 TEST(FdArenaTest, ClosedContextsAreRecycled) {

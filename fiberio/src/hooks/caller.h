@@ -40,8 +40,8 @@ inline FiberState* hooked_fiber(int locks_given_up = 0) {
 }
 
 // Whether the descriptor arena is this process's own, and not a parent's.
-bool has_runtime_in_this_process();
-void note_runtime_in_this_process();
+bool has_own_arena();
+void note_own_arena();
 
 void watch_for_forks_and_exits();
 

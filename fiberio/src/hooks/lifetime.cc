@@ -26,9 +26,9 @@ namespace {
 
 bool is_known(int fd) { return fd >= 0 && FdArena::find(fd) != nullptr; }
 
-// A handler may have interrupted the holder of the context's lock, and a child's contexts describe
-// its parent's epoll sets.
-bool may_retire() { return !this_thread.in_signal_handler && has_runtime_in_this_process(); }
+// A handler may have interrupted the holder of the context's lock, and a vfork child's contexts are
+// its parent's.
+bool may_retire() { return !this_thread.in_signal_handler && has_own_arena(); }
 
 // The uses are other threads', since release has settled this one's ring.
 void spin_out_uses(FdRef ref, unsigned own_uses) {

@@ -542,6 +542,15 @@ TEST(HooksAndForks, AForkedChildPassesThroughAndLeavesItsParentAlone) {
 
 TEST(HooksAndForks, SoDoesAChildThatSharesItsMemory) { expect_harmless_child(true); }
 
+TEST(HooksAndForks, AStreamInAChildLetsGoOfANumberThatIsClosedThere) {
+  const auto pair = UnixStream::pair().value();
+  const pid_t child = fork();
+  if (child == 0) _exit(close(pair.first.fd()) == 0 && pair.first.fd() < 0 ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
 TEST(HooksAndForksDeathTest, CallsPassThroughOnceAFiberHasCalledExit) {
   const auto exit_from_fiber = [] {
     std::atexit([] { _exit(interrupted_sleep_passes_through() ? 7 : 1); });

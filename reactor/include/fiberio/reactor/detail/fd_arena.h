@@ -35,15 +35,17 @@ class FdArena {
   // Drops the registrations of a reactor that is going away.
   void forget(const Reactor& reactor);
 
+  // After a fork, so that the child may close what it has inherited, or serve it on a new runtime.
+  void start_over_in_child();
+
  private:
   friend class FdContext;
   using List = boost::intrusive::list<FdContext, boost::intrusive::constant_time_size<false>>;
 
-  FdArena();
+  FdArena() = default;
 
   FdRef enter(int fd, bool owned);  // Needs the mutex.
   void recycle(FdContext& context);
-  void start_over_in_child();
 
   std::mutex mutex_;
   std::forward_list<std::array<FdContext, 16>> chunks_;
