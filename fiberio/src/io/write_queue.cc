@@ -1,13 +1,14 @@
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
-#include <tuple>
 
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/io/write_queue.h>
 #include <fiberio/runtime/runtime.h>
+#include <fiberio/runtime/timeout.h>
 #include <fiberio/sync/condition_variable.h>
 #include <fiberio/sync/mutex.h>
 
@@ -33,13 +34,12 @@ class WriteQueue::State {
   absl::Status flush();
   [[nodiscard]] std::size_t unsent() const;
 
-  [[nodiscard]] bool is_called_by_sender() const {
-    return sending_strand_.load(std::memory_order_relaxed) == &detail::Strand::current();
-  }
+  void flush_for_exit();
 
  private:
   void send_for_ever();
   absl::Status send(std::string_view batch);
+  void fail(absl::Status status);
   absl::Status append(std::string_view data);  // Needs the mutex.
 
   Stream& stream_;
@@ -51,6 +51,7 @@ class WriteQueue::State {
   std::uint64_t total_queued_ = 0;
   std::uint64_t total_sent_ = 0;
   bool full_ = false;
+  bool exiting_ = false;
   absl::Status error_;
   // Relaxed, since it matters only to the strand that it names.
   std::atomic<const detail::Strand*> sending_strand_ = nullptr;
@@ -77,6 +78,20 @@ absl::Status WriteQueue::State::flush() {
   return waited.ok() ? error_ : detail::reworded(waited, "flush a WriteQueue");
 }
 
+// The caller may be exiting because it was interrupted, and the stream may be waiting for the
+// caller. So this goes on for just as long as the stream takes bytes.
+void WriteQueue::State::flush_for_exit() {
+  constexpr std::chrono::seconds kPatience{5};
+  if (sending_strand_.load(std::memory_order_relaxed) == &detail::Strand::current()) return;
+  const Shield shield;
+  std::unique_lock lock(mutex_);
+  exiting_ = true;
+  while (total_sent_ < total_queued_ && error_.ok()) {
+    const Timeout patience(kPatience);
+    if (!sent_.wait(lock).ok()) return;
+  }
+}
+
 std::size_t WriteQueue::State::unsent() const {
   const std::lock_guard lock(mutex_);
   return total_queued_ - total_sent_;
@@ -84,6 +99,8 @@ std::size_t WriteQueue::State::unsent() const {
 
 absl::Status WriteQueue::State::append(std::string_view data) {
   if (!error_.ok()) return error_;
+  if (exiting_)
+    return absl::FailedPreconditionError(absl::StrCat(kQueueWrite, ": the process is exiting"));
   gathered_.append(data);
   total_queued_ += data.size();
   full_ = total_queued_ - total_sent_ >= marks_.high;
@@ -107,9 +124,18 @@ void WriteQueue::State::send_for_ever() {
         detail::reworded(queued_.wait(lock, [this] { return !gathered_.empty(); }), kQueueWrite);
     batch.swap(gathered_);
     lock.unlock();
-    if (status.ok()) status = send(batch);
+    try {
+      if (status.ok()) status = send(batch);
+    } catch (...) {
+      fail(absl::UnknownError(absl::StrCat(kQueueWrite, ": the stream threw an exception")));
+      throw;
+    }
     batch.clear();
   }
+  fail(std::move(status));
+}
+
+void WriteQueue::State::fail(absl::Status status) {
   std::unique_lock lock(mutex_);
   const bool cut_short = detail::is_interruption(status) && total_sent_ < total_queued_;
   error_ = std::move(status);
@@ -140,10 +166,12 @@ WriteQueue::WriteQueue(Stream& stream, Watermarks marks) {
 }
 
 WriteQueue::~WriteQueue() {
-  // The sender gets here if the stream's write calls exit, and then nothing more can be sent.
-  if (!state_->is_called_by_sender()) flush().IgnoreError();
-  // Under exit nothing waits for the sender to end, so it keeps its state.
-  if (detail::is_exiting_from_inside()) std::ignore = state_.release();
+  if (detail::is_exiting_from_inside()) {
+    // Nothing will wait for the sender to end, so it keeps the state.
+    state_.release()->flush_for_exit();
+  } else {
+    flush().IgnoreError();
+  }
 }
 
 absl::Status WriteQueue::write(std::string_view data) { return state_->write(data); }

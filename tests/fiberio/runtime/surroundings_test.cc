@@ -13,6 +13,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <stdexcept>
 #include <string>
 #include <thread>
 
@@ -270,6 +271,26 @@ TEST_P(Surroundings, AForkedChildMayCloseAListenerThatItsParentIsAcceptingOn) {
   EXPECT_OK(acceptor.join());
 }
 
+// For a fork handler that is older than any runtime.
+TcpListener* listener_to_close = nullptr;
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
+  if (listener_to_close != nullptr) listener_to_close->close();
+});
+
+TEST_P(Surroundings, SoMayAForkHandler) {
+  TcpListener listener = loopback_listener();
+  Runtime runtime(options());
+  auto acceptor = runtime.spawn([&] { return listener.accept().status(); });
+  settle();
+  listener_to_close = &listener;
+  const pid_t child = fork();
+  if (child == 0) _exit(listener.fd() < 0 ? 0 : 1);
+  listener_to_close = nullptr;
+  EXPECT_EQ(status_at_end_of(child), 0);
+  const TcpStream client = TcpStream::connect(listener.local_address()).value();
+  EXPECT_OK(acceptor.join());
+}
+
 TEST_P(Surroundings, AChildMayReadOnFromAStreamThatItsParentHadDrained) {
   StreamPair pair = StreamPair::connect();
   const auto expect_to_read = [&](std::size_t piece, std::size_t count) {
@@ -401,11 +422,13 @@ TEST(ExitDeathTest, FromAFiberWaitsForNoCallbackOrCoroutine) {
   EXPECT_EXIT(exit_under_statics_in_use(), ExitedWithCode(7), "^$");
 }
 
-// Writes to standard error, but calls exit on the word.
-class ExitingStream final : public Stream {
+// Writes to standard error, but does as certain messages say.
+class ObedientStream final : public Stream {
  public:
   absl::StatusOr<std::size_t> write(std::string_view data) override {
     if (data == "exit") exit_here();
+    if (data == "offload exit") offload(exit_here);
+    if (data == "throw") throw std::runtime_error("the stream is broken");
     return std::fwrite(data.data(), 1, data.size(), stderr);
   }
   absl::Status write_all(std::string_view data) override { return write(data).status(); }
@@ -419,22 +442,47 @@ class ExitingStream final : public Stream {
 void exit_under_a_write_queue(std::string_view message, void (*go_on)()) {
   static Runtime runtime({.workers = 1});
   runtime.run([&] {
-    static ExitingStream stream;
+    static ObedientStream stream;
     static WriteQueue queue(stream);
     EXPECT_OK(queue.write(message));
     go_on();
   });
 }
 
-TEST(ExitDeathTest, FromAFiberFlushesAWriteQueueUnlessItsOwnStreamIsTheCaller) {
-  EXPECT_EXIT(exit_under_a_write_queue("last words", exit_here), ExitedWithCode(7), "^last words$");
-  EXPECT_EXIT(exit_under_a_write_queue("exit", [] { sleep_for_ever().IgnoreError(); }),
-              ExitedWithCode(7), "^$");
+void exit_when_late() {
+  const Timeout timeout(0s);
+  exit_here();
+}
+
+TEST(ExitDeathTest, FromAFiberFlushesAWriteQueue) {
+  for (const auto leave : {exit_here, exit_when_late}) {
+    EXPECT_EXIT(exit_under_a_write_queue("last words", leave), ExitedWithCode(7), "^last words$");
+  }
+}
+
+TEST(ExitDeathTest, FromAWriteQueuesStreamIsNotHeldUpByTheFlush) {
+  for (const std::string_view message : {"exit", "offload exit"}) {
+    EXPECT_EXIT(exit_under_a_write_queue(message, [] { sleep_for_ever().IgnoreError(); }),
+                ExitedWithCode(7), "^$");
+  }
+}
+
+void throw_under_a_write_queue() {
+  Runtime({.workers = 1}).run([] {
+    ObedientStream stream;
+    WriteQueue queue(stream);
+    EXPECT_OK(queue.write("throw"));
+    std::fputs(queue.flush().ToString().c_str(), stderr);
+  });
+}
+
+TEST(WriteQueueDeathTest, AnExceptionFromTheStreamFailsTheFlushAndIsReportedAtTheEnd) {
+  EXPECT_DEATH(throw_under_a_write_queue(), "threw an exception.*WriteQueue.*the stream is broken");
 }
 
 void exit_while_a_senders_worker_is_stuck() {
   static Runtime stuck({.workers = 1});
-  static ExitingStream stream;
+  static ObedientStream stream;
   static std::optional<WriteQueue> queue;
   stuck.run([] { queue.emplace(stream); });
   settle();

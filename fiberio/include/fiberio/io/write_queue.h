@@ -29,7 +29,7 @@ class WriteQueue {
   WriteQueue(const WriteQueue&) = delete;
   WriteQueue& operator=(const WriteQueue&) = delete;
   // Flushes. If that fails the rest is dropped, and if it is interrupted the stream is closed too;
-  // call flush first to know.
+  // call flush first to know. Every other call must have returned.
   ~WriteQueue();
 
   // Queues a copy of the data, waiting while the queue is full.
