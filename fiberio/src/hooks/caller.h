@@ -41,7 +41,9 @@ inline FiberState* hooked_fiber(int locks_given_up = 0) {
 
 // Whether the descriptor arena is this process's own, and not a parent's.
 bool has_own_arena();
-void note_own_arena();
+// The same for the fibers. A forked child has an arena at once, but fibers only with a new runtime.
+bool has_runtime_in_this_process();
+void note_runtime_in_this_process();
 
 void watch_for_forks_and_exits();
 

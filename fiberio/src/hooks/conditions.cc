@@ -91,7 +91,7 @@ int wait_for_signal(FiberState& fiber, const void* condition, Lock* mutex, TimeP
 }
 
 [[gnu::noinline]] void wake_line(Line& line, const void* condition, bool all) {
-  if (!has_own_arena()) return;
+  if (!has_runtime_in_this_process()) return;
   WakeList chosen;
   const std::lock_guard guard(line.lock);
   for (auto sleeper = line.sleepers->begin(); sleeper != line.sleepers->end();) {

@@ -54,7 +54,7 @@ void check_in_effect() {
     }
     return true;
   }();
-  note_own_arena();
+  note_runtime_in_this_process();
 }
 
 // Before the program's own constructors, which may start a runtime.

@@ -10,6 +10,9 @@ namespace fiberio::detail::hooks {
 namespace {
 
 constinit std::atomic<pid_t> process_with_arena = 0;
+constinit std::atomic<pid_t> process_with_runtime = 0;
+
+void note_own_arena() { process_with_arena.store(getpid(), std::memory_order_relaxed); }
 
 void note_child() { listeners_may_be_shared.store(true, std::memory_order_relaxed); }
 
@@ -38,10 +41,17 @@ bool is_forked_child() {
 
 bool has_own_arena() { return getpid() == process_with_arena.load(std::memory_order_relaxed); }
 
-void note_own_arena() { process_with_arena.store(getpid(), std::memory_order_relaxed); }
+bool has_runtime_in_this_process() {
+  return getpid() == process_with_runtime.load(std::memory_order_relaxed);
+}
+
+void note_runtime_in_this_process() {
+  note_own_arena();
+  process_with_runtime.store(getpid(), std::memory_order_relaxed);
+}
 
 void watch_for_forks_and_exits() {
-  note_own_arena();
+  note_runtime_in_this_process();
   // The prepare handlers that follow note_fork may make a hooked call, and so undo it.
   pthread_atfork(note_fork, nullptr, [] {
     turn_off_for_good();

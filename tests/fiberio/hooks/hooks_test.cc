@@ -551,6 +551,29 @@ TEST(HooksAndForks, AStreamInAChildLetsGoOfANumberThatIsClosedThere) {
   EXPECT_EQ(status, 0);
 }
 
+TEST(HooksAndForks, AConditionThatAChildSignalsWakesNoFiberOfItsParents) {
+  Runtime runtime({.workers = 1});
+  std::mutex mutex;
+  std::condition_variable changed;
+  bool done = false;
+  const Fiber<> waiter = runtime.spawn([&] {
+    std::unique_lock lock(mutex);
+    changed.wait(lock, [&] { return done; });
+  });
+  settle();
+  const pid_t child = fork();
+  if (child == 0) {
+    changed.notify_all();
+    _exit(runtime.stats().front().fibers_runnable == 0 ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  const std::lock_guard lock(mutex);
+  done = true;
+  changed.notify_all();
+}
+
 TEST(HooksAndForksDeathTest, CallsPassThroughOnceAFiberHasCalledExit) {
   const auto exit_from_fiber = [] {
     std::atexit([] { _exit(interrupted_sleep_passes_through() ? 7 : 1); });
