@@ -21,6 +21,6 @@ in_bare() {
     $bare CMAKE_BUILD_PARALLEL_LEVEL="${jobs:?}" "$@"
 }
 
-in_bare ./run test --tests-regex '^(examples|timers/)'
+in_bare ./run test --tests-regex '^(examples|timers)$'
 in_bare ./run bench --benchmark_filter=yield
 in_bare ./run example hello
