@@ -7,6 +7,7 @@
 #include <fiberio/net/tcp_stream.h>
 #include <fiberio/tls/client.h>
 
+#include "tls/host_names.h"
 #include "tls/session.h"
 
 namespace fiberio::tls {
@@ -24,7 +25,11 @@ std::string bare_host(std::string_view typed) {
 bool expect_host(SSL& ssl, const std::string& host) {
   // To OpenSSL an empty name means any, and a leading dot any subdomain.
   if (host.empty() || host.front() == '.' || absl::StrContains(host, '\0')) return false;
-  SSL_set_hostflags(&ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+  SSL_set_hostflags(&ssl,
+                    X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
+  if (const int mode = SSL_get_verify_mode(&ssl); mode != SSL_VERIFY_NONE) {
+    SSL_set_verify(&ssl, mode, detail::explain_missing_names);
+  }
   X509_VERIFY_PARAM* wanted = SSL_get0_param(&ssl);
   const bool expected = X509_VERIFY_PARAM_set1_ip_asc(wanted, host.c_str()) == 1 ||
                         (X509_VERIFY_PARAM_set1_host(wanted, host.data(), host.size()) == 1 &&

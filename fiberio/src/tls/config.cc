@@ -16,8 +16,9 @@ absl::Status refusal(const std::string& what) {
 
 std::string take_openssl_errors() {
   std::string text;
-  while (const unsigned long code = ERR_get_error()) {
-    const char* reason = ERR_reason_error_string(code);
+  const char* data = nullptr;
+  while (const unsigned long code = ERR_get_error_all(nullptr, nullptr, nullptr, &data, nullptr)) {
+    const char* reason = ERR_GET_LIB(code) == ERR_LIB_USER ? data : ERR_reason_error_string(code);
     const std::string piece = ERR_SYSTEM_ERROR(code)
                                   ? std::generic_category().message(ERR_GET_REASON(code))
                                   : std::string(reason != nullptr ? reason : "");
@@ -26,6 +27,10 @@ std::string take_openssl_errors() {
     absl::StrAppend(&text, text.empty() ? "" : "; ", piece);
   }
   return text.empty() ? "OpenSSL gave no reason" : text;
+}
+
+void add_openssl_error(const char* cause) {
+  ERR_raise_data(ERR_LIB_USER, ERR_R_OPERATION_FAIL, "%s", cause);
 }
 
 absl::StatusOr<SslContext> make_context(const SSL_METHOD* method) {

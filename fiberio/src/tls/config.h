@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <absl/status/statusor.h>
@@ -20,6 +21,8 @@ using SslContext = std::unique_ptr<SSL_CTX, FreeWith<SSL_CTX_free>>;
 struct TlsConfig {
   std::vector<SslContext> contexts;  // A server has one for each identity.
   std::string alpn;                  // In wire format.
+  // The DNS names in a server's certificates, in the order of its identities.
+  std::vector<std::pair<std::string, SSL_CTX*>> contexts_by_name;
 };
 
 // These fail with kInvalidArgument.
@@ -32,5 +35,7 @@ absl::StatusOr<std::string> encode_alpn(const std::vector<std::string>& protocol
 
 // Empties the thread's error queue, and returns what was in it.
 std::string take_openssl_errors();
+// Puts a cause in that queue, which is how a callback gets words of its own into an error.
+void add_openssl_error(const char* cause);
 
 }  // namespace fiberio::detail

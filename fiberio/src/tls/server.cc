@@ -1,7 +1,6 @@
-#include <openssl/x509v3.h>
-
 #include <fiberio/tls/server.h>
 
+#include "tls/host_names.h"
 #include "tls/session.h"
 
 namespace fiberio::tls {
@@ -12,9 +11,9 @@ using detail::TlsConfig;
 int choose_identity(SSL* ssl, int* /*alert*/, void* config) {
   const char* name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
   if (name == nullptr) return SSL_TLSEXT_ERR_NOACK;
-  for (const detail::SslContext& context : static_cast<const TlsConfig*>(config)->contexts) {
-    if (X509_check_host(SSL_CTX_get0_certificate(context.get()), name, 0, 0, nullptr) == 1) {
-      SSL_set_SSL_CTX(ssl, context.get());
+  for (const auto& [dns_name, context] : static_cast<const TlsConfig*>(config)->contexts_by_name) {
+    if (detail::covers(dns_name, name)) {
+      SSL_set_SSL_CTX(ssl, context);
       break;
     }
   }
@@ -50,6 +49,9 @@ absl::StatusOr<Server> Server::create(const ServerOptions& options) {
       status = detail::ask_for_certificate(context, options.client_ca_file);
     }
     if (!status.ok()) return status;
+    for (std::string& name : detail::dns_names(*SSL_CTX_get0_certificate(&context))) {
+      config->contexts_by_name.emplace_back(std::move(name), &context);
+    }
     SSL_CTX_set_tlsext_servername_callback(&context, choose_identity);
     SSL_CTX_set_tlsext_servername_arg(&context, config.get());
     if (!config->alpn.empty()) SSL_CTX_set_alpn_select_cb(&context, choose_protocol, config.get());

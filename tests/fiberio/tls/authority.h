@@ -29,7 +29,8 @@ class Authority {
 
   [[nodiscard]] std::string file() const { return folder_.file("authority.pem"); }
 
-  // `hosts` is as in "DNS:a.test,IP:127.0.0.1". A negative lifetime has ended already.
+  // `hosts` is as in "DNS:a.test,IP:127.0.0.1". If it is empty, there is no subjectAltName.
+  // A negative lifetime has ended already.
   [[nodiscard]] tls::Identity issue(const std::string& name, const std::string& hosts,
                                     long lifetime = kDay) const {
     const Key key = new_key();
@@ -71,10 +72,12 @@ class Authority {
                                reinterpret_cast<const unsigned char*>(name.c_str()), -1, -1, 0);
     X509_set_subject_name(raw, subject.get());
     X509_set_issuer_name(raw, X509_get_subject_name(certificate_ ? certificate_.get() : raw));
-    X509_EXTENSION* extension =
-        X509V3_EXT_conf_nid(nullptr, nullptr, extension_id, extension_value.c_str());
-    EXPECT_EQ(X509_add_ext(raw, extension, -1), 1);
-    X509_EXTENSION_free(extension);
+    if (!extension_value.empty()) {
+      X509_EXTENSION* extension =
+          X509V3_EXT_conf_nid(nullptr, nullptr, extension_id, extension_value.c_str());
+      EXPECT_EQ(X509_add_ext(raw, extension, -1), 1);
+      X509_EXTENSION_free(extension);
+    }
     EXPECT_GT(X509_sign(raw, key_.get(), EVP_sha256()), 0);
     return made;
   }

@@ -37,7 +37,8 @@ class Client {
   absl::StatusOr<TlsStream> connect(std::string_view host_and_port) const;
 
   // `host` is a name, sent as SNI, or a numeric address. Fails with kUnauthenticated unless the
-  // server's chain is trusted and is for that host. On failure the transport is closed.
+  // server's chain is trusted and its certificate has that host in its subjectAltName; the common
+  // name (CN) does not count. On failure the transport is closed.
   template <std::derived_from<Stream> Transport>
   absl::StatusOr<TlsStream> handshake(Transport transport, std::string_view host) const {
     return handshake(std::make_unique<Transport>(std::move(transport)), host);

@@ -17,7 +17,7 @@ namespace fiberio::tls {
 
 // NOLINTBEGIN(readability-redundant-member-init): these let callers name only some fields.
 struct ServerOptions {
-  // A client gets the first whose certificate is for the name in its SNI, or else the first of all.
+  // A client gets the first whose subjectAltName has the name in its SNI, or else the first of all.
   std::vector<Identity> identities = {};
   // In order of preference. A client that offers only others is refused.
   std::vector<std::string> alpn = {};
