@@ -68,6 +68,9 @@ absl::Status trust(SSL_CTX& context, const std::string& ca_file) {
   const int loaded = ca_file.empty() ? SSL_CTX_set_default_verify_paths(&context)
                                      : SSL_CTX_load_verify_file(&context, ca_file.c_str());
   if (loaded != 1) return refusal("CA file \"" + ca_file + "\"");
+  // An intermediate authority is trusted without its root. The flag is not set on the store, where
+  // it would also cut short the chain that OpenSSL builds for an identity that came without one.
+  X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(&context), X509_V_FLAG_PARTIAL_CHAIN);
   SSL_CTX_set_verify(&context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
   return absl::OkStatus();
 }

@@ -60,5 +60,23 @@ TEST_F(CertificatesTest, SniChoosesBySubjectAltNameAsAClientWouldCheckIt) {
   }
 }
 
+TEST_F(CertificatesTest, AnIntermediateIsTrustedWithoutItsRootAndVouchesOnlyForItsOwn) {
+  const Authority issuer("issuer", &root_);
+  const Authority sibling("sibling", &root_);
+  const tls::Identity own = issuer.issue("own", "DNS:a.test");
+  const tls::ClientOptions client = {.ca_file = issuer.file(), .identity = own};
+  const tls::ServerOptions server = {.identities = {own}, .client_ca_file = issuer.file()};
+  const TlsEnds ends = meet(client, server);
+  EXPECT_OK(ends.client);
+  EXPECT_OK(ends.server);
+
+  for (const Authority* other : {&sibling, &root_}) {
+    const tls::Identity foreign = other->issue("foreign", "DNS:a.test");
+    EXPECT_CODE(meet(client, {.identities = {foreign}}).client, kUnauthenticated);
+    EXPECT_CODE(meet({.ca_file = issuer.file(), .identity = foreign}, server).server,
+                kUnauthenticated);
+  }
+}
+
 }  // namespace
 }  // namespace fiberio::test
