@@ -118,6 +118,7 @@ if(FIBERIO_WITH_TLS)
   fiberio_add_library(fiberio_tls tls
     src/tls/client.cc
     src/tls/config.cc
+    src/tls/credential_file.cc
     src/tls/host_names.cc
     src/tls/server.cc
     src/tls/session.cc

@@ -10,12 +10,11 @@
 
 #include <fiberio/tls/identity.h>
 
+#include "tls/credential_file.h"
+#include "tls/free_with.h"
+
 namespace fiberio::detail {
 
-template <auto kFree>
-struct FreeWith {
-  void operator()(auto* object) const { kFree(object); }
-};
 using SslContext = std::unique_ptr<SSL_CTX, FreeWith<SSL_CTX_free>>;
 
 struct TlsConfig {
@@ -28,9 +27,11 @@ struct TlsConfig {
 // These fail with kInvalidArgument.
 absl::StatusOr<SslContext> make_context(const SSL_METHOD* method);
 absl::Status use_identity(SSL_CTX& context, const tls::Identity& identity);
+// Requires a certificate of the peer, from the authorities in the file or else the system's.
 absl::Status trust(SSL_CTX& context, const std::string& ca_file);
-// The same for a server, which also tells its clients whom it trusts.
-absl::Status ask_for_certificate(SSL_CTX& context, const std::string& ca_file);
+// The same for a server, which also tells its clients whom it trusts. It has a context for each
+// identity, so it passes a file that it has read already.
+absl::Status ask_for_certificate(SSL_CTX& context, const CredentialFile& authorities);
 absl::StatusOr<std::string> encode_alpn(const std::vector<std::string>& protocols);
 
 // Empties the thread's error queue, and returns what was in it.

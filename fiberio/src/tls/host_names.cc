@@ -6,6 +6,7 @@
 #include <openssl/x509v3.h>
 
 #include "tls/config.h"
+#include "tls/free_with.h"
 
 namespace fiberio::detail {
 

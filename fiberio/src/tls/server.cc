@@ -30,6 +30,17 @@ int choose_protocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* c
   return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
+absl::Status verify_clients(const TlsConfig& config, const std::string& ca_file) {
+  if (ca_file.empty()) return absl::OkStatus();
+  const auto authorities = detail::CredentialFile::read("client CA file", ca_file);
+  if (!authorities.ok()) return authorities.status();
+  for (const detail::SslContext& context : config.contexts) {
+    absl::Status status = detail::ask_for_certificate(*context, *authorities);
+    if (!status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Server> Server::create(const ServerOptions& options) {
@@ -44,17 +55,16 @@ absl::StatusOr<Server> Server::create(const ServerOptions& options) {
     absl::StatusOr<detail::SslContext> made = detail::make_context(TLS_server_method());
     if (!made.ok()) return made.status();
     SSL_CTX& context = *config->contexts.emplace_back(*std::move(made));
-    absl::Status status = detail::use_identity(context, identity);
-    if (status.ok() && !options.client_ca_file.empty()) {
-      status = detail::ask_for_certificate(context, options.client_ca_file);
-    }
-    if (!status.ok()) return status;
+    if (absl::Status status = detail::use_identity(context, identity); !status.ok()) return status;
     for (std::string& name : detail::dns_names(*SSL_CTX_get0_certificate(&context))) {
       config->contexts_by_name.emplace_back(std::move(name), &context);
     }
     SSL_CTX_set_tlsext_servername_callback(&context, choose_identity);
     SSL_CTX_set_tlsext_servername_arg(&context, config.get());
     if (!config->alpn.empty()) SSL_CTX_set_alpn_select_cb(&context, choose_protocol, config.get());
+  }
+  if (absl::Status status = verify_clients(*config, options.client_ca_file); !status.ok()) {
+    return status;
   }
   return Server(std::move(config));
 }

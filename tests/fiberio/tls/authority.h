@@ -25,9 +25,11 @@ class Authority {
     certificate_ = (root != nullptr ? root : this)
                        ->sign(name, *key_, NID_basic_constraints, "critical,CA:TRUE", kDay);
     EXPECT_EQ(PEM_write_bio_X509(create(file()).get(), certificate_.get()), 1);
+    save(*key_, key_file());
   }
 
   [[nodiscard]] std::string file() const { return folder_.file("authority.pem"); }
+  [[nodiscard]] std::string key_file() const { return folder_.file("authority.key"); }
 
   // `hosts` is as in "DNS:a.test,IP:127.0.0.1". If it is empty, there is no subjectAltName.
   // A negative lifetime has ended already.
@@ -39,9 +41,7 @@ class Authority {
     const File chain = create(identity.certificate_file);
     EXPECT_EQ(PEM_write_bio_X509(chain.get(), certificate.get()), 1);
     if (is_intermediate_) PEM_write_bio_X509(chain.get(), certificate_.get());
-    EXPECT_EQ(PEM_write_bio_PrivateKey(create(identity.key_file).get(), key.get(), nullptr, nullptr,
-                                       0, nullptr, nullptr),
-              1);
+    save(*key, identity.key_file);
     return identity;
   }
 
@@ -56,6 +56,11 @@ class Authority {
   }
   static File create(const std::string& path) {
     return {BIO_new_file(path.c_str(), "w"), BIO_free};
+  }
+  static void save(const EVP_PKEY& key, const std::string& path) {
+    EXPECT_EQ(
+        PEM_write_bio_PrivateKey(create(path).get(), &key, nullptr, nullptr, 0, nullptr, nullptr),
+        1);
   }
 
   Certificate sign(const std::string& name, EVP_PKEY& key, int extension_id,

@@ -19,7 +19,9 @@ namespace fiberio::tls {
 
 // NOLINTBEGIN(readability-redundant-member-init): these let callers name only some fields.
 struct ClientOptions {
-  std::string ca_file = {};            // PEM. Trusted instead of the system's authorities.
+  // PEM, DER or PKCS#12. Each certificate in it, a root or not, is trusted, and the system's
+  // authorities are not. Revocation lists in it are ignored.
+  std::string ca_file = {};
   std::vector<std::string> alpn = {};  // Protocols to offer.
   std::optional<Identity> identity = {};
   // Accepts any certificate, so anybody on the path can read and change the traffic.
@@ -30,7 +32,7 @@ struct ClientOptions {
 // Settings for any number of connections. Cheap to copy, and safe on any thread.
 class Client {
  public:
-  // Reads the files on the calling thread. Fails with kInvalidArgument, naming the cause.
+  // Reads the files on the calling thread. Fails with kInvalidArgument, naming the file and cause.
   static absl::StatusOr<Client> create(const ClientOptions& options = {});
 
   // TcpStream::connect, then handshake with that host.

@@ -4,9 +4,10 @@
 
 namespace fiberio::tls {
 
-// Two PEM files, or the same one twice. The key must not be encrypted.
+// Two files, or the same one twice. Each is PEM, DER or PKCS#12, whatever its name. A file that
+// needs a password is refused.
 struct Identity {
-  std::string certificate_file;  // The certificate, then any intermediates.
+  std::string certificate_file;  // The key's certificate and any intermediates, in any order.
   std::string key_file;
 };
 

@@ -21,7 +21,8 @@ struct ServerOptions {
   std::vector<Identity> identities = {};
   // In order of preference. A client that offers only others is refused.
   std::vector<std::string> alpn = {};
-  // PEM. If given, each client must have a certificate from these authorities.
+  // If given, each client must have a certificate from these authorities. It is read as a client's
+  // ca_file is.
   std::string client_ca_file = {};
 };
 // NOLINTEND(readability-redundant-member-init)
@@ -29,7 +30,7 @@ struct ServerOptions {
 // Settings for any number of connections. Cheap to copy, and safe on any thread.
 class Server {
  public:
-  // Reads the files, on the calling thread. Fails with kInvalidArgument, naming the cause.
+  // Reads the files on the calling thread. Fails with kInvalidArgument, naming the file and cause.
   static absl::StatusOr<Server> create(const ServerOptions& options);
 
   // Waits for as long as the client takes, so put a Timeout around it. On failure the transport is
