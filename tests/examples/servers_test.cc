@@ -298,6 +298,47 @@ std::string greeting_header(const std::string& connection) {
          connection + "\r\n\r\n";
 }
 
+constexpr const char* kBadRequest = "400 Bad Request";
+constexpr const char* kTooLarge = "413 Payload Too Large";
+constexpr const char* kLastRequest = "GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
+
+std::string get(const std::string& target) {
+  return "GET " + target + " HTTP/1.1\r\nHost: a\r\n\r\n";
+}
+
+std::string get_from(const std::string& host) {
+  return "GET / HTTP/1.1\r\nHost: " + host + "\r\n\r\n";
+}
+
+// The default body is a valid one in chunks, of five bytes, so that only the fields can be at
+// fault.
+std::string post(const std::string& fields, const std::string& body = "0\r\n\r\n") {
+  return "POST / HTTP/1.1\r\nHost: a\r\n" + fields + "\r\n\r\n" + body;
+}
+
+std::string post_chunks(const std::string& body) {
+  return post("Transfer-Encoding: chunked", body);
+}
+
+// Each request is followed by a valid one, which must get no answer.
+void expect_refused(const Server& http, const std::string& status, const Words& requests) {
+  for (const std::string& request : requests) {
+    EXPECT_EQ(http.last_words(request + kLastRequest),
+              "HTTP/1.1 " + status +
+                  "\r\nContent-Type: text/plain\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+        << ::testing::PrintToString(request.substr(0, 120));
+  }
+}
+
+// Each request is followed by another, whose answer shows that the first ended where it should.
+void expect_greeted(const Server& http, const Words& requests) {
+  for (const std::string& request : requests) {
+    EXPECT_EQ(http.last_words(request + kLastRequest),
+              greeting_header("keep-alive") + kGreeting + greeting_header("close") + kGreeting)
+        << ::testing::PrintToString(request.substr(0, 120));
+  }
+}
+
 TEST(HttpExample, AnswersCurlAndWrk) {
   const Server http("http");
   const std::string url = "http://" + http.address + "/";
@@ -316,43 +357,185 @@ TEST(HttpExample, AnswersCurlAndWrkOverTlsAfterAFailedHandshake) {
   const std::string url = "https://" + https.address + "/";
   expect_keep_alive(url, {"--cacert", certificate.file()});
   EXPECT_EQ(curl({"--cacert", certificate.file(), "--http1.0", url}), kGreeting);
+  EXPECT_EQ(curl({"--cacert", certificate.file(), "--request-target", url, url}), kGreeting);
   expect_wrk_finds_no_errors(url);
 }
 
 TEST(HttpExample, AnswersPipelinedRequestsUpToTheOneThatSaysClose) {
   const std::string kept = greeting_header("keep-alive");
-  EXPECT_EQ(Server("http").last_words("HEAD / HTTP/1.1\r\n\r\n"
-                                      "POST / HTTP/1.1\r\nContent-Length: 3\r\n\r\nGET"
-                                      "GET / HTTP/1.1\r\nConnection: close\r\n\r\n"
-                                      "GET /too-late HTTP/1.1\r\n\r\n"),
-            kept + kept + kGreeting + greeting_header("close") + kGreeting);
+  EXPECT_EQ(
+      Server("http").last_words("HEAD / HTTP/1.1\r\nHost: a\r\n\r\n" +
+                                post("Content-Length: 3", "GET") + kLastRequest + get("/too-late")),
+      kept + kept + kGreeting + greeting_header("close") + kGreeting);
 }
 
 TEST(HttpExample, AsksForABodyThatTheClientHoldsBack) {
   const Server http("http");
   const OwnedFd client = connect_to(http.address);
-  expect_reply(client, "PUT / HTTP/1.1\r\nContent-Length: 4\r\nExpect: 100-continue\r\n\r\n",
+  expect_reply(client, post("Content-Length: 4\r\nExpect: 100-continue", ""),
                "HTTP/1.1 100 Continue\r\n\r\n");
   expect_reply(client, "body", greeting_header("keep-alive") + kGreeting);
 }
 
-TEST(HttpExample, RefusesMalformedAndOversizedRequests) {
+TEST(HttpExample, SendsNoInterimResponseToHttp10OrAheadOfARefusal) {
   const Server http("http");
-  const std::string post = "POST / HTTP/1.1\r\n";
-  const std::string chunked = post + "Transfer-Encoding: chunked\r\n\r\n";
-  const std::vector<std::pair<std::string, std::string>> cases = {
-      {"what?\r\n\r\n", "400"},
-      {post + "Content-Length: -1\r\n\r\n", "400"},
-      {post + repeat("Name: value\r\n", 700) + "\r\n", "431"},
-      {"GET /" + std::string(kMiB, 'a'), "431"},
-      {chunked + "1;" + std::string(kMiB, 'a'), "4"},  // Which one depends on Beast's version.
-      {post + "Content-Length: 1048577\r\n\r\nx", "413"},
-      {chunked + "100001\r\n", "413"},
-  };
-  for (const auto& [request, status] : cases) {
-    EXPECT_THAT(http.last_words(request), StartsWith("HTTP/1.1 " + status))
-        << request.substr(0, 60);
+  EXPECT_EQ(http.last_words("PUT / HTTP/1.0\r\nContent-Length: 1\r\nExpect: 100-continue\r\n\r\nx"),
+            greeting_header("close") + kGreeting);
+  expect_refused(http, kBadRequest, {post("Host: b\r\nContent-Length: 5\r\nExpect: 100-continue")});
+}
+
+TEST(HttpExample, AcceptsEveryFormOfTargetAndHost) {
+  const Server http("http");
+  expect_greeted(http, {get("/a%20b?c[]=d|e&f=http://g"), get("http://a"), get("http://a?b@c"),
+                        get("HTTP://[::1]:80/b"), get("/" + std::string(8000, 'a')),
+                        "OPTIONS * HTTP/1.1\r\nHost: a\r\n\r\n", "\r\n" + get("/")});
+  expect_greeted(http, {get_from(""), get_from("My_Host-1.example.:8080"), get_from("a:"),
+                        get_from("a%2Db"), get_from("192.0.2.1:80"), get_from("[::1]"),
+                        get_from("[::FFFF:192.0.2.1]:80"), "GET / HTTP/1.1\r\nhOST:\ta \t\r\n\r\n",
+                        "GET / HTTP/1.0\r\nConnection: Keep-Alive\r\n\r\n"});
+}
+
+TEST(HttpExample, FindsTheEndOfEveryFormOfBody) {
+  expect_greeted(
+      Server("http"),
+      {post("content-length:005 "), post("Content-Length: 0", ""),
+       post("Content-Length: 5\r\nContent-Length: 5"), post("Name: caf\xc3\xa9\tau lait", ""),
+       post("Content-Length: 1048576", std::string(kMiB, '\n')),
+       post("transfer-encoding:\tChunked "), post("Transfer-Encoding: , chunked,"),
+       post_chunks("00A\r\n\r\n0\r\n\r\n \r\n\r\nb\r\nhello world\r\n000\r\n\r\n"),
+       post_chunks("1;a\r\nx\r\n1 ; a = b;c=\"d;\\\"\"\r\nx\r\n0;a=b\r\n\r\n"),
+       post_chunks("0;a=\"\";b=" + std::string(8000, 'c') + "\r\n\r\n"),
+       post_chunks("0\r\nChecksum: 1\r\nConnection: close\r\n\r\n"),
+       post_chunks(repeat("400\r\n" + std::string(1024, 'x') + "\r\n", 1024) + "0\r\n\r\n")});
+}
+
+TEST(HttpExample, DoesNotAnswerARequestThatIsCutShort) {
+  const Server http("http");
+  for (const std::string& request :
+       {post("Content-Length: 2", "xy"), post_chunks("2\r\nxy\r\n0\r\nA: b\r\n\r\n")}) {
+    for (std::size_t size = 0; size < request.size(); ++size) {
+      const OwnedFd client = connect_to(http.address);
+      send_all(client, request.substr(0, size));
+      stop_sending(client);
+      EXPECT_EQ(receive_to_end(client), "") << size;
+    }
   }
+}
+
+TEST(HttpExample, RefusesAMalformedRequestLineOrAnotherVersion) {
+  const Server http("http");
+  const std::string rest = "\r\nHost: a\r\n\r\n";
+  expect_refused(http, kBadRequest,
+                 {"what?" + rest, "GET /" + rest, "GET / http/1.1" + rest, "GET / HTTP/1.10" + rest,
+                  "GET / HTTP/1.1 " + rest, " GET / HTTP/1.1" + rest, "GET\t/ HTTP/1.1" + rest,
+                  "G(T / HTTP/1.1" + rest, "HTTP/1.1" + rest, "\r\n\r\n"});
+  expect_refused(http, "505 HTTP Version Not Supported",
+                 {"GET / HTTP/0.9" + rest, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"});
+  EXPECT_THAT(http.last_words("GET / \r\n\r\n"), StartsWith("HTTP/1.1 400 "));
+}
+
+TEST(HttpExample, RefusesATargetThatIsMalformedOrNotItsOwn) {
+  const Server http("http");
+  expect_refused(http, kBadRequest,
+                 {get(""), get("a"), get("*"), get("a:80"), get("/a b"), get("/a#b"),
+                  get("http:///a"), get("http://:80/"), get("http://user@a/")});
+  expect_refused(http, "421 Misdirected Request", {get("https://a/"), get("ftp://a/")});
+  expect_refused(http, "501 Not Implemented", {"CONNECT a:80 HTTP/1.1\r\nHost: a:80\r\n\r\n"});
+}
+
+TEST(HttpExample, RefusesAMissingRepeatedOrInvalidHost) {
+  const Server http("http");
+  expect_refused(
+      http, kBadRequest,
+      {"GET / HTTP/1.1\r\n\r\n", "GET http://a/ HTTP/1.1\r\n\r\n", get_from("a\r\nhost: a"),
+       "GET / HTTP/1.0\r\nHost: a\r\nHost: b\r\n\r\n", "GET / HTTP/1.0\r\nHost: a b\r\n\r\n"});
+  for (const char* host : {"a b", "a, b", "a/b", "user@a", "a:b", "a:1:2", "a%2", "a%zz",
+                           "\xc3\xa9", "::1", "[::1", "[::1]a", "[::1]:a", "[1:2]", "[]"}) {
+    expect_refused(http, kBadRequest, {get_from(host)});
+  }
+}
+
+TEST(HttpExample, RefusesAFieldThatCouldBeReadInTwoWays) {
+  const Server http("http");
+  for (const std::string& field :
+       Words{"A : b", "A\t: b", ": b", "A", "A B: c", " A: b", "A: b\r\n c", "A:\r\n\tb",
+             "A: b\rC: d", "A: b\nC: d", "A: b\r", std::string("A: \0", 4), "A: \x7f"}) {
+    expect_refused(http, kBadRequest,
+                   {post(field, ""), "HEAD / HTTP/1.1\r\n" + field + "\r\nHost: a\r\n\r\n",
+                    post_chunks("0\r\n" + field + "\r\n\r\n")});
+  }
+  EXPECT_THAT(http.last_words("GET / HTTP/1.1\nHost: a\n\n"), StartsWith("HTTP/1.1 400 "));
+}
+
+TEST(HttpExample, RefusesABadOrConflictingContentLength) {
+  const Server http("http");
+  for (const std::string length : {"", "-1", "+5", "0x5", "5.0", "5 5", "5,", "5, 6",
+                                   "5\r\nContent-Length: 6", "18446744073709551621"}) {
+    expect_refused(http, kBadRequest, {post("Content-Length: " + length)});
+  }
+}
+
+TEST(HttpExample, RefusesEveryTransferEncodingButChunkedAlone) {
+  const Server http("http");
+  const std::string name = "Transfer-Encoding: ";
+  for (const std::string& codings :
+       Words{"", ",", "identity", "xchunked", "\"chunked\"", "chunked;a=b", "chunked gzip",
+             "gzip chunked", "chunked, gzip", "chunked, chunked", "\r\n chunked", "\vchunked",
+             "chunked\r\n" + name + "chunked", "chunked\r\n" + name + "gzip",
+             "chunked, gzip\r\n" + name + "chunked"}) {
+    expect_refused(http, kBadRequest, {post(name + codings)});
+  }
+  expect_refused(http, "501 Not Implemented",
+                 {post(name + "gzip, chunked"), post(name + "gzip\r\n" + name + "chunked")});
+}
+
+TEST(HttpExample, RefusesTransferEncodingWithContentLengthOrInHttp10) {
+  const Server http("http");
+  for (const std::string codings : {"chunked", "gzip", "gzip, chunked", "chunked;", ""}) {
+    const std::string field = "Transfer-Encoding: " + codings;
+    expect_refused(http, kBadRequest,
+                   {post(field + "\r\nContent-Length: 5"), post("Content-Length: 5\r\n" + field),
+                    "POST / HTTP/1.0\r\nConnection: keep-alive\r\n" + field + "\r\n\r\n0\r\n\r\n"});
+  }
+}
+
+TEST(HttpExample, RefusesAMalformedChunk) {
+  const Server http("http");
+  for (const std::string line : {"",        "g",         "-1",
+                                 "+1",      "0x1",       " 1",
+                                 "1 ",      "1 1",       "10000000000000001",
+                                 "1\n",     "1\r",       "1;",
+                                 "1;=b",    "1;a=",      "1;a b",
+                                 "1;a=b c", "1;a\nb",    "1;a=\"\n\"",
+                                 "1;a=\"b", "1;a=\"b\\", "1;a=\"b\"c"}) {
+    expect_refused(http, kBadRequest, {post_chunks(line + "\r\nx\r\n0\r\n\r\n")});
+  }
+  expect_refused(http, kBadRequest,
+                 {post_chunks("1\r\nxy\r\n0\r\n\r\n"), post_chunks("1\r\nx\n0\r\n\r\n"),
+                  post_chunks("1\r\nx0\r\n\r\n"), post_chunks("0\r\n\n"), post_chunks("0\r\n")});
+}
+
+TEST(HttpExample, RefusesATrailerThatFramesOrRoutes) {
+  const Server http("http");
+  for (const std::string field : {"Content-Length: 0", "transfer-encoding: chunked", "HOST: b"}) {
+    expect_refused(http, kBadRequest, {post_chunks("0\r\nA: b\r\n" + field + "\r\n\r\n")});
+  }
+}
+
+TEST(HttpExample, TakesTheLargestHeaderAndRefusesWhatIsOversized) {
+  const Server http("http");
+  const std::size_t room = 8 * 1024 - get_from("").size();
+  const std::string huge(kMiB, 'a');
+  const std::string many_fields = repeat("Name: value\r\n", 700);
+  expect_greeted(http, {get_from(std::string(room, 'a'))});
+  expect_refused(http, "414 URI Too Long", {get("/" + huge)});
+  expect_refused(http, "431 Request Header Fields Too Large",
+                 {get_from(std::string(room + 1, 'a')), get_from(huge), post(many_fields, ""),
+                  post_chunks("0\r\n" + many_fields + "\r\n")});
+  expect_refused(http, kTooLarge,
+                 {post("Content-Length: 1048577"), post_chunks("100001\r\n"),
+                  post_chunks("1\r\nx\r\nffffffffffffffff\r\n"),
+                  post_chunks("100000\r\n" + huge + "\r\n1\r\n"), post_chunks("1;" + huge)});
 }
 
 TEST(HttpExample, ClosesAConnectionThatFallsSilent) {

@@ -1,25 +1,24 @@
-// An HTTP/1.1 server that greets every request, over TLS if it is given a certificate. Boost.Beast
-// only parses; the waiting is all fiberio's.
+// An HTTP/1.1 server that greets every valid request, over TLS if it is given a certificate.
+// Boost.Beast only parses; the waiting is all fiberio's.
 
-#include <cstdint>
+#include <cstddef>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 
 #include <absl/flags/flag.h>
 #include <absl/strings/str_cat.h>
 #include <absl/time/time.h>
-#include <boost/beast/http/parser.hpp>
-#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/status.hpp>
+#include <boost/beast/http/verb.hpp>
 
-#include <fiberio/io/buffered_reader.h>
 #include <fiberio/net/serve.h>
 #include <fiberio/runtime/timeout.h>
 #include <fiberio/tls.h>
 
 #include "common/hang_up.h"
 #include "common/server_main.h"
+#include "request_reader.h"
 
 ABSL_FLAG(std::string, certificate, "", "PEM file with the certificate chain; turns TLS on");
 ABSL_FLAG(std::string, key, "", "PEM file with the certificate's private key");
@@ -29,10 +28,6 @@ ABSL_FLAG(absl::Duration, idle_timeout, absl::Minutes(1),
 namespace {
 
 namespace http = boost::beast::http;
-using Parser = http::request_parser<http::string_body>;
-
-constexpr std::uint32_t kMaxHeaderBytes = 8 * 1024;
-constexpr std::uint64_t kMaxBodyBytes = 1024 * 1024;
 
 struct Settings {
   fiberio::Duration idle_timeout;
@@ -53,69 +48,37 @@ absl::StatusOr<Settings> make_settings() {
   return Settings{timeout, *std::move(tls)};
 }
 
-http::status status_for(const boost::beast::error_code& error) {
-  if (error == http::error::header_limit) return http::status::request_header_fields_too_large;
-  if (error == http::error::body_limit) return http::status::payload_too_large;
-  return http::status::bad_request;
+std::string response_header(http::status status, std::size_t body_size, bool keep_alive) {
+  return absl::StrCat("HTTP/1.1 ", static_cast<int>(status), " ",
+                      std::string(http::obsolete_reason(status)),
+                      "\r\nContent-Type: text/plain\r\nContent-Length: ", body_size,
+                      "\r\nConnection: ", keep_alive ? "keep-alive" : "close", "\r\n\r\n");
 }
 
-// Feeds the parser until it reaches `goal`. Returns ok, the status to refuse the request with, or
-// nothing if the client has gone.
-std::optional<http::status> parse_until(bool (Parser::*goal)() const, Parser& parser,
-                                        fiberio::BufferedReader& reader) {
-  // Beast's limit is for one call, so a header that comes in pieces would get past it.
-  std::size_t header_room = kMaxHeaderBytes;
-  while (!(parser.*goal)()) {
-    const std::string_view input = reader.buffered();
-    boost::beast::error_code error = http::error::need_more;
-    if (!input.empty()) {
-      parser.header_limit(static_cast<std::uint32_t>(header_room));
-      const std::size_t used =
-          parser.put(boost::asio::const_buffer(input.data(), input.size()), error);
-      reader.consume(used);
-      if (!parser.is_header_done()) header_room -= used;
-    }
-    if (!error) continue;
-    if (error != http::error::need_more) return status_for(error);
-    // Nor does it limit a chunk's header, or the trailer.
-    if (reader.buffered().size() > kMaxHeaderBytes) return status_for(http::error::header_limit);
-    if (reader.fill().value_or(0) == 0) return std::nullopt;
-  }
-  return http::status::ok;
+std::string greeting(http::verb method, bool keep_alive) {
+  const std::string body = "Hello, world!\n";
+  return response_header(http::status::ok, body.size(), keep_alive) +
+         (method == http::verb::head ? "" : body);
 }
 
-std::optional<http::status> read_request(fiberio::Stream& stream, fiberio::BufferedReader& reader,
-                                         Parser& parser) {
-  parser.body_limit(kMaxBodyBytes);
-  const std::optional<http::status> header = parse_until(&Parser::is_header_done, parser, reader);
-  if (header != http::status::ok || parser.is_done()) return header;
-  if (boost::beast::iequals(parser.get()[http::field::expect], "100-continue") &&
-      !stream.write_all("HTTP/1.1 100 Continue\r\n\r\n").ok()) {
-    return std::nullopt;
-  }
-  return parse_until(&Parser::is_done, parser, reader);
-}
-
-std::string response(http::status status, http::verb method, bool keep_alive) {
-  const std::string reason(http::obsolete_reason(status));
-  const std::string body = status == http::status::ok ? "Hello, world!\n" : reason + "\n";
-  return absl::StrCat("HTTP/1.1 ", static_cast<int>(status), " ", reason,
-                      "\r\nContent-Type: text/plain\r\nContent-Length: ", body.size(),
-                      "\r\nConnection: ", keep_alive ? "keep-alive" : "close", "\r\n\r\n",
-                      method == http::verb::head ? "" : body);
+// A refusal has no body, because a request that could not be parsed may have been a HEAD.
+std::string refusal(http::status status) {
+  return response_header(status, /*body_size=*/0, /*keep_alive=*/false);
 }
 
 // Clients vanish and fall silent all the time, so neither is reported.
 void converse(fiberio::Stream& stream, const Settings& settings) {
-  fiberio::BufferedReader reader(stream);
+  example::RequestReader reader(stream, settings.tls ? "https" : "http");
   for (bool keep_alive = true; keep_alive;) {
     // For the whole request, so that a byte now and then does not hold the connection.
     const fiberio::Timeout timeout(settings.idle_timeout);
-    Parser parser;
-    const std::optional<http::status> status = read_request(stream, reader, parser);
+    const std::optional<http::status> status = reader.next();
     if (!status) return;
-    keep_alive = status == http::status::ok && parser.keep_alive();
-    if (!stream.write_all(response(*status, parser.get().method(), keep_alive)).ok()) return;
+    const bool valid = status == http::status::ok;
+    keep_alive = valid && reader.keep_alive();
+    const std::string response =
+        valid ? greeting(reader.request().method(), keep_alive) : refusal(*status);
+    if (!stream.write_all(response).ok()) return;
   }
   example::hang_up(stream);
 }
