@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <new>
 #include <optional>
 #include <stdexcept>
 #include <thread>
@@ -86,7 +87,7 @@ class Watchdog::State {
     service_.watchdog_is_parked = false;
   }
 
-  void look_at(int index) {
+  void look_at(int index) try {
     const detail::Worker& worker = runtime_.worker(index);
     Turn& turn = turns_[index];
     const TimePoint time = now();
@@ -108,6 +109,10 @@ class Watchdog::State {
     } else {
       std::fputs(stall->to_string().c_str(), stderr);
     }
+  } catch (const std::bad_alloc&) {
+    turns_[index].reported = true;
+    std::fprintf(
+        stderr, "fiberio: worker %d has stalled, and there is no memory left to say more\n", index);
   }
 
   // Nothing if the turn has ended meanwhile, since the blame could then fall on the next fiber.

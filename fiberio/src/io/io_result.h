@@ -3,7 +3,6 @@
 #include <sys/types.h>
 
 #include <cstddef>
-#include <string_view>
 
 #include "runtime/status.h"
 
@@ -19,8 +18,8 @@ struct IoResult {
 
   [[nodiscard]] bool ok() const { return error == 0 && outcome == Outcome::ok; }
 
-  // For a failure. `what` names the operation and its target.
-  [[nodiscard]] absl::Status status(std::string_view what) const {
+  [[nodiscard]] absl::Status status(const What& what) const {
+    if (ok()) return absl::OkStatus();
     return error != 0 ? errno_status(error, what) : interruption_status(outcome, what);
   }
 

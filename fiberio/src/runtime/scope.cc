@@ -13,12 +13,13 @@ namespace detail {
 namespace {
 
 absl::Status status_from(const std::exception_ptr& exception) {
+  const auto message = [&] { return absl::StrCat("a child threw: ", describe(exception)); };
   try {
     std::rethrow_exception(exception);
   } catch (const absl::BadStatusOrAccess& error) {
     return error.status();
   } catch (...) {
-    return absl::UnknownError(absl::StrCat("a child threw: ", describe(exception)));
+    return error_status(absl::StatusCode::kUnknown, message);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <exception>
 #include <string>
@@ -19,13 +20,44 @@ enum class Outcome : std::uint8_t {
 };
 
 inline bool is_interruption(Outcome outcome) { return outcome >= Outcome::cancelled; }
+
+// The interruption that the status reports, or ok if fiberio did not make it as one. The code alone
+// does not tell: a remote server can answer kCancelled too.
+Outcome interruption_in(const absl::Status& status);
 inline bool is_interruption(const absl::Status& status) {
-  return absl::IsCancelled(status) || absl::IsDeadlineExceeded(status);
+  return interruption_in(status) != Outcome::ok;
 }
 
-// `what` names the operation and its target.
-[[gnu::cold]] absl::Status interruption_status(Outcome outcome, std::string_view what);
-[[gnu::cold]] absl::Status errno_status(int error, std::string_view what);
+// Names an operation and its target, for an error's message. It refers to some text, or to a
+// function that makes the text, so it is only for parameters.
+class What {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor): it stands in for the text.
+  template <std::convertible_to<std::string_view> Text>
+  What(const Text& text) : text_(text) {}
+  template <std::invocable Make>
+  What(const Make& make)
+      : maker_(&make), call_([](const void* maker) -> std::string {
+          return (*static_cast<const Make*>(maker))();
+        }) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  [[nodiscard]] std::string text() const {
+    return call_ != nullptr ? call_(maker_) : std::string(text_);
+  }
+
+ private:
+  std::string_view text_;
+  const void* maker_ = nullptr;
+  std::string (*call_)(const void*) = nullptr;
+};
+
+// These work when memory has run out. The status then keeps its code and its errno, and loses some
+// or all of its message.
+[[gnu::cold]] absl::Status interruption_status(Outcome outcome, const What& what) noexcept;
+[[gnu::cold]] absl::Status errno_status(int error, const What& what) noexcept;
+[[gnu::cold]] absl::Status error_status(absl::StatusCode code, const What& message) noexcept;
+
 [[gnu::cold]] absl::Status to_status(const std::system_error& error);
 
 inline absl::Status to_status(Outcome outcome, std::string_view what) {
@@ -36,11 +68,14 @@ inline absl::Status to_status(Outcome outcome, std::string_view what) {
 absl::Status with_message(const absl::Status& status, const std::string& message);
 
 // For a wait that is part of a larger operation: words its interruption as that operation's.
-inline absl::Status reworded(absl::Status status, std::string_view what) {
-  if (!is_interruption(status)) return status;
-  return interruption_status(
-      absl::IsCancelled(status) ? Outcome::cancelled : Outcome::deadline_exceeded, what);
+inline absl::Status reworded(absl::Status status, const What& what) {
+  const Outcome outcome = interruption_in(status);
+  if (outcome == Outcome::ok) return status;
+  return interruption_status(outcome, what);
 }
+
+// Prints "fiberio: MESSAGE" as a line on standard error, for what has no caller to hear of it.
+void print_warning(const What& message) noexcept;
 
 // An exception's message.
 std::string describe(const std::exception_ptr& exception);

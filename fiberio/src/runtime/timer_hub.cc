@@ -1,7 +1,5 @@
 #include "runtime/timer_hub.h"
 
-#include <vector>
-
 #include "runtime/callback.h"
 #include "runtime/thread_role.h"
 
@@ -150,16 +148,15 @@ void TimerHub::call(TimerState& timer, Lock& lock) {
 }
 
 void TimerHub::shut_down() {
-  std::vector<std::unique_ptr<TimerState>> unowned;
-  const Lock lock(lock_);
+  Lock lock(lock_);
   Worker& worker = *std::exchange(worker_, nullptr);
   worker.timers().disarm(*this);
   if (pending_one_shots_ > 0) worker.runtime().registry().release();
   while (auto* timer = static_cast<TimerState*>(wheel_.pop_due(TimerWheel::kNever))) {
     timer->pending = false;
-    if (!timer->owned) unowned.emplace_back(timer);
+    free_if_unused(*timer, lock);  // The runtime's reference keeps the hub.
+    lock.lock();
   }
-  references_ -= std::ssize(unowned);
 }
 
 void TimerHub::abandon() {

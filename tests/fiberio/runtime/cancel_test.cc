@@ -212,5 +212,28 @@ TEST_P(CancelTest, ValueThrowingSomeoneElsesCancellationStaysAnException) {
   EXPECT_THROW(runtime().run(body).IgnoreError(), absl::BadStatusOrAccess);
 }
 
+TEST_P(CancelTest, AnInterruptedFiberDoesNotTakeAForeignStatusForItsOwn) {
+  for (const absl::Status& foreign :
+       {absl::CancelledError("rpc: cancelled"), absl::DeadlineExceededError("rpc: too slow")}) {
+    Fiber<absl::StatusOr<int>> fiber = runtime().spawn([&]() -> absl::StatusOr<int> {
+      EXPECT_CANCELLED(sleep_for_ever());
+      return absl::StatusOr<int>(foreign).value();
+    });
+    fiber.cancel();
+    EXPECT_THROW(fiber.join().IgnoreError(), absl::BadStatusOrAccess);
+  }
+}
+
+TEST(CancelDeathTest, AForeignCancellationThatNobodyJoinsTerminatesThoughATimeoutCameBefore) {
+  const auto body = [] {
+    {
+      const Timeout timeout(0s);
+      sleep_for_ever().IgnoreError();
+    }
+    return absl::StatusOr<int>(absl::CancelledError("from a server")).value();
+  };
+  EXPECT_DEATH(Runtime({.workers = 1}).spawn(body).detach(), "nobody joined.*from a server");
+}
+
 }  // namespace
 }  // namespace fiberio::test

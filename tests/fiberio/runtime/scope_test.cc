@@ -117,6 +117,22 @@ TEST_P(ScopeTest, AFailureAfterCancelIsStillReturned) {
   EXPECT_EQ(status, not_found());
 }
 
+TEST_P(ScopeTest, AForeignCancellationIsAFailureThoughTheScopeIsInterrupted) {
+  const absl::Status foreign = absl::CancelledError("from a server");
+  const auto cancel_and_fail = [&](Scope& scope) {
+    scope.cancel();
+    scope.spawn([&] { return absl::Status(foreign); });
+  };
+  runtime().run([&] {
+    EXPECT_EQ(with_scope(cancel_and_fail), foreign);
+    absl::Status told;
+    EXPECT_OK(with_scope(cancel_and_fail, [&](absl::Status error) { told = std::move(error); }));
+    EXPECT_EQ(told, foreign);
+    const Timeout timeout(0s);
+    EXPECT_EQ(with_scope([&](Scope& /*scope*/) { return absl::Status(foreign); }), foreign);
+  });
+}
+
 TEST_P(ScopeTest, AChildsOwnTimeoutIsAFailure) {
   EXPECT_TIMED_OUT(run_scope([](Scope& scope) {
     scope.spawn([] {
