@@ -34,7 +34,7 @@ absl::Status keep_primes(Numbers& in, Numbers& out) {
     if (!is_prime(number)) continue;
     if (absl::Status sent = out.send(number); !sent.ok()) return sent;
   }
-  return fiberio::this_fiber::check();  // An interruption ends the loop too.
+  return absl::OkStatus();
 }
 
 // The testers share `out`, so it can be closed only when the last has finished.
@@ -46,16 +46,14 @@ absl::Status keep_primes_in_parallel(Numbers& in, Numbers& out) {
   return status;
 }
 
-absl::Status summarize(Numbers& in) {
+void summarize(Numbers& in) {
   int count = 0;
   int largest = 0;
   for (const int prime : in) {
     ++count;
     largest = std::max(largest, prime);
   }
-  if (absl::Status status = fiberio::this_fiber::check(); !status.ok()) return status;
   std::cout << count << " primes below " << kLimit << "; the largest is " << largest << '\n';
-  return absl::OkStatus();
 }
 
 absl::Status run_pipeline() {
@@ -64,7 +62,7 @@ absl::Status run_pipeline() {
   return fiberio::with_scope([&](fiberio::Scope& stages) {
     stages.spawn([&] { return generate(candidates); });
     stages.spawn([&] { return keep_primes_in_parallel(candidates, primes); });
-    stages.spawn([&] { return summarize(primes); });
+    stages.spawn([&] { summarize(primes); });
   });
 }
 

@@ -181,8 +181,10 @@ absl::Status ChannelCore::try_transfer(End end, void* item) {
     return interruption_status(Outcome::deadline_exceeded, operation(end));
   }
   if (result == Result::closed) {
-    return end == End::send ? absl::FailedPreconditionError("send on a Channel: it is closed")
-                            : absl::OutOfRangeError("receive from a Channel: it is closed");
+    return end == End::send ? error_status(absl::StatusCode::kFailedPrecondition,
+                                           "send on a Channel: it is closed")
+                            : error_status(absl::StatusCode::kOutOfRange,
+                                           "receive from a Channel: it is closed");
   }
   // Shared, since polling must not allocate.
   static const auto& full =

@@ -109,12 +109,23 @@ TEST(ChannelOnAThreadTest, ClosingFailsSendsAndKeepsWhatWasSentBefore) {
   EXPECT_CODE(channel.try_receive(), kOutOfRange);
 }
 
-TEST(ChannelOnAThreadTest, RangeForEndsAtAnInterruptionAndTakesNothing) {
+TEST(ChannelRangeTest, AnInterruptionDoesNotPassForTheEnd) {
+  Runtime runtime({.workers = 1});
   Channel<int> channel(1);
+  const auto sum = [&]() -> absl::StatusOr<int> {
+    int total = 0;
+    for (const int item : channel) total += item;
+    return total;
+  };
+  Fiber<absl::StatusOr<int>> cancelled = runtime.spawn(sum);
+  EXPECT_OK(channel.send(1));
+  settle();
+  cancelled.cancel();
+  EXPECT_CANCELLED(cancelled.join());
+
   EXPECT_OK(channel.send(1));
   const Timeout timeout(0s);
-  for (const int item : channel) ADD_FAILURE() << item;
-  EXPECT_TIMED_OUT(this_fiber::check());
+  EXPECT_THROW(sum().IgnoreError(), absl::BadStatusOrAccess);
   EXPECT_EQ(channel.size(), 1);
 }
 

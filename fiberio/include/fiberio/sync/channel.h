@@ -63,8 +63,8 @@ class Channel {
   [[nodiscard]] std::size_t size() const { return core_.size(); }
   [[nodiscard]] std::size_t capacity() const { return core_.capacity(); }
 
-  // `for (T& item : channel)` receives until that fails. this_fiber::check() then tells an
-  // interruption from the end.
+  // `for (T& item : channel)` receives until the channel is closed and empty. An interruption
+  // throws absl::BadStatusOrAccess, as receive().value() would, so it cannot pass for the end.
   iterator begin() { return iterator(*this); }
   std::default_sentinel_t end() { return {}; }
 
@@ -78,7 +78,9 @@ class Channel {
 
   bool refill(absl::StatusOr<T>& item) {
     item = detail::no_item();  // Before the wait, since a sender may need what it holds.
-    return core_.template transfer<End::receive>(&item) == Result::done;
+    const Result result = core_.template transfer<End::receive>(&item);
+    if (result == Result::done || result == Result::closed) return result == Result::done;
+    throw absl::BadStatusOrAccess(core_.to_status(End::receive, result));
   }
 
   detail::TypedChannel<T> core_;
