@@ -19,9 +19,6 @@ namespace {
 constexpr int kMadvGuardInstall = 102;  // Newer than most libc headers.
 constexpr std::size_t kSlabBytes = std::size_t{64} << 20;
 
-// Wide enough to catch most large frames in libraries built without stack probes.
-constexpr std::size_t kGuardSize = std::size_t{64} << 10;
-
 // Tops that share their low address bits would fight over the same few L1 cache sets. Each stack
 // has a spare page, and starts up to half a page into it.
 constexpr std::size_t kStaggerStep = 64;

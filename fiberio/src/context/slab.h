@@ -14,6 +14,9 @@ namespace fiberio::detail {
 
 class StackPool;
 
+// Wide enough to catch most large frames in libraries built without stack probes.
+inline constexpr std::size_t kGuardSize = std::size_t{64} << 10;
+
 // One mapping, cut into equal stacks with a guard below each.
 //
 // Linux 6.13 and later mark guards in the page tables, which leaves the mapping whole, so each is

@@ -1,6 +1,7 @@
 #include "runtime/overflow.h"
 
 #include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -23,9 +24,11 @@ int handler_users = 0;
 bool handler_installed = false;
 struct sigaction former_action;
 
-constexpr std::size_t kSignalStackSize = std::size_t{64} * 1024;
+// The program's SA_ONSTACK handlers move here from the thread's stack, so they get as much room.
+constexpr std::size_t kSignalStackSize = std::size_t{8} << 20;
+constexpr std::size_t kSignalMappingSize = kGuardSize + kSignalStackSize;
 constinit thread_local int signal_stack_users = 0;
-constinit thread_local void* signal_stack = nullptr;
+constinit thread_local std::byte* signal_mapping = nullptr;
 
 void report_overflow(std::string_view what, std::string_view name, std::size_t stack_size) {
   std::array<char, 24> digits = {};
@@ -141,24 +144,32 @@ OverflowHandler::~OverflowHandler() {
   handler_installed = false;
 }
 
+// Without one, the thread works as before, and only an overflow goes unnamed.
 SignalStack::SignalStack() {
   stack_t stack = {};
-  if (signal_stack_users == 0 && sigaltstack(nullptr, &stack) == 0 &&
-      (stack.ss_flags & SS_DISABLE) != 0) {
-    signal_stack = ::operator new(kSignalStackSize);
-    stack = {.ss_sp = signal_stack, .ss_flags = 0, .ss_size = kSignalStackSize};
+  if (signal_stack_users++ > 0 || sigaltstack(nullptr, &stack) != 0 ||
+      (stack.ss_flags & SS_DISABLE) == 0) {
+    return;
+  }
+  // A stack is written as it grows, so a guard need only be read-only.
+  void* mapping = mmap(nullptr, kSignalMappingSize, PROT_READ,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+  if (mapping == MAP_FAILED) return;
+  signal_mapping = static_cast<std::byte*>(mapping);
+  stack = {.ss_sp = signal_mapping + kGuardSize, .ss_flags = 0, .ss_size = kSignalStackSize};
+  if (mprotect(stack.ss_sp, stack.ss_size, PROT_READ | PROT_WRITE) == 0) {
     sigaltstack(&stack, nullptr);
   }
-  ++signal_stack_users;
 }
 
 SignalStack::~SignalStack() {
-  if (--signal_stack_users > 0 || signal_stack == nullptr) return;
+  if (--signal_stack_users > 0 || signal_mapping == nullptr) return;
   stack_t stack = {};
   sigaltstack(nullptr, &stack);
+  if ((stack.ss_flags & SS_ONSTACK) != 0) return;  // A handler has called exit.
   stack.ss_flags = SS_DISABLE;
-  if (stack.ss_sp == signal_stack) sigaltstack(&stack, nullptr);
-  ::operator delete(std::exchange(signal_stack, nullptr));
+  if (stack.ss_sp == signal_mapping + kGuardSize) sigaltstack(&stack, nullptr);
+  munmap(std::exchange(signal_mapping, nullptr), kSignalMappingSize);
 }
 
 }  // namespace fiberio::detail

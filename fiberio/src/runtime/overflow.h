@@ -12,8 +12,8 @@ class OverflowHandler {
   ~OverflowHandler();
 };
 
-// While any exists on a thread, that thread has a stack for the handler to run on. One that the
-// program set up is left in place.
+// While any exists on a thread, that thread has a guarded stack for handlers to run on. One that
+// the program set up is left in place.
 class SignalStack {
  public:
   SignalStack();

@@ -1,4 +1,5 @@
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -59,11 +60,11 @@ INSTANTIATE_TEST_SUITE_P(, OverflowDeathTest, ::testing::Values("native", "mprot
                          [](const auto& each) { return std::string(each.param); });
 
 TEST_P(OverflowDeathTest, AnOverflowNamesTheFiberAndItsStackSize) {
-  EXPECT_DEATH(dig({.workers = 1}, {}, overflow), "fiberio: .*digger.* 256 KiB");
+  EXPECT_DEATH(dig({.workers = 1}, {}, overflow), "fiberio: .*digger.* 1024 KiB");
 }
 
 TEST_P(OverflowDeathTest, OneHugeFrameCannotJumpTheGuard) {
-  EXPECT_DEATH(dig({.workers = 1}, {}, overflow_in_one_frame), "fiberio: .*digger.* 256 KiB");
+  EXPECT_DEATH(dig({.workers = 1}, {}, overflow_in_one_frame), "fiberio: .*digger.* 1024 KiB");
 }
 
 // Takes a signal every 256 bytes, so that the first thing not to fit is a signal's frame.
@@ -77,7 +78,7 @@ TEST_P(OverflowDeathTest, OneHugeFrameCannotJumpTheGuard) {
 
 TEST_P(OverflowDeathTest, ASignalWhoseFrameDoesNotFitIsAnOverflowToo) {
   if (kSanitized) GTEST_SKIP() << "sanitizers deliver signals in their own way";
-  EXPECT_DEATH(dig({.workers = 1}, {}, overflow_in_a_signal), "fiberio: .*digger.* 256 KiB");
+  EXPECT_DEATH(dig({.workers = 1}, {}, overflow_in_a_signal), "fiberio: .*digger.* 1024 KiB");
 }
 
 TEST_P(OverflowDeathTest, StacksOfOtherSizesAreGuarded) {
@@ -125,7 +126,7 @@ TEST_P(OverflowDeathTest, AStackThatWentBackToTheKernelIsStillGuarded) {
     burst(runtime, 500, 4 * kKiB, nothing);
     burst(runtime, 400, 4 * kKiB, [&] { runtime.spawn({.name = "latecomer"}, overflow).join(); });
   };
-  EXPECT_DEATH(dig({.workers = 1}, {}, body), "latecomer.* 256 KiB");
+  EXPECT_DEATH(dig({.workers = 1}, {}, body), "latecomer.* 1024 KiB");
 }
 
 TEST(StackTest, AFiberCanUseNearlyAllOfTheSizeItAskedFor) {
@@ -147,6 +148,28 @@ TEST(StackTest, TheSmallestStackIsEnoughToWaitAndToThrow) {
     throw 7;
   };
   EXPECT_THROW(runtime.run(body), int);
+}
+
+TEST(StackTest, TheDefaultIsAMebibyte) {
+  EXPECT_GE(Runtime({.workers = 1}).run([] { return use_stack(900 * kKiB); }), 900 * kKiB);
+}
+
+TEST(SignalStackDeathTest, ItHasAThreadsRoomAndAGuard) {
+  if (kSanitized) GTEST_SKIP() << "sanitizers bring their own";
+  const auto on_a_worker = [] {
+    struct sigaction action = {};
+    action.sa_handler = [](int /*signal*/) { use_stack(6 * kMiB); };
+    action.sa_flags = SA_ONSTACK;
+    ASSERT_EQ(sigaction(SIGUSR1, &action, nullptr), 0);
+    EXPECT_EQ(raise(SIGUSR1), 0);
+
+    stack_t stack = {};
+    ASSERT_EQ(sigaltstack(nullptr, &stack), 0);
+    for (const std::size_t below : {4 * kKiB, 64 * kKiB}) {
+      EXPECT_EQ(getrandom(static_cast<char*>(stack.ss_sp) - below, 1, 0), -1) << "it is writable";
+    }
+  };
+  EXPECT_PASSES_IN_CHILD(Runtime({.workers = 1}).run(on_a_worker));
 }
 
 TEST(StackTest, TwentyThousandFibersParkAtOnce) {

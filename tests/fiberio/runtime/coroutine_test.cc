@@ -329,7 +329,7 @@ void overflow() { use_stack(SIZE_MAX); }
 TEST(CoroutineDeathTest, AnOverflowNamesTheCoroutineItsStackSizeAndItsFiber) {
   EXPECT_DEATH(Coroutine(overflow, std::size_t{64} * 1024).resume(),
                "fiberio: .*a coroutine.* 64 KiB");
-  EXPECT_DEATH(resume_in_a_fiber(overflow), "fiberio: .*a coroutine of fiber .*digger.* 256 KiB");
+  EXPECT_DEATH(resume_in_a_fiber(overflow), "fiberio: .*a coroutine of fiber .*digger.* 1024 KiB");
 }
 
 }  // namespace
