@@ -10,7 +10,7 @@
 
 namespace fiberio::detail {
 
-// A worker's counters. Only the worker writes them, except for `tickles`; any thread may read.
+// A worker's counters. Only the worker counts, except for `tickles`; any thread may read.
 // They order nothing.
 class WorkerMeter {
  public:
@@ -27,9 +27,14 @@ class WorkerMeter {
   [[nodiscard]] Nanoseconds stretch_at(TimePoint time) const {
     return time - std::min(time, stretch_start_.get());
   }
-  // These leave out the present stretch.
-  [[nodiscard]] Nanoseconds busy() const { return busy_; }
-  [[nodiscard]] Nanoseconds longest_stretch() const { return longest_; }
+  // These include the present stretch, and never return less than they did before.
+  [[nodiscard]] Nanoseconds busy() const {
+    const Nanoseconds finished = busy_;  // First, so that no stretch counts twice.
+    return at_least_as_reported(finished + stretch_at(now()), reported_busy_);
+  }
+  [[nodiscard]] Nanoseconds longest_stretch() const {
+    return at_least_as_reported(std::max(longest_.get(), stretch_at(now())), reported_longest_);
+  }
 
   Relaxed<std::uint64_t> steals;
   Relaxed<std::uint64_t> polls;
@@ -37,6 +42,16 @@ class WorkerMeter {
   Relaxed<std::uint64_t> timers;
 
  private:
+  // A reader that races with the end of a stretch can miss it, or time it past its end. So readers
+  // share the most that any of them has returned.
+  static Nanoseconds at_least_as_reported(Nanoseconds value, std::atomic<Nanoseconds>& reported) {
+    Nanoseconds most = reported.load(std::memory_order_relaxed);
+    while (most < value &&
+           !reported.compare_exchange_weak(most, value, std::memory_order_relaxed)) {
+    }
+    return std::max(most, value);
+  }
+
   void close_stretch(TimePoint time, TimePoint next_start) {
     const Nanoseconds length = stretch_at(time);
     stretch_start_ = next_start;
@@ -47,6 +62,8 @@ class WorkerMeter {
   Relaxed<TimePoint> stretch_start_ = TimePoint::max();
   Relaxed<Nanoseconds> busy_;
   Relaxed<Nanoseconds> longest_;
+  mutable std::atomic<Nanoseconds> reported_busy_{};
+  mutable std::atomic<Nanoseconds> reported_longest_{};
 
  public:
   alignas(64) std::atomic<std::uint64_t> tickles = 0;

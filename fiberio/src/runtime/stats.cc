@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <vector>
 
 #include <fiberio/runtime/runtime.h>
@@ -13,16 +12,14 @@ std::vector<WorkerStats> Runtime::stats() const {
   for (int index = 0; index < workers(); ++index) {
     const detail::Worker& worker = state_->worker(index);
     const detail::WorkerMeter& meter = worker.meter();
-    const auto finished = meter.busy();
-    const auto stretch = meter.stretch_at(now());
     all.push_back({.switches = worker.switches(),
                    .steals = meter.steals,
                    .tickles = meter.tickles.load(std::memory_order_relaxed),
                    .polls = meter.polls,
                    .events = meter.events,
                    .timers = meter.timers,
-                   .busy_time = finished + stretch,
-                   .longest_poll_gap = std::max(meter.longest_stretch(), stretch)});
+                   .busy_time = meter.busy(),
+                   .longest_poll_gap = meter.longest_stretch()});
   }
   // Counted here, so that spawning and waking pay nothing for it.
   state_->registry().for_each([&](detail::FiberState& fiber) {

@@ -14,6 +14,7 @@
 
 #include <fiberio/debug.h>
 
+#include "runtime/meter.h"
 #include "runtime/words.h"
 #include "support/behaviour.h"
 #include "support/descriptors.h"
@@ -177,6 +178,33 @@ TEST(Stats, TimesGrowWhileAWorkerIsStuckAndStandStillWhileItIsIdle) {
   EXPECT_GE(idle.longest_poll_gap, 20ms);
   EXPECT_GE(idle.busy_time, idle.longest_poll_gap);
   EXPECT_EQ(runtime.stats()[0].busy_time, idle.busy_time);
+}
+
+// A reader that saw the stretch still open has timed it past the end that the worker then records.
+TEST(Stats, TimesNeverDecreaseThoughAReadRacesWithTheEndOfAStretch) {
+  detail::WorkerMeter meter;
+  const TimePoint start = now() - 1s;
+  meter.begin_stretch(start);
+  const auto busy = meter.busy();
+  const auto longest = meter.longest_stretch();
+  meter.end_stretch(start + 1ms);
+  EXPECT_GE(meter.busy(), busy);
+  EXPECT_GE(meter.longest_stretch(), longest);
+}
+
+TEST(Stats, NoCounterOfABusyWorkerEverDecreases) {
+  Runtime runtime({.workers = 1});
+  const Fiber<> restless = runtime.spawn([] {
+    while (this_fiber::sleep_for(1us).ok()) continue;
+  });
+  WorkerStats former;
+  for (int read = 0; read < scaled(200'000); ++read) {
+    const WorkerStats present = runtime.stats()[0];
+    ASSERT_GE(present.busy_time, former.busy_time);
+    ASSERT_GE(present.longest_poll_gap, former.longest_poll_gap);
+    ASSERT_GE(present.switches, former.switches);
+    former = present;
+  }
 }
 
 TEST(Prometheus, GivesEachCounterItsTypeAndASampleForEachWorker) {

@@ -13,7 +13,7 @@ struct WorkerStats {
   std::uint64_t fibers_live = 0;      // Spawned and not finished.
   std::uint64_t fibers_runnable = 0;  // Ready, and waiting for a turn.
 
-  // Since the runtime began.
+  // Since the runtime began. None of the rest ever decreases from one call to the next.
   std::uint64_t switches = 0;  // Turns that ended in a yield, a wait or the fiber's end.
   std::uint64_t steals = 0;    // Times it took fibers from another worker.
   std::uint64_t tickles = 0;   // Times another thread woke it.
