@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(fiberio VERSION 0.1.0 DESCRIPTION "A C++20 fiber runtime for Linux" LANGUAGES CXX)
+project(fiberio VERSION 0.2.0 DESCRIPTION "A C++20 fiber runtime for Linux" LANGUAGES CXX)
 
 option(FIBERIO_BUILD_TESTS "Build the tests (needs GoogleTest)" OFF)
 option(FIBERIO_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark, Boost.Fiber)" OFF)

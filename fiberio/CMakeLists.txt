@@ -42,6 +42,7 @@ fiberio_add_layer(fiberio fiberio
   src/runtime/fiber_handle.cc
   src/runtime/fiber_local.cc
   src/runtime/fiber_state.cc
+  src/runtime/hooks_link.cc
   src/runtime/interruption.cc
   src/runtime/lookout.cc
   src/runtime/overflow.cc
@@ -149,7 +150,6 @@ block()
     src/hooks/locks.cc
     src/hooks/multiplex.cc
     src/hooks/names.cc
-    src/hooks/off.cc
     src/hooks/poll.cc
     src/hooks/process.cc
     src/hooks/read_write.cc

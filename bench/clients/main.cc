@@ -14,6 +14,7 @@
 #include <vector>
 
 #include <fiberio/fiberio.h>
+#include <fiberio/hooks.h>
 
 #include "clients/service.h"
 #include "harness/program.h"
@@ -48,7 +49,8 @@ Workload slow_requests(const test::Client& client) {
     // Started here, since it would inherit the pinning of the worker.
     const std::unique_ptr<test::Service> service = client.start_server();
     return Fiberio(kDefaultPolicy, 1).run([&] {
-      return make_slow_requests(*service, static_cast<int>(requests));
+      const auto make = [&] { return make_slow_requests(*service, static_cast<int>(requests)); };
+      return spawn({.hooks = true}, make).join();
     });
   };
   return {
@@ -87,7 +89,7 @@ double extra_nanoseconds(const char* name, Function* hook, std::int64_t calls,
 }
 
 Figures call_outside_fibers(std::int64_t calls) {
-  const Runtime idle({.workers = 1, .backend = chosen_backend()});
+  const Runtime idle({.workers = 1, .backend = chosen_backend(), .hooks = true});
   return BareThread::run([calls]() -> Figures {
     const EventFd empty;
     const int fd = empty.fd().get();
@@ -126,7 +128,10 @@ class BlockingEchoServer : public BareListener {
 
   void serve(int connections) const {
     const std::vector<UniqueFd> sockets = accept_all(connections);
-    Fiberio::run_together(connections, [&](int i) { echo_all(sockets[i].get()); });
+    Fiberio::run_together(connections, [&](int i) {
+      const hooks::On on;
+      echo_all(sockets[i].get());
+    });
   }
 
  private:

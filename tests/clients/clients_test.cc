@@ -94,7 +94,7 @@ class RealClient : public ::testing::TestWithParam<std::tuple<Client, std::strin
 
   template <class F>
   void on_one_worker(F body) {
-    Runtime({.workers = 1, .backend = backend_}).run(body);
+    Runtime({.workers = 1, .backend = backend_, .hooks = true}).run(body);
   }
 
   [[nodiscard]] std::unique_ptr<Connection> connect() const { return service_->connect().value(); }
@@ -207,7 +207,7 @@ TEST_P(RealClient, EndsEachRequestOnTheThreadWhereItBeganUnderPoliciesThatMoveFi
     }
   };
   for (const auto make : {fifo, work_stealing, fd_affinity}) {
-    Runtime runtime({.workers = kWorkers, .policy = make(), .backend = backend_});
+    Runtime runtime({.workers = kWorkers, .policy = make(), .backend = backend_, .hooks = true});
     runtime.run([&] { join_all(spawn_each(8, converse)); });
   }
 }

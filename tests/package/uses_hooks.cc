@@ -12,7 +12,7 @@ extern "C" bool receive(int fd, std::size_t size);
 
 int main() try {
   // Without the hooks, the first reader keeps the only worker from the writer.
-  const bool received = fiberio::Runtime({.workers = 1}).run([] {
+  const bool received = fiberio::Runtime({.workers = 1, .hooks = true}).run([] {
     const int fd = eventfd(0, EFD_SEMAPHORE);
     auto first = fiberio::spawn([fd] { return receive(fd, sizeof(eventfd_t)); });
     auto second = fiberio::spawn([fd] { return receive(fd, sizeof(eventfd_t)); });

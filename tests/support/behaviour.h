@@ -51,9 +51,14 @@ class Behaviour : public ::testing::TestWithParam<Config> {
 
   // Made at the first call, which must come from the test's own thread.
   Runtime& runtime() {
-    if (runtime_ == nullptr) runtime_ = std::make_unique<Runtime>(options());
+    if (runtime_ == nullptr) {
+      RuntimeOptions chosen = options();
+      adjust(chosen);
+      runtime_ = std::make_unique<Runtime>(std::move(chosen));
+    }
     return *runtime_;
   }
+  virtual void adjust(RuntimeOptions& /*options*/) {}
   void destroy_runtime() { runtime_.reset(); }
 
  private:

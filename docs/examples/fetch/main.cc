@@ -1,5 +1,5 @@
-// Fetches any number of URLs at once, on one thread, through libcurl's blocking interface. Linking
-// fiberio::hooks is all it takes: where libcurl would block, its fiber parks.
+// Fetches any number of URLs at once, on one thread, through libcurl's blocking interface. With the
+// hooks on, its fiber parks wherever libcurl would block.
 
 #include <curl/curl.h>
 
@@ -78,6 +78,7 @@ int main(int argc, char** argv) {
   if (urls.empty()) example::refuse("give at least one URL; see --help");
 
   curl_global_init(CURL_GLOBAL_DEFAULT);
-  fiberio::Runtime runtime({.workers = 1, .backend = example::backend(), .use_caller = true});
+  fiberio::Runtime runtime(
+      {.workers = 1, .backend = example::backend(), .use_caller = true, .hooks = true});
   return runtime.run([&] { return fetch_all(urls); }) ? 0 : 1;
 }

@@ -1,33 +1,28 @@
 #pragma once
 
-// Linking fiberio::hooks makes blocking libc calls park the calling fiber instead of its worker.
-// That needs no header; docs/hooks.md lists the calls.
+// The hooks make blocking libc calls park the calling fiber instead of its worker. Link
+// fiberio::hooks, and turn them on: for a runtime with RuntimeOptions::hooks, for a fiber and those
+// that it spawns with SpawnOptions::hooks, or for a block with On. docs/hooks.md lists the calls.
 
-#include <cstddef>
+#include <fiberio/runtime/detail/hooks_block.h>
 
-namespace fiberio {
+namespace fiberio::hooks {
 
-namespace detail {
-class FiberState;
-}  // namespace detail
+// On and Off nest, and the innermost counts. Neither reaches the fibers that are spawned in its
+// block, nor does anything on a plain thread.
 
-namespace hooks {
-
-// Until the end of the block, the fiber's libc calls go straight to the kernel: they block the
-// worker, let no other fiber run, and ignore interruption. It nests, and does nothing on a plain
-// thread. RuntimeOptions::hooks and SpawnOptions::hooks do the same for a runtime or a fiber.
-class Off {
+// Until the end of the block, the fiber's blocking libc calls park it. Throws std::invalid_argument
+// unless the program is linked with fiberio::hooks.
+class On : detail::HooksBlock {
  public:
-  [[nodiscard]] Off();
-  Off(const Off&) = delete;
-  Off& operator=(const Off&) = delete;
-  ~Off();
-  static void* operator new(std::size_t) = delete;
-  static void* operator new[](std::size_t) = delete;
-
- private:
-  detail::FiberState* fiber_;
+  [[nodiscard]] On() : HooksBlock(true) {}
 };
 
-}  // namespace hooks
-}  // namespace fiberio
+// Until the end of the block, the fiber's libc calls go straight to the kernel: they block the
+// worker, let no other fiber run, and ignore interruption.
+class Off : detail::HooksBlock {
+ public:
+  [[nodiscard]] Off() : HooksBlock(false) {}
+};
+
+}  // namespace fiberio::hooks

@@ -1,4 +1,5 @@
 #include <cstdio>
+#include <new>
 #include <stdexcept>
 #include <system_error>
 
@@ -24,12 +25,18 @@ struct DumpOnSignal::State {
   explicit State(int signal) : signals(catch_for_dumps(signal)) {}
 
   Signals signals;
-  Runtime own_runtime{{.workers = 1, .hooks = false}};
+  Runtime own_runtime{{.workers = 1}};
 };
 
 DumpOnSignal::DumpOnSignal(Runtime& runtime, int signal) : state_(std::make_unique<State>(signal)) {
   const auto serve = [&runtime, &signals = state_->signals] {
-    while (signals.wait().ok()) std::fputs(dump(runtime).c_str(), stderr);
+    while (signals.wait().ok()) {
+      try {
+        std::fputs(dump(runtime).c_str(), stderr);
+      } catch (const std::bad_alloc&) {
+        std::fputs("fiberio: there is no memory left for a dump\n", stderr);
+      }
+    }
   };
   state_->own_runtime.spawn({.name = "DumpOnSignal"}, serve).detach();
 }

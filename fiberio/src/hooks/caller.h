@@ -35,7 +35,8 @@ void count_unlock();
 inline FiberState* hooked_fiber(int locks_given_up = 0) {
   FiberState* fiber = calling_fiber();
   if (fiber == nullptr || this_thread.in_signal_handler) return nullptr;
-  if (fiber->hooks_off != 0 || fiber->locks_held != locks_given_up) return nullptr;
+  if (!fiber->wants_hooks() || fiber->hooks_barred || fiber->locks_held != locks_given_up)
+    return nullptr;
   return this_thread.forked_from != 0 && is_forked_child() ? nullptr : fiber;
 }
 
@@ -45,7 +46,8 @@ bool has_own_arena();
 bool has_runtime_in_this_process();
 void note_runtime_in_this_process();
 
-void watch_for_forks_and_exits();
+void watch_for_forks();
+void watch_thread_for_exit();
 
 // Set for good once a child process or an unhooked caller may be accepting beside the fibers. It
 // orders nothing.

@@ -13,7 +13,7 @@
 
 #include "hooks/caller.h"
 #include "hooks/real.h"
-#include "runtime/runtime_state.h"
+#include "runtime/hooks_link.h"
 
 // The CMake target names this with -u. The library is one object, so that brings in all of it.
 extern "C" [[gnu::visibility("default")]] void fiberio_hooks_anchor() {}
@@ -38,7 +38,7 @@ void require_hook(const char* name) {
       "fiberio::hooks is linked but not in effect: libraries find ", name, " in ",
       file_of(winner).dli_fname,
       ". Link it into the executable, with no --exclude-libs or version script that hides its "
-      "symbols, or set RuntimeOptions::hooks to false"));
+      "symbols"));
 }
 
 void check_in_effect() {
@@ -54,8 +54,11 @@ void check_in_effect() {
     }
     return true;
   }();
-  note_runtime_in_this_process();
 }
+
+constexpr HooksLink kLink = {.check = check_in_effect,
+                             .greet_runtime = note_runtime_in_this_process,
+                             .greet_thread = watch_thread_for_exit};
 
 // Before the program's own constructors, which may start a runtime.
 [[gnu::constructor(101)]] void install() {
@@ -79,8 +82,8 @@ void check_in_effect() {
           .write = real::write.get(),
           .writev = real::writev.get()};
 
-  watch_for_forks_and_exits();
-  hooks_check = check_in_effect;
+  watch_for_forks();
+  hooks_link = &kLink;
 }
 
 }  // namespace

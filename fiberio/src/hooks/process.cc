@@ -4,7 +4,6 @@
 
 #include "hooks/caller.h"
 #include "hooks/real.h"
-#include "runtime/runtime_state.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -24,12 +23,8 @@ void note_fork() {
 }
 
 void turn_off_for_good() {
-  if (FiberState* fiber = calling_fiber()) ++fiber->hooks_off;
+  if (FiberState* fiber = calling_fiber()) fiber->hooks_barred = true;
 }
-
-// libc also calls exit where no hook sees it, as in err. But exit always destroys its thread's
-// locals before it runs anything else.
-void watch_thread_for_exit() { thread_local const absl::Cleanup at_exit = turn_off_for_good; }
 
 }  // namespace
 
@@ -50,14 +45,17 @@ void note_runtime_in_this_process() {
   process_with_runtime.store(getpid(), std::memory_order_relaxed);
 }
 
-void watch_for_forks_and_exits() {
+// libc also calls exit where no hook sees it, as in err. But exit always destroys its thread's
+// locals before it runs anything else.
+void watch_thread_for_exit() { thread_local const absl::Cleanup at_exit = turn_off_for_good; }
+
+void watch_for_forks() {
   note_runtime_in_this_process();
   // The prepare handlers that follow note_fork may make a hooked call, and so undo it.
   pthread_atfork(note_fork, nullptr, [] {
     turn_off_for_good();
     note_own_arena();  // The reactor's handler makes it so. vfork and _Fork run no handlers.
   });
-  hooks_greet_thread = watch_thread_for_exit;
 }
 
 FIBERIO_HOOK(pid_t, _Fork) {

@@ -38,6 +38,7 @@ bool try_spawn(RuntimeState& runtime, SpawnOptions* options, F&& body,
     return false;
   }
   fiber->lend_name(name);
+  fiber->spawned_with_hooks = runtime.wants_hooks();  // Whichever fiber happens to be the caller.
   fiber->detach();
   runtime.launch(*fiber);
   return true;

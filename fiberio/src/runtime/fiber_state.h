@@ -80,9 +80,17 @@ class FiberState final : public Strand, public RegistryHook {
     return continuation_.load(std::memory_order_acquire);
   }
 
-  // For the fiber itself. fiberio::hooks applies only while both are zero.
-  std::uint16_t hooks_off;
-  std::uint16_t locks_held = 0;  // Those that belong to its thread, such as a pthread mutex.
+  // Whether the program has asked for the hooks here. For the fiber itself, as are the members.
+  [[nodiscard]] bool wants_hooks() const {
+    for (const NestedStack* nested = nested_stack; nested != nullptr; nested = nested->outer) {
+      if (nested->hooks_block) return *nested->hooks_block;
+    }
+    return hooks_block.value_or(spawned_with_hooks);
+  }
+  bool spawned_with_hooks;
+  std::optional<bool> hooks_block;  // Its innermost hooks::On or Off, outside any Coroutine.
+  bool hooks_barred = false;        // It has called exit, or is a forked child's copy.
+  std::uint16_t locks_held = 0;     // Those that belong to its thread, such as a pthread mutex.
   // For fiberio::debug, on whichever thread is waking or switching to the fiber.
   std::uint32_t observer_tag = 0;
 
@@ -91,7 +99,7 @@ class FiberState final : public Strand, public RegistryHook {
   friend class Registry;
   friend class Worker;
 
-  FiberState(RuntimeState& runtime, StackPool& stacks, std::size_t block_size);
+  FiberState(RuntimeState& runtime, StackPool& stacks, std::size_t block_size, bool hooks);
   ~FiberState() {
     if (owns_name_) delete name_;
   }

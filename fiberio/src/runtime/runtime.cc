@@ -32,7 +32,7 @@ RuntimeOptions checked(RuntimeOptions options) {
   if (options.use_caller && detail::Worker::current() != nullptr) {
     throw std::invalid_argument("use_caller needs a plain thread, and the caller is a fiber");
   }
-  if (options.hooks && detail::hooks_check != nullptr) detail::hooks_check();
+  if (options.hooks) detail::require_hooks("RuntimeOptions::hooks");
   if (options.workers == 0) options.workers = std::min(detail::usable_cpus(), kMaxWorkers);
   return options;
 }

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 
-#include <cstdio>
 #include <map>
 #include <stdexcept>
 #include <system_error>
@@ -21,9 +20,6 @@ constexpr std::chrono::seconds kShutdownPatience{5};
 
 }  // namespace
 
-void (*hooks_check)() = nullptr;
-void (*hooks_greet_thread)() = nullptr;
-
 RuntimeState::RuntimeState(Runtime& owner, RuntimeOptions options)
     : owner_(owner),
       default_stacks_(stacks_.of_size(options.stack_size)),
@@ -31,6 +27,7 @@ RuntimeState::RuntimeState(Runtime& owner, RuntimeOptions options)
       registry_(options.workers),
       offload_threads_(options.offload_threads),
       wants_hooks_(options.hooks) {
+  if (hooks_link != nullptr) hooks_link->greet_runtime();
   const bool has_peers = options.workers > 1;
   for (int index = 0; index < options.workers; ++index) {
     const bool borrowed = options.use_caller && index == 0;
@@ -84,7 +81,9 @@ bool RuntimeState::shut_down() {
   if (const char* obstacle = obstacle_to_shut_down()) fatal(obstacle);
   begin_shut_down();
   if (registry_.drain(Interruptible::no, now() + kShutdownPatience) == Outcome::ok) return true;
-  name_stragglers();
+  bool any = false;
+  registry_.for_each([&](FiberState& /*fiber*/) { any = true; });
+  if (any) print_warning([this] { return describe_stragglers(); });
   registry_.drain(Interruptible::no);
   return true;
 }
@@ -99,23 +98,19 @@ void RuntimeState::reopen() {
   registry_.reopen();
 }
 
-void RuntimeState::name_stragglers() {
+std::string RuntimeState::describe_stragglers() {
   constexpr std::size_t kMostNamed = 16;
   std::map<std::string, int> counts;
   registry_.for_each([&](FiberState& fiber) { ++counts[std::string(fiber.name())]; });
-  if (counts.empty()) return;
-  std::string message = absl::StrCat("fiberio: after ", kShutdownPatience.count(),
+  std::string message = absl::StrCat("after ", kShutdownPatience.count(),
                                      " s, shutdown still waits for fibers that it has cancelled:");
   std::size_t named = 0;
   for (const auto& [name, count] : counts) {
     absl::StrAppend(&message, named == 0 ? " " : ", ");
-    if (++named > kMostNamed) {
-      message += "and more";
-      break;
-    }
+    if (++named > kMostNamed) return message + "and more";
     absl::StrAppend(&message, count, " ", name.empty() ? "unnamed" : in_quotes(name));
   }
-  std::fprintf(stderr, "%s\n", message.c_str());
+  return message;
 }
 
 RuntimeState::~RuntimeState() {
@@ -163,6 +158,7 @@ StackPool& RuntimeState::checked_stacks_for(const SpawnOptions& options) {
   if (options.fd < -1) {
     throw std::invalid_argument(absl::StrCat("fd is ", options.fd, ", which is no descriptor"));
   }
+  if (options.hooks.value_or(false)) require_hooks("SpawnOptions::hooks");
   return options.stack_size == 0 ? default_stacks_ : stacks_.of_size(options.stack_size);
 }
 

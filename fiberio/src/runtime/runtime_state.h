@@ -12,6 +12,7 @@
 
 #include "context/stack_pool.h"
 #include "runtime/debugger_map.h"
+#include "runtime/hooks_link.h"
 #include "runtime/lookout.h"
 #include "runtime/observer.h"
 #include "runtime/overflow.h"
@@ -23,11 +24,6 @@
 namespace fiberio::detail {
 
 class ThreadStrand;
-
-// fiberio::hooks sets this before main. It throws if the hooks are linked but not in effect.
-extern void (*hooks_check)();
-// And this, which a thread calls each time it begins to drive a worker.
-extern void (*hooks_greet_thread)();
 
 // What a Runtime is made of.
 class RuntimeState {
@@ -94,7 +90,7 @@ class RuntimeState {
   StackPool& checked_stacks_for(const SpawnOptions& options);
   void ask_for_cached_stacks();                             // So that the next try may succeed.
   [[nodiscard]] const char* obstacle_to_shut_down() const;  // Null if there is none.
-  void name_stragglers();
+  std::string describe_stragglers();
 
   const ExitPause exit_pause_;
   Runtime& owner_;

@@ -19,9 +19,10 @@ constexpr std::size_t kLargestTask = std::size_t{1} << 30;
 
 }  // namespace
 
-inline FiberState::FiberState(RuntimeState& runtime, StackPool& stacks, std::size_t block_size)
+inline FiberState::FiberState(RuntimeState& runtime, StackPool& stacks, std::size_t block_size,
+                              bool hooks)
     : Strand(&runtime.dispatcher(), kNoWorker, 0, -1),
-      hooks_off(runtime.wants_hooks() ? 0 : 1),
+      spawned_with_hooks(hooks),
       stacks_(stacks),
       block_size_(static_cast<std::uint32_t>(block_size)) {}
 
@@ -29,7 +30,7 @@ inline FiberState::FiberState(RuntimeState& runtime, StackPool& stacks, std::siz
   RunnableAccess::set_hints(*this, options.priority, options.fd);
   RunnableAccess::set_pin(*this, options.worker.value_or(kNoWorker));
   born_pinned_ = options.worker.has_value();
-  if (!options.hooks) hooks_off = 1;
+  spawned_with_hooks = options.hooks.value_or(spawned_with_hooks);
   if (options.name.empty()) return;
   name_ = new std::string(std::move(options.name));
   owns_name_ = true;
@@ -41,8 +42,10 @@ inline FiberState& FiberState::create(RuntimeState& runtime, Worker* creator, Sp
 
   const std::size_t size =
       sizeof(FiberState) + recipe.alignment - alignof(FiberState) + recipe.size;
+  const FiberState* parent = creator != nullptr ? creator->running_if_any() : nullptr;
+  const bool hooks = parent != nullptr ? parent->spawned_with_hooks : runtime.wants_hooks();
   auto* fiber = new (BlockCache::allocate(creator != nullptr ? &creator->blocks() : nullptr, size))
-      FiberState(runtime, stacks, size);
+      FiberState(runtime, stacks, size, hooks);
   absl::Cleanup undo = [fiber] { fiber->destroy(); };
   if (options != nullptr) fiber->apply(*options);
   auto* end = reinterpret_cast<std::byte*>(fiber + 1);

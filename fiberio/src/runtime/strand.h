@@ -13,6 +13,7 @@
 
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <span>
 
 #include <fiberio/runtime/detail/awaited.h>
@@ -47,6 +48,7 @@ struct ParkOptions {
 struct NestedStack {
   Stack stack;
   NestedStack* outer = nullptr;
+  std::optional<bool> hooks_block;  // Its innermost hooks::On or Off.
 };
 
 // A fiber or a plain thread: whatever can wait. Members are for the strand itself, unless noted.
@@ -84,7 +86,7 @@ class Strand : public Runnable {
     saw_interruption_ = true;
     return Outcome::cancelled;
   }
-  // Whether the status is an interruption of the kind that this strand has met.
+  // Whether the status is an interruption that fiberio made, and this strand has met one.
   bool explains(const absl::Status& status);
 
   void open_wait(Interruptible interruptible) {

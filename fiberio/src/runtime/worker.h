@@ -87,6 +87,7 @@ class Worker final : public Lane {
   void switch_out(FiberState* joined);  // Until it is scheduled.
 
   [[nodiscard]] FiberState& running() const { return *running_; }
+  [[nodiscard]] FiberState* running_if_any() const { return running_; }
   void disown_running() { running_ = nullptr; }  // Before its record can be freed.
   // For a signal handler: the fibers, if any, on one of whose stacks the thread is.
   [[nodiscard]] std::array<const FiberState*, 2> occupants() const { return {running_, leaving_}; }

@@ -43,7 +43,7 @@ void Worker::tickle() {
 void Worker::begin_driving() {
   exceptions_ = ExceptionState::of_this_thread();
   FloatMode().apply();
-  if (hooks_greet_thread != nullptr) hooks_greet_thread();
+  if (hooks_link != nullptr) hooks_link->greet_thread();
   set_driven(true);
   come_back();
   begin_work();

@@ -28,8 +28,8 @@
 namespace fiberio::test {
 namespace {
 
-FIBERIO_SUITE_WITH_WORKERS(Hooks, 1, 3);
-FIBERIO_SUITE_WITH_WORKERS(HooksOnOneWorker, 1);
+FIBERIO_HOOKED_SUITE(Hooks, 1, 3);
+FIBERIO_HOOKED_SUITE(HooksOnOneWorker, 1);
 
 using Call = std::function<long()>;
 
@@ -215,7 +215,7 @@ TEST_P(Hooks, TakingANumberAwayWakesItsWaitersAndSparesItsNextFile) {
 TEST(HooksAndClose, ACallThatBeginsDuringACloseIsNotLeftWaiting) {
   static std::atomic<int> reads = 0;
   static decltype(&close) in_libc = nullptr;
-  Runtime runtime({.workers = 1});
+  Runtime runtime({.workers = 1, .hooks = true});
   Link link = Link::local();
   const Call read_a_byte = waits_on(link)[0];
   Fiber<std::string> reader = start(runtime, [&] {
@@ -237,7 +237,7 @@ TEST(HooksAndClose, ACallThatBeginsDuringACloseIsNotLeftWaiting) {
 TEST(HooksAndClose, ACloseThatLingersDoesNotHoldUpTheNextFileToGetItsNumber) {
   static decltype(&close) in_libc = nullptr;
   static std::function<void()> while_lingering;
-  Runtime runtime({.workers = 1});
+  Runtime runtime({.workers = 1, .hooks = true});
   Link lingering = Link::local();
   const Link other = Link::local();
   const int fd = lingering.in.get();
@@ -378,7 +378,7 @@ TEST_P(HooksOnOneWorker, AFiberThatHoldsAThreadsLockIsNotParked) {
 }
 
 TEST(HooksInInitialisers, FibersThatMeetAtAStaticInitialiserDoNotDeadlock) {
-  Runtime({.workers = 1}).run([] {
+  Runtime({.workers = 1, .hooks = true}).run([] {
     const auto use = [] {
       static int attempts = 0;
       static const int value = [] {
@@ -396,7 +396,7 @@ TEST(HooksInInitialisers, FibersThatMeetAtAStaticInitialiserDoNotDeadlock) {
 }
 
 TEST(HooksInInitialisers, ALibraryThatIsLoadedOrUnloadedLetsNoOtherFiberIn) {
-  Runtime({.workers = 1}).run([] {
+  Runtime({.workers = 1, .hooks = true}).run([] {
     bool ran = false;
     const Fiber<> other = spawn([&] { ran = true; });
     void* library = dlopen(SLEEPY_LIBRARY, RTLD_NOW);
@@ -447,28 +447,66 @@ TEST_P(HooksOnOneWorker, ATimedConditionWaitParksUntilItsTime) {
   });
 }
 
-TEST(HooksOff, TheyCanBeTurnedOffForARuntimeAFiberOrABlock) {
-  const auto parks_after_a_lock = [] {
-    std::mutex mutex;
-    mutex.lock();
-    mutex.unlock();
-    return sleep_parks();
+TEST(HooksOptIn, LinkingThemChangesNothingByItself) {
+  EXPECT_FALSE(Runtime({.workers = 1}).run(sleep_parks));
+}
+
+TEST(HooksOptIn, AFibersChoiceOverridesTheRuntimesAndPassesToItsChildren) {
+  const auto parks_in_descendants = [] {
+    bool parks = false;
+    EXPECT_OK(
+        with_scope([&](Scope& scope) { scope.spawn([&] { parks = spawn(sleep_parks).join(); }); }));
+    return parks;
   };
-  EXPECT_FALSE(Runtime({.workers = 1, .hooks = false}).run(parks_after_a_lock));
-  Runtime runtime({.workers = 1});
-  EXPECT_FALSE(runtime.spawn({.hooks = false}, parks_after_a_lock).join());
-  const hooks::Off on_a_thread;
-  runtime.run([] {
+  for (const bool on : {false, true}) {
+    Runtime runtime({.workers = 1, .hooks = !on});
+    EXPECT_EQ(runtime.run(parks_in_descendants), !on);
+    EXPECT_EQ(runtime.spawn({.hooks = on}, sleep_parks).join(), on);
+    EXPECT_EQ(runtime.spawn({.hooks = on}, parks_in_descendants).join(), on);
+  }
+}
+
+TEST(HooksOptIn, BlocksNestAndDoNotReachSpawnedFibers) {
+  const hooks::On on_a_thread;
+  Runtime({.workers = 1}).run([] {
     {
-      const hooks::Off outer;
+      const hooks::On outer;
       {
-        const hooks::Off inner;
+        const hooks::Off off;
+        {
+          const hooks::On inner;
+          EXPECT_TRUE(sleep_parks());
+        }
+        EXPECT_FALSE(sleep_parks());
       }
-      EXPECT_FALSE(sleep_parks());
-      EXPECT_TRUE(spawn(sleep_parks).join());
+      EXPECT_TRUE(sleep_parks());
+      EXPECT_FALSE(spawn(sleep_parks).join());
     }
-    EXPECT_TRUE(sleep_parks());
+    EXPECT_FALSE(sleep_parks());
   });
+}
+
+TEST(HooksOptIn, ASuspendedCoroutineTakesItsBlockAlong) {
+  Runtime({.workers = 1}).run([] {
+    Coroutine coroutine([] {
+      const hooks::On on;
+      Coroutine::suspend();
+      EXPECT_TRUE(sleep_parks());
+    });
+    coroutine.resume();
+    EXPECT_FALSE(sleep_parks());
+    coroutine.resume();
+    EXPECT_FALSE(sleep_parks());
+  });
+}
+
+TEST(HooksOptIn, ACallbackFollowsTheRuntimeWhoeverSetsItOff) {
+  Runtime runtime({.workers = 1});
+  bool parks = true;
+  const auto set_off = [&] { return post(runtime, 0, [&] { parks = sleep_parks(); }); };
+  EXPECT_OK(runtime.spawn({.hooks = true}, set_off).join());
+  EXPECT_OK(runtime.drain());
+  EXPECT_FALSE(parks);
 }
 
 std::atomic<bool> handler_passed_through = false;
@@ -485,7 +523,7 @@ TEST(HooksAndSignals, CallsInAHandlerPassThrough) {
     if (info->si_signo == signal) sleep_in_handler(signal);
   };
   const auto check = [] {
-    Runtime({.workers = 1}).run([] {
+    Runtime({.workers = 1, .hooks = true}).run([] {
       const Timeout timeout(0s);
       raise(SIGUSR1);
       EXPECT_TRUE(handler_passed_through.exchange(false));
@@ -506,7 +544,7 @@ TEST(HooksAndSignals, CallsInAHandlerPassThrough) {
 
 TEST(HooksAndSignals, TheyApplyAgainAfterAJumpOutOfAHandler) {
   signal(SIGPIPE, [](int) { siglongjmp(outside_handler, 1); });
-  Runtime({.workers = 1}).run([] {
+  Runtime({.workers = 1, .hooks = true}).run([] {
     Link link = Link::local();
     link.in.close();
     if (sigsetjmp(outside_handler, 1) == 0) {
@@ -520,7 +558,7 @@ TEST(HooksAndSignals, TheyApplyAgainAfterAJumpOutOfAHandler) {
 
 // The child closes what a fiber of its parent is waiting on.
 void expect_harmless_child(bool shares_memory) {
-  Runtime runtime({.workers = 1});
+  Runtime runtime({.workers = 1, .hooks = true});
   const Link link = Link::local();
   Fiber<std::string> waiter = start(runtime, waits_on(link)[0]);
   runtime.run([&] {
@@ -552,7 +590,7 @@ TEST(HooksAndForks, AStreamInAChildLetsGoOfANumberThatIsClosedThere) {
 }
 
 TEST(HooksAndForks, AConditionThatAChildSignalsWakesNoFiberOfItsParents) {
-  Runtime runtime({.workers = 1});
+  Runtime runtime({.workers = 1, .hooks = true});
   std::mutex mutex;
   std::condition_variable changed;
   bool done = false;
@@ -580,12 +618,13 @@ TEST(HooksAndForksDeathTest, CallsPassThroughOnceAFiberHasCalledExit) {
     const Timeout timeout(0s);
     errx(0, "libc calls exit");
   };
-  EXPECT_EXIT(Runtime({.workers = 1}).run(exit_from_fiber), ::testing::ExitedWithCode(7), "");
+  EXPECT_EXIT(Runtime({.workers = 1, .hooks = true}).run(exit_from_fiber),
+              ::testing::ExitedWithCode(7), "");
 }
 
 // Until a process has forked or accepted on a plain thread, fibers accept on their own workers.
 void accept_among_fibers_alone() {
-  Runtime({.workers = 3, .policy = fifo()}).run([] {
+  Runtime({.workers = 3, .policy = fifo(), .hooks = true}).run([] {
     Bound listener;
     std::vector<Fiber<std::string>> acceptors;
     for (int worker = 0; worker < 6; ++worker) {
@@ -640,7 +679,7 @@ TEST(HooksAndAccept, AnAcceptThatARivalHasBeatenCanStillBeEnded) {
     return in_libc(fd, nullptr, nullptr);
   });
   accept4(-1, nullptr, nullptr, 0);  // On a plain thread, which announces a rival.
-  Runtime runtime({.workers = 1});
+  Runtime runtime({.workers = 1, .hooks = true});
   for (const std::string_view ending : {"ECANCELED", "EBADF", "0"}) {
     Bound listener;
     const int fd = listener.fd.get();
@@ -666,7 +705,7 @@ TEST(HooksAndAccept, AnAcceptThatARivalHasBeatenCanStillBeEnded) {
 void read_with_an_inherited_timeout() {
   const Link link = Link::local();
   syscall(SYS_setsockopt, link.in.get(), SOL_SOCKET, SO_RCVTIMEO, &kMoment, sizeof kMoment);
-  EXPECT_EQ(Runtime({.workers = 1}).run([&] { return link.take(); }), "EAGAIN");
+  EXPECT_EQ(Runtime({.workers = 1, .hooks = true}).run([&] { return link.take(); }), "EAGAIN");
 }
 
 TEST(HooksAndOptionsDeathTest, ATimeoutThatWasSetElsewhereIsFound) {
@@ -688,7 +727,7 @@ TEST(HooksAndNames, AnInterruptedLookupIsLeftBehindWithItsOwnArguments) {
         finished = true;
         return EAI_NONAME;
       });
-  Runtime({.workers = 1}).run([] {
+  Runtime({.workers = 1, .hooks = true}).run([] {
     std::string name = "a name that is too long to be stored inline.test";
     addrinfo* list = nullptr;
     Timeout timeout(1h);

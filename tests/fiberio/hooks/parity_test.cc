@@ -37,7 +37,7 @@ int __ppoll_chk(pollfd*, nfds_t, const timespec*, const sigset_t*, size_t);
 namespace fiberio::test {
 namespace {
 
-FIBERIO_SUITE_WITH_WORKERS(Parity, 1, 3);
+FIBERIO_HOOKED_SUITE(Parity, 1, 3);
 
 using Buffer = std::array<char, 64>;
 

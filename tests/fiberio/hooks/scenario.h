@@ -24,6 +24,15 @@
 
 namespace fiberio::test {
 
+class Hooked : public Behaviour {
+  void adjust(RuntimeOptions& options) override { options.hooks = true; }
+};
+
+#define FIBERIO_HOOKED_SUITE(Suite, ...)                                         \
+  class Suite : public Hooked {};                                                \
+  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(configs({__VA_ARGS__})), \
+                           ::testing::PrintToStringParamName())
+
 // A call's result, with the name of its errno if it failed.
 inline std::string outcome(long result) {
   return result < 0 ? strerrorname_np(errno) : std::to_string(result);

@@ -18,6 +18,8 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include <fiberio/hooks.h>
+
 #include "runtime/cpu_count.h"
 #include "support/behaviour.h"
 #include "support/descriptors.h"
@@ -311,6 +313,16 @@ TEST(OptionsTest, ABadRuntimeOptionIsRefusedByName) {
   for (const std::size_t size : {std::size_t{0}, kMinStackSize - 1, kMaxStackSize + 1, SIZE_MAX}) {
     EXPECT_MENTIONS(refusal_of({.stack_size = size}), "stack_size");
   }
+}
+
+TEST(OptionsTest, AskingForHooksThatAreNotLinkedNamesTheTarget) {
+  EXPECT_MENTIONS(refusal_of({.hooks = true}), "fiberio::hooks");
+  Runtime runtime({.workers = 1});
+  const auto for_a_fiber = [&] { runtime.spawn({.hooks = true}, [] {}).join(); };
+  const auto for_a_block = [&] { runtime.run([] { const hooks::On on; }); };
+  EXPECT_MENTIONS(what_is_thrown<std::invalid_argument>(for_a_fiber), "fiberio::hooks");
+  EXPECT_MENTIONS(what_is_thrown<std::invalid_argument>(for_a_block), "fiberio::hooks");
+  runtime.spawn({.hooks = false}, [] { const hooks::Off off; }).join();
 }
 
 TEST(OptionsTest, AFiberCannotBeTheCaller) {

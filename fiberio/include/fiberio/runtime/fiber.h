@@ -23,7 +23,8 @@ struct SpawnOptions {
   int fd = -1;                     // The descriptor it will serve, for the policy.
   int priority = 0;                // For policies that want one.
   std::size_t stack_size = 0;      // 0: the runtime's.
-  bool hooks = true;               // False keeps fiberio::hooks from it.
+  // As RuntimeOptions::hooks. Unset, it is the spawning fiber's, or from outside, the runtime's.
+  std::optional<bool> hooks = {};
 };
 // NOLINTEND(readability-redundant-member-init)
 

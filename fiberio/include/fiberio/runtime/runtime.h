@@ -29,7 +29,9 @@ struct RuntimeOptions {
   int offload_threads = 64;  // How many calls to offload may run at once.
   // For io_uring: a kernel thread for each worker takes its submissions, and spins while they come.
   bool sqpoll = false;
-  bool hooks = true;  // Whether fiberio::hooks, if it is linked, applies to these fibers.
+  // Makes blocking libc calls park their fiber, unless its SpawnOptions say otherwise. The program
+  // must be linked with fiberio::hooks.
+  bool hooks = false;
 };
 
 // Worker threads and the fibers on them. Any thread may call it, except where noted.
