@@ -17,14 +17,21 @@ namespace fiberio::detail::hooks {
 namespace {
 
 // One of the _r functions, with its question bound.
-using HostLookup = std::function<int(hostent*, char*, size_t, hostent**, int*)>;
+struct HostLookup {
+  std::string subject;  // A name, or the bytes of an address.
+  std::function<int(const char* subject, hostent*, char*, size_t, hostent**, int*)> call;
+};
 
 struct HostQuery {
   void run() {
-    code = look_up(&entry, buffer.data(), buffer.size(), &found, &host_error);
+    const auto attempt = [this] {
+      code = look_up.call(look_up.subject.c_str(), &entry, buffer.data(), buffer.size(), &found,
+                          &host_error);
+    };
+    attempt();
     while (may_grow && code == ERANGE && host_error == NETDB_INTERNAL) {
       buffer.resize(2 * buffer.size());
-      code = look_up(&entry, buffer.data(), buffer.size(), &found, &host_error);
+      attempt();
     }
     error = errno;
   }
@@ -40,21 +47,21 @@ struct HostQuery {
   int host_error = 0;
 };
 
-HostLookup by_name(std::string name) {
-  return [name = std::move(name)](auto... rest) {
-    return real::gethostbyname_r(name.c_str(), rest...);
-  };
+HostLookup by_name(const char* name) {
+  return {name, [](auto... all) { return real::gethostbyname_r(all...); }};
 }
 
-HostLookup by_name(std::string name, int family) {
-  return [name = std::move(name), family](auto... rest) {
-    return real::gethostbyname2_r(name.c_str(), family, rest...);
-  };
+HostLookup by_name(const char* name, int family) {
+  return {name, [family](const char* own, auto... rest) {
+            return real::gethostbyname2_r(own, family, rest...);
+          }};
 }
 
 HostLookup by_address(const void* address, socklen_t size, int family) {
-  return [bytes = std::string(static_cast<const char*>(address), size), size, family](
-             auto... rest) { return real::gethostbyaddr_r(bytes.data(), size, family, rest...); };
+  return {std::string(static_cast<const char*>(address), size),
+          [size, family](const char* own, auto... rest) {
+            return real::gethostbyaddr_r(own, size, family, rest...);
+          }};
 }
 
 // Copies the answer to the caller's buffer. That is as large as the query's, and as aligned.
@@ -91,7 +98,7 @@ int look_up_into(FiberState& fiber, HostLookup look_up, hostent* entry, char* bu
   query->buffer.reserve(1);  // Never null.
   query->host_error = *host_error;
   *found = nullptr;
-  if (const int error = ask(query)) {
+  if (const int error = ask(query->look_up.subject, query)) {
     call.finish(IoResult::failure(error));
     *host_error = NETDB_INTERNAL;
     return error;
@@ -132,7 +139,7 @@ hostent* look_up_and_keep(FiberState& fiber, Answer slot, HostLookup look_up, bo
   query->may_grow = true;
   if (is_numeric) {
     query->run();
-  } else if (const int error = ask(query)) {
+  } else if (const int error = ask(query->look_up.subject, query)) {
     call.finish(IoResult::failure(error));
     h_errno = NETDB_INTERNAL;
     return nullptr;

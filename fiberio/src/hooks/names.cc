@@ -73,7 +73,7 @@ FIBERIO_HOOK(int, getaddrinfo, const char* host, const char* service, const addr
   query->host = host;
   if (service != nullptr) query->service = service;
   if (hints != nullptr) query->hints = *hints;
-  if (const int error = ask(query)) return finish_with_code(call, EAI_SYSTEM, error);
+  if (const int error = ask(host, query)) return finish_with_code(call, EAI_SYSTEM, error);
   if (query->code == 0) *list = std::exchange(query->list, nullptr);
   return finish_with_code(call, query->code, query->error);
 }
@@ -92,7 +92,9 @@ FIBERIO_HOOK(int, getnameinfo, const sockaddr* address, socklen_t address_size, 
   query->host.resize(host_size);
   query->service.resize(service != nullptr ? service_size : 0);
   query->flags = flags;
-  if (const int error = ask(query)) return finish_with_code(call, EAI_SYSTEM, error);
+  if (const int error =
+          ask({reinterpret_cast<const char*>(&query->address), query->address_size}, query))
+    return finish_with_code(call, EAI_SYSTEM, error);
   if (query->code == 0) {
     std::strcpy(host, query->host.data());
     if (!query->service.empty()) std::strcpy(service, query->service.data());

@@ -15,11 +15,22 @@ namespace fiberio::detail::hooks {
 // Such a host needs no lookup, and so no wait.
 bool is_numeric_host(const char* host);
 
-// Runs query->run(). Returns 0, or the errno for why that was not waited for.
+// Runs query->run(), which asks about `subject`: a name, or the bytes of an address. Returns 0, or
+// the errno for why that was not waited for.
 template <class Query>
-int ask(const std::shared_ptr<Query>& query) {
+int ask(std::string_view subject, const std::shared_ptr<Query>& query) {
   const Pin pin;
-  const absl::Status status = run_lookup("look up a name", [query] { query->run(); });
+  struct Job {
+    void operator()() const { query->run(); }
+    std::shared_ptr<Query> query;
+    std::shared_ptr<HostName> name;
+    Semaphore::Permit permit;
+  };
+  std::shared_ptr name = HostName::of(subject);
+  absl::StatusOr<Semaphore::Permit> permit = name->threads.acquire_permit();
+  if (!permit.ok()) return error_of(permit.status());
+  const absl::Status status =
+      run_lookup("look up a name", Job{query, std::move(name), *std::move(permit)});
   return status.ok() ? 0 : error_of(status);
 }
 

@@ -1,38 +1,94 @@
 #include "net/lookup.h"
 
-#include <memory>
+#include <pthread.h>
+
+#include <map>
+#include <mutex>
+#include <new>
 #include <string>
 #include <system_error>
 #include <thread>
 #include <utility>
 
+#include <absl/strings/ascii.h>
+
 #include <fiberio/sync/event.h>
-#include <fiberio/sync/semaphore.h>
 
 #include "runtime/simulation.h"
 #include "runtime/status.h"
 
 namespace fiberio::detail {
+namespace {
+
+struct Lookups {
+  // Never destroyed, since a lookup may outlast main. A forked child lacks the threads that hold
+  // its permits, so it starts over.
+  static Lookups& get() {
+    static Lookups& lookups = *[] {
+      auto* made = new Lookups;
+      pthread_atfork(nullptr, nullptr, [] { std::construct_at(&get()); });
+      return made;
+    }();
+    return lookups;
+  }
+
+  Semaphore threads{64};
+  std::mutex mutex;
+  std::map<std::string, std::weak_ptr<HostName>> names;
+};
+
+struct ListedName : HostName {
+  explicit ListedName(std::string name) : key(std::move(name)) {}
+  ~ListedName() {
+    Lookups& lookups = Lookups::get();
+    const std::lock_guard guard(lookups.mutex);
+    // A successor may have taken its place already.
+    const auto entry = lookups.names.find(key);
+    if (entry != lookups.names.end() && entry->second.expired()) lookups.names.erase(entry);
+  }
+
+  const std::string key;
+};
+
+}  // namespace
+
+std::shared_ptr<HostName> HostName::of(std::string_view name) {
+  const auto fresh = std::make_shared<ListedName>(absl::AsciiStrToLower(std::string(name)));
+  Lookups& lookups = Lookups::get();
+  const std::lock_guard guard(lookups.mutex);
+  std::weak_ptr<HostName>& entry = lookups.names[fresh->key];
+  if (std::shared_ptr<HostName> existing = entry.lock()) return existing;
+  entry = fresh;
+  return fresh;
+}
 
 absl::Status run_lookup(std::string_view what, absl::AnyInvocable<void()> call) {
   refuse_in_simulation("looking up a name");
-  static Semaphore& lookups = *new Semaphore(64);  // Never destroyed: one may outlast main.
-  absl::StatusOr<Semaphore::Permit> permit = lookups.acquire_permit();
+  absl::StatusOr<Semaphore::Permit> permit = Lookups::get().threads.acquire_permit();
   if (!permit.ok()) return reworded(permit.status(), what);
 
-  const auto finished = std::make_shared<Event>();
+  struct Progress {
+    bool lacked_memory = false;
+    Event finished;
+  };
+  const auto progress = std::make_shared<Progress>();
   std::thread thread;
   try {
-    thread = std::thread([finished, call = std::move(call), permit = *std::move(permit)]() mutable {
-      call();
-      finished->set();
+    thread = std::thread([progress, call = std::move(call), permit = *std::move(permit)]() mutable {
+      try {
+        call();
+      } catch (const std::bad_alloc&) {
+        progress->lacked_memory = true;
+      }
+      progress->finished.set();
     });
   } catch (const std::system_error& error) {
     return errno_status(error.code().value(), std::string(what) + ": starting a thread");
   }
-  const absl::Status waited = finished->wait();
+  const absl::Status waited = progress->finished.wait();
   waited.ok() ? thread.join() : thread.detach();
-  return reworded(waited, what);
+  return waited.ok() && progress->lacked_memory ? errno_status(ENOMEM, what)
+                                                : reworded(waited, what);
 }
 
 }  // namespace fiberio::detail

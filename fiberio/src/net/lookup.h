@@ -4,12 +4,35 @@
 // that out, and so would the runtime's destructor; so each lookup has a thread that can be left
 // behind.
 
+#include <atomic>
+#include <cstdint>
+#include <memory>
 #include <string_view>
+#include <vector>
 
 #include <absl/functional/any_invocable.h>
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <fiberio/net/address.h>
+#include <fiberio/sync/semaphore.h>
 
 namespace fiberio::detail {
+
+// What the lookups of one name share. It keeps a name whose server is silent from taking all the
+// threads, however often it is asked for.
+struct HostName {
+  // The one for that name, in any letter case. It lasts as long as somebody holds it.
+  static std::shared_ptr<HostName> of(std::string_view name);
+
+  // For resolve, whose calls share one lookup. The turn guards the answer.
+  Semaphore turn{1};
+  std::atomic<std::uint64_t> answers = 0;
+  absl::StatusOr<std::vector<Address>> last_answer;
+  std::uint16_t last_port = 0;
+
+  // For hooked calls, each of which asks its own question.
+  Semaphore threads{16};
+};
 
 // Waits for `call` to run on such a thread. It may outlive a failure, so it must own all it uses.
 absl::Status run_lookup(std::string_view what, absl::AnyInvocable<void()> call);

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <memory>
+
+#include <absl/cleanup/cleanup.h>
 
 #include <fiberio/net/address.h>
 
@@ -34,13 +37,20 @@ absl::StatusOr<Addresses> look_up(const detail::Endpoint& endpoint, const std::s
   if (const int code = getaddrinfo(endpoint.name.c_str(), port.c_str(), &hints, &list)) {
     return lookup_error(code, what);
   }
+  const absl::Cleanup free_list = [list] { freeaddrinfo(list); };
   Addresses addresses;
   for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
     const Address address(entry->ai_addr, entry->ai_addrlen);
     if (std::ranges::find(addresses, address) == addresses.end()) addresses.push_back(address);
   }
-  freeaddrinfo(list);
   return addresses;
+}
+
+Address with_port(const Address& address, std::uint16_t port) {
+  sockaddr_in6 storage = {};
+  std::memcpy(&storage, address.data(), address.size());
+  storage.sin6_port = htons(port);  // A sockaddr_in keeps it in the same place.
+  return {reinterpret_cast<const sockaddr*>(&storage), address.size()};
 }
 
 }  // namespace
@@ -51,11 +61,31 @@ absl::StatusOr<Addresses> resolve(std::string_view host_and_port) {
   if (const auto& numeric = endpoint->numeric) return Addresses{*numeric};
 
   const std::string what = "resolve " + endpoint->name;
-  const auto result = std::make_shared<absl::StatusOr<Addresses>>();
-  absl::Status waited = detail::run_lookup(
-      what, [result, what, endpoint = *std::move(endpoint)] { *result = look_up(endpoint, what); });
-  if (!waited.ok()) return waited;
-  return std::move(*result);
+  const std::shared_ptr name = detail::HostName::of(endpoint->name);
+  const std::uint64_t answers_before = name->answers;
+  absl::StatusOr<Semaphore::Permit> turn = name->turn.acquire_permit();
+  if (!turn.ok()) return detail::reworded(turn.status(), what);
+
+  // The lookup's thread may outlive this call, and keeps the turn until it has ended.
+  struct Held {
+    std::shared_ptr<detail::HostName> name;
+    Semaphore::Permit turn;
+  };
+  const auto held = std::make_shared<Held>(Held{name, *std::move(turn)});
+  // An answer that has come since this call began is fresh enough.
+  if (name->answers == answers_before) {
+    absl::Status waited = detail::run_lookup(what, [held, what, endpoint = *endpoint] {
+      held->name->last_answer = look_up(endpoint, what);
+      held->name->last_port = endpoint.port;
+      ++held->name->answers;
+    });
+    if (!waited.ok()) return waited;
+  }
+  absl::StatusOr<Addresses> answer = name->last_answer;
+  if (answer.ok() && name->last_port != endpoint->port) {
+    for (Address& address : *answer) address = with_port(address, endpoint->port);
+  }
+  return answer;
 }
 
 }  // namespace fiberio

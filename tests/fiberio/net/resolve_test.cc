@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include <absl/strings/ascii.h>
+
 #include "support/behaviour.h"
 #include "support/descriptors.h"
 #include "support/gate.h"
@@ -22,7 +24,7 @@ using Addresses = std::vector<Address>;
 struct Resolver {
   // An address with port 0 gets the port that was asked for.
   std::map<std::string, Addresses> hosts;
-  Gate slow;  // Holds up lookups of slow.test.
+  Gate slow;  // Holds up lookups of slow.test and the names under it.
   std::atomic<int> lookups = 0;
   std::atomic<int> answers_given = 0;
   std::atomic<int> answers_freed = 0;
@@ -39,9 +41,10 @@ int look_up(const std::string& name, const std::string& port, addrinfo** list) {
   ++own.lookups;
   if (name == "broken.test") return EAI_AGAIN;
   if (name == "starved.test") errno = EMFILE;
-  const auto host = own.hosts.find(name);
+  const bool is_slow = name.ends_with("slow.test");
+  const auto host = own.hosts.find(is_slow ? "slow.test" : name);
   if (host == own.hosts.end()) return EAI_NONAME;
-  if (name == "slow.test") own.slow.block_until_open();
+  if (is_slow) own.slow.block_until_open();
   for (const Address& address : host->second) {
     std::string text = address.to_string();
     if (address.port() == 0) text.replace(text.size() - 1, 1, port);
@@ -152,7 +155,7 @@ TEST_F(ResolveTest, ASlowLookupObeysItsTimeoutAndHoldsUpNeitherAWorkerNorARuntim
       limit = &timeout;
       return resolve("slow.test:80");
     });
-    auto cancelled = runtime.spawn([] { return resolve("slow.test:80"); });
+    auto cancelled = runtime.spawn([] { return resolve("2.slow.test:80"); });
     EXPECT_TRUE(eventually([&] { return resolver_.lookups == 2; }));
     runtime.run([&] { limit->reset(1ms); });
     EXPECT_TIMED_OUT(timed.join());
@@ -165,13 +168,36 @@ TEST_F(ResolveTest, ASlowLookupObeysItsTimeoutAndHoldsUpNeitherAWorkerNorARuntim
 
 TEST_F(ResolveTest, AtMost64LookupsRunAtOnceAndTheRestWaitTheirTurn) {
   std::vector<Fiber<>> fibers(70);
-  for (Fiber<>& fiber : fibers) fiber = runtime_.spawn([] { EXPECT_OK(resolve("slow.test:80")); });
+  for (int index = 0; Fiber<> & fiber : fibers) {
+    fiber = runtime_.spawn(
+        [name = std::to_string(++index)] { EXPECT_OK(resolve(name + ".slow.test:80")); });
+  }
   EXPECT_TRUE(eventually([&] { return resolver_.lookups >= 64; }));
   settle();
   EXPECT_EQ(resolver_.lookups, 64);
   resolver_.slow.open();
   join_all(fibers);
   EXPECT_EQ(resolver_.lookups, 70);
+}
+
+TEST_F(ResolveTest, ASilentNameTakesOneLookupHoweverOftenItIsAskedForAndHoldsUpNoOther) {
+  std::vector<Fiber<>> fibers(100);
+  for (int index = 0; Fiber<> & fiber : fibers) {
+    fiber = runtime_.spawn([port = std::to_string(++index)] {
+      EXPECT_EQ(resolve("slow.test:" + port).value(), Addresses{at("127.0.0.1:" + port)});
+    });
+  }
+  for (int retry = 0; retry < 100; ++retry) {
+    const Timeout timeout(100us);
+    EXPECT_TIMED_OUT(resolve("Slow.Test:80"));
+  }
+  EXPECT_OK(resolve("localhost:80"));
+  settle();
+  resolver_.slow.open();
+  join_all(fibers);
+  EXPECT_EQ(resolver_.lookups, 2);
+  EXPECT_OK(resolve("slow.test:80"));
+  EXPECT_EQ(resolver_.lookups, 3) << "an answer is not kept for later calls";
 }
 
 TEST_F(ResolveTest, BindingANamePrefersIpv4) {
@@ -242,7 +268,7 @@ TEST_F(ResolveTest, AttemptsAlternateBetweenTheFamilies) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved.
 extern "C" int getaddrinfo(const char* name, const char* port, const addrinfo* /*hints*/,
                            addrinfo** list) {
-  return fiberio::test::look_up(name, port, list);
+  return fiberio::test::look_up(absl::AsciiStrToLower(name), port, list);
 }
 
 extern "C" void freeaddrinfo(addrinfo* list) noexcept { fiberio::test::free_answers(list); }
