@@ -4,16 +4,17 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <new>
 #include <system_error>
 
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/io/file.h>
 #include <fiberio/reactor/detail/unique_fd.h>
-#include <fiberio/sync/offload.h>
 
 #include "io/edge_wait.h"
 #include "runtime/fiber_state.h"
+#include "sync/offload_pool.h"
 
 namespace fiberio {
 namespace {
@@ -22,20 +23,27 @@ using detail::IoResult;
 using detail::Request;
 using detail::Strand;
 
-// `call` returns an IoResult, and may block.
+// `call` returns an IoResult, and may block. It is not made if the caller is interrupted while it
+// still waits for a thread.
 template <class Call>
-IoResult off_the_worker(Call call) {
+IoResult off_the_worker(Call call) try {
+  IoResult result;
   const auto until_done = [&] {
-    IoResult result = call();
-    while (result.error == EINTR) result = call();
-    return result;
+    do {
+      result = call();
+    } while (result.error == EINTR);
   };
-  if (Strand::current().as_fiber() == nullptr) return until_done();
-  try {
-    return offload(until_done);
-  } catch (const std::system_error& error) {
-    return IoResult::failure(error.code().value());
+  const detail::FiberState* fiber = Strand::current().as_fiber();
+  if (fiber == nullptr) {
+    until_done();
+    return result;
   }
+  const detail::Outcome outcome = offload_unless_interrupted(fiber->host().runtime(), until_done);
+  return outcome == detail::Outcome::ok ? result : IoResult::of(outcome);
+} catch (const std::system_error& error) {
+  return IoResult::failure(error.code().value());
+} catch (const std::bad_alloc&) {
+  return IoResult::failure(ENOMEM);
 }
 
 IoResult open_blocking(const char* path, File::Mode mode, mode_t permissions) {
@@ -62,8 +70,11 @@ class File::Handle {
  public:
   explicit Handle(const File& file) : ref_(file.descriptor_.ref()), path_(file.path_) {}
 
-  [[nodiscard]] std::string describe(const char* operation) const {
-    return absl::StrCat(operation, " ", path_ != nullptr ? *path_ : "a file");
+  // A function that makes the text, for a What.
+  [[nodiscard]] auto describe(const char* operation) const {
+    return [this, operation] {
+      return absl::StrCat(operation, " ", path_ != nullptr ? *path_ : "a file");
+    };
   }
 
   [[nodiscard]] IoResult perform(const Request& request) const {
@@ -95,8 +106,10 @@ class File::Handle {
       IoResult result = perform(Request::pwrite(data.substr(written), off_t(offset + written)));
       if (result.ok() && result.value == 0 && !data.empty()) result.error = ENOSPC;
       if (!result.ok()) {
-        return result.status(
-            absl::StrCat(describe("write to"), ", after ", written, " of ", data.size(), " bytes"));
+        return result.status([&] {
+          return absl::StrCat(describe("write to")(), ", after ", written, " of ", data.size(),
+                              " bytes");
+        });
       }
       written += result.value;
     } while (written < data.size());
@@ -133,13 +146,14 @@ class File::Handle {
       return bytes;
     }
     return absl::ResourceExhaustedError(
-        absl::StrCat(describe("read"), ": it is longer than the limit of ", limit, " bytes"));
+        absl::StrCat(describe("read")(), ": it is longer than the limit of ", limit, " bytes"));
   }
 
  private:
   absl::Status bad_offset(const char* operation, std::uint64_t offset) const {
-    return absl::InvalidArgumentError(absl::StrCat(
-        describe(operation), ": offset ", static_cast<off_t>(offset), " is negative or too large"));
+    return absl::InvalidArgumentError(absl::StrCat(describe(operation)(), ": offset ",
+                                                   static_cast<off_t>(offset),
+                                                   " is negative or too large"));
   }
 
   Strand& strand_ = Strand::current();
@@ -180,7 +194,7 @@ absl::Status File::write_at(std::uint64_t offset, std::string_view data) const {
 absl::Status File::sync() const {
   const Handle file(*this);
   const IoResult result = file.perform(Request::fsync());
-  return result.ok() ? absl::OkStatus() : result.status(file.describe("sync"));
+  return result.status(file.describe("sync"));
 }
 
 absl::StatusOr<std::uint64_t> File::size() const { return Handle(*this).size(); }
@@ -189,12 +203,14 @@ absl::Status File::close() {
   const Handle file(*this);
   const absl::StatusOr<int> released = descriptor_.release();
   if (!released.ok()) return detail::errno_status(EBADF, file.describe("close"));
-  detail::UniqueFd fd(*released);  // In case there is no thread to do it.
-  const IoResult result = off_the_worker([&] {
+  detail::UniqueFd fd(*released);
+  const auto close_once = [&] {
     // The number is gone even after EINTR.
     return fd ? IoResult::from_syscall(detail::libc.close(fd.release())) : IoResult();
-  });
-  return result.ok() ? absl::OkStatus() : result.status(file.describe("close"));
+  };
+  IoResult result = off_the_worker(close_once);
+  if (fd) result = close_once();  // It found no thread, or could not wait for one.
+  return result.status(file.describe("close"));
 }
 
 absl::StatusOr<std::string> read_file(const std::filesystem::path& path, std::size_t limit) {

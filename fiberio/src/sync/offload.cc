@@ -35,4 +35,15 @@ void run_offloaded(absl::FunctionRef<void()> call, const absl::FunctionRef<void(
   if (job.exception) std::rethrow_exception(job.exception);
 }
 
+Outcome offload_unless_interrupted(RuntimeState& runtime, absl::FunctionRef<void()> call) {
+  OffloadPool::Job job(call);
+  job.runtime = &runtime;
+  auto& pool = runtime.service<OffloadPool>();
+  pool.submit(job);
+  const Outcome outcome = interruption_in(job.finished.wait());
+  if (outcome == Outcome::ok || pool.withdraw(job)) return outcome;
+  wait_for(job, nullptr);
+  return Outcome::ok;
+}
+
 }  // namespace fiberio::detail

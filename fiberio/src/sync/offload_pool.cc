@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <chrono>
+#include <new>
 #include <system_error>
 #include <utility>
 
@@ -37,12 +38,22 @@ void OffloadPool::submit(Job& job) {
     const auto helper = helpers_.emplace(helpers_.end());
     try {
       helper->thread = std::thread(&OffloadPool::work, this, helper);
+    } catch (const std::bad_alloc&) {
+      helpers_.erase(helper);
+      throw;
     } catch (const std::system_error& error) {
       helpers_.erase(helper);
       if (helpers_.empty()) throw std::system_error(error.code(), "starting a thread for offload");
     }
   }
   jobs_.push_back(job);
+}
+
+bool OffloadPool::withdraw(Job& job) {
+  const std::lock_guard guard(mutex_);
+  if (!job.is_linked()) return false;
+  jobs_.erase(jobs_.iterator_to(job));
+  return true;
 }
 
 void OffloadPool::work(Helpers::iterator self) {

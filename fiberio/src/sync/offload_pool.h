@@ -12,6 +12,7 @@
 #include <fiberio/sync/event.h>
 
 #include "runtime/services.h"
+#include "runtime/status.h"
 
 namespace fiberio::detail {
 
@@ -38,6 +39,8 @@ class OffloadPool final : public Service {
 
   // Throws std::system_error, and then has not taken the job.
   void submit(Job& job);
+  // Takes a job back. False if a thread has taken it already.
+  bool withdraw(Job& job);
 
  private:
   struct Helper : boost::intrusive::list_base_hook<> {
@@ -58,5 +61,9 @@ class OffloadPool final : public Service {
   std::thread retired_;  // Joined by the next to retire, or by the destructor.
   bool stopping_ = false;
 };
+
+// For a fiber of the runtime. As offload, except that a call which is still queued when the fiber
+// is interrupted is dropped, and the interruption returned. The call must not throw.
+Outcome offload_unless_interrupted(RuntimeState& runtime, absl::FunctionRef<void()> call);
 
 }  // namespace fiberio::detail

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "support/behaviour.h"
+#include "support/gate.h"
 #include "support/refuse_syscall.h"
 #include "support/streams.h"
 #include "support/temporary_folder.h"
@@ -160,6 +161,26 @@ TEST(FileCloseTest, ItsErrorIsReported) {
     EXPECT_MENTIONS(status, "close " + folder.file("f"));
   }).join();
   ::close(fd);
+}
+
+TEST(FileQueueTest, ACallBehindAFullOffloadPoolObeysItsTimeoutAndIsNotMade) {
+  const TemporaryFolder folder;
+  File file = File::open(folder.file("open"), File::Mode::create).value();
+  Runtime runtime({.workers = 1, .offload_threads = 1});
+  Gate gate;
+  const Fiber<> hog = runtime.spawn([&] { offload([&] { gate.block_until_open(); }); });
+  settle();
+  runtime.run([&] {
+    Timeout timeout(1ms);
+    EXPECT_TIMED_OUT(File::open(folder.file("new"), File::Mode::create));
+    timeout.reset(1ms);
+    EXPECT_TIMED_OUT(file.write_at(0, "lost"));
+    EXPECT_OK(file.close());
+  });
+  gate.open();
+  settle();
+  EXPECT_FALSE(std::filesystem::exists(folder.file("new")));
+  EXPECT_EQ(read_file(folder.file("open")).value(), "");
 }
 
 }  // namespace

@@ -20,7 +20,8 @@ namespace fiberio {
 //
 // Any number of fibers may use one at once. Calls fail by interruption or with the syscall's errno
 // (see errno_of), and name the path; EBADF once closed or moved from. A syscall that is under way
-// when the interruption comes is waited for, and its success stands.
+// when the interruption comes is waited for, and its success stands; one that is still waiting for
+// a thread is not made.
 class File {
  public:
   enum class Mode : std::uint8_t {
