@@ -1,9 +1,11 @@
 #include "support/process.h"
 
 #include <dirent.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <map>
@@ -92,6 +94,20 @@ void settle() {
     return first.has_value() && first == sleepers();
   });
   EXPECT_TRUE(settled) << "some thread never went to sleep";
+}
+
+int status_at_end_of(pid_t child) {
+  int status = -1;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  return status;
+}
+
+pid_t start_child(const std::function<void()>& body) {
+  std::fflush(nullptr);  // Or the child could print it again.
+  const pid_t child = fork();
+  if (child != 0) return child;
+  body();
+  _exit(::testing::Test::HasFailure() ? 1 : 0);
 }
 
 bool eventually(const std::function<bool()>& condition) {

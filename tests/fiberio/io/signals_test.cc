@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "support/behaviour.h"
+#include "support/descriptors.h"
 
 namespace fiberio::test {
 namespace {
@@ -148,6 +149,61 @@ TEST(CatcherTest, WhatCannotBeWaitedForIsNamedAndNothingIsCaught) {
   EXPECT_CODE(wait_for_signal({}), kInvalidArgument);
   EXPECT_MENTIONS(Signals::catch_these({}).status(), "empty");
   EXPECT_EQ(disposition_of(SIGUSR1).sa_handler, former);
+}
+
+void catch_what_every_thread_blocks() {
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  sigaddset(&blocked, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+  Runtime runtime({.workers = 2});
+  Signals first = Signals::catch_these({SIGTERM}).value();
+  Signals second = Signals::catch_these({SIGTERM}).value();
+  signal_this_process(SIGTERM);
+  EXPECT_EQ(first.wait().value(), SIGTERM);
+  EXPECT_EQ(second.wait().value(), SIGTERM);
+
+  auto waiter = runtime.spawn([&] { return first.wait(); });
+  settle();
+  signal_this_process(SIGTERM);
+  EXPECT_EQ(waiter.join().value(), SIGTERM);
+  pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+  EXPECT_EQ(sigismember(&blocked, SIGTERM), 1);
+}
+
+TEST(CatcherDeathTest, ASignalThatEveryThreadBlocksIsCaughtAndStaysBlocked) {
+  EXPECT_PASSES_IN_CHILD(catch_what_every_thread_blocks());
+}
+
+TEST(CatcherTest, AForkedChildGetsTheFormerDispositionAndNoWriteToAReusedNumber) {
+  if (kSanitized) GTEST_SKIP() << "it forks beside a sanitizer's thread";
+  const std::set<int> before = open_descriptors();
+  Signals signals = Signals::catch_these({SIGTERM}).value();
+  const std::set<int> after = open_descriptors();
+  const Pipe output;
+  const int status = status_at_end_of(start_child([&] {
+    for (const int fd : after) {
+      if (!before.contains(fd)) dup2(output.writer.get(), fd);
+    }
+    raise(SIGTERM);
+  }));
+  EXPECT_TRUE(WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM) << status;
+  EXPECT_FALSE(output.take());
+  expect_none_left(signals);
+}
+
+TEST(CatcherTest, ADaemonThatWaitsOnItsCopyGetsItsOwnSignalsAlone) {
+  if (kSanitized) GTEST_SKIP() << "it forks beside a sanitizer's thread";
+  Signals signals = Signals::catch_these({SIGTERM, SIGUSR1}).value();
+  EXPECT_EQ(raise(SIGUSR1), 0);
+  const pid_t daemon = start_child([&] {
+    expect_none_left(signals);
+    raise(SIGTERM);
+    EXPECT_EQ(signals.wait().value(), SIGTERM);
+  });
+  EXPECT_EQ(status_at_end_of(daemon), 0);
+  EXPECT_EQ(signals.wait().value(), SIGUSR1);
+  expect_none_left(signals);
 }
 
 }  // namespace

@@ -79,12 +79,6 @@ void park_fibers(Runtime& runtime) {
   settle();
 }
 
-int status_at_end_of(pid_t child) {
-  int status = -1;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-  return status;
-}
-
 TEST_P(Surroundings, BadPeersHoldUpNeitherAGoodOneNorTheServersEnd) {
   Runtime runtime({.workers = 1, .backend = GetParam()});
   TcpListener listener = loopback_listener();
@@ -461,10 +455,9 @@ TEST(ExitDeathTest, FromAFiberFlushesAWriteQueue) {
 }
 
 TEST(ExitDeathTest, FromAWriteQueuesStreamIsNotHeldUpByTheFlush) {
-  for (const std::string_view message : {"exit", "offload exit"}) {
-    EXPECT_EXIT(exit_under_a_write_queue(message, [] { sleep_for_ever().IgnoreError(); }),
-                ExitedWithCode(7), "^$");
-  }
+  const auto stay = [] { sleep_for_ever().IgnoreError(); };
+  EXPECT_EXIT(exit_under_a_write_queue("exit", stay), ExitedWithCode(7), "^$");
+  EXPECT_EXIT(exit_under_a_write_queue("offload exit", stay), ExitedWithCode(7), "12 bytes unsent");
 }
 
 void throw_under_a_write_queue() {

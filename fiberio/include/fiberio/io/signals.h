@@ -12,7 +12,9 @@ struct SignalReceiver;
 }
 
 // Catches signals for as long as it exists, whichever thread they are delivered to, and then gives
-// them back their former disposition. Several may catch the same signal, and each gets it.
+// them back their former disposition. Several may catch the same signal, and each gets it. One that
+// every thread blocks is caught too. In a forked child, the former disposition applies until the
+// child waits on its copy.
 class [[nodiscard]] Signals {
  public:
   // Fails with kInvalidArgument for an empty list, a number that is no signal, SIGKILL, SIGSTOP and
