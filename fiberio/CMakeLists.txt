@@ -4,7 +4,9 @@ fiberio_add_layer(fiberio fiberio
   src/context/slab.cc
   src/context/stack_pool.cc
   src/context/switch.cc
+  src/io/blocking_file.cc
   src/io/buffered_reader.cc
+  src/io/delivery.cc
   src/io/descriptor.cc
   src/io/descriptor_stream.cc
   src/io/edge_wait.cc
@@ -12,6 +14,7 @@ fiberio_add_layer(fiberio fiberio
   src/io/fd_case.cc
   src/io/fd_stream.cc
   src/io/file.cc
+  src/io/lingering_close.cc
   src/io/memory_stream.cc
   src/io/readiness.cc
   src/io/signals.cc
@@ -23,11 +26,13 @@ fiberio_add_layer(fiberio fiberio
   src/io/watcher_state.cc
   src/io/write_queue.cc
   src/net/address.cc
+  src/net/blocking_accept.cc
   src/net/endpoint.cc
   src/net/lookup.cc
   src/net/resolve.cc
   src/net/serve.cc
   src/net/socket.cc
+  src/net/socket_file.cc
   src/net/tcp_connect.cc
   src/net/tcp_listener.cc
   src/net/tcp_stream.cc

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <mutex>
+#include <new>
 
 #include <fiberio/reactor/detail/fd_arena.h>
 #include <fiberio/reactor/detail/fd_context.h>
@@ -31,7 +32,11 @@ FdRef FdContext::open(int fd, std::uint32_t generation, bool owned) {
   fd_ = fd;
   owned_ = owned;
   watchers_ = 0;
-  write_turn_.taken = write_turn_.torn = false;
+  forks_before_ = forks.load();
+  write_turn_.taken = false;
+  write_turn_.last_write = WriteTurn::LastWrite::none;
+  peer_has_ended = false;
+  failure_.store(0, std::memory_order_release);
   irregular_.store(false, kRelaxed);
   owed_error.store(0, kRelaxed);
   drained_at_.store(edges(Direction::read) - 1, kRelaxed);
@@ -73,9 +78,8 @@ void FdContext::complete(Operation& operation, int result) {
   std::unique_lock guard(lock_);
   if (operation.cancelling) operation.ring.forget_cancellation(operation);
   operations_.erase(operations_.iterator_to(operation));
-  // Until now it may have taken wakeups that were meant for the others, so they try again.
-  if (operation.cancelling && operation.request.call == Request::Call::accept) {
-    cancel_those(operations_, [](const Operation& /*each*/) { return true; });
+  if (result < 0) [[unlikely]] {
+    note_error(-result);
   }
   operation.result = result;
   operation.done = true;
@@ -154,6 +158,10 @@ bool FdContext::forget_other_threads() {
   for (Side& each : sides_) std::construct_at(&each);
   std::construct_at(&write_turn_.waiters);
   write_turn_.taken = false;
+  // What the parent wrote is the parent's to deliver.
+  if (write_turn_.last_write != WriteTurn::LastWrite::torn) {
+    write_turn_.last_write = WriteTurn::LastWrite::none;
+  }
   std::construct_at(&operations_);
   std::construct_at(&releasers_);
   std::construct_at(&registrations_);
@@ -198,6 +206,11 @@ int FdContext::watch(Direction direction, Reactor& reactor) {
     if (direction == Direction::write || !waiters(Direction::write).empty()) events |= EPOLLOUT;
   }
 
+  try {
+    if (!known) registrations_.reserve(registrations_.size() + 1);
+  } catch (const std::bad_alloc&) {
+    return ENOMEM;
+  }
   if (const int error = reactor.watch(fd_, generation(), events, known)) return error;
   if (known) {
     found->events = events;

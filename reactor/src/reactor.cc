@@ -27,10 +27,11 @@ constinit int fork_depth = 0;
 // things. Nothing is held across the fork, which could deadlock against them.
 [[gnu::constructor(101)]] void watch_for_forks() {
   FdArena::instance();
-  pthread_atfork(nullptr, nullptr, [] {
-    ++fork_depth;
-    FdArena::instance().start_over_in_child();
-  });
+  pthread_atfork([] { ++FdContext::forks; }, nullptr,
+                 [] {
+                   ++fork_depth;
+                   FdArena::instance().start_over_in_child();
+                 });
 }
 
 UniqueFd created(int fd, const char* call) {

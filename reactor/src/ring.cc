@@ -50,7 +50,6 @@ unsigned completion_flags(bool always_driven, bool sqpoll) {
 
 void describe(io_uring_sqe* entry, int fd, const Request& request) {
   using Call = Request::Call;
-  auto* address = static_cast<sockaddr*>(request.data);
   switch (request.call) {
     case Call::recv:
       io_uring_prep_recv(entry, fd, request.data, request.size, 0);
@@ -60,10 +59,8 @@ void describe(io_uring_sqe* entry, int fd, const Request& request) {
       return io_uring_prep_send(entry, fd, request.data, request.size, MSG_NOSIGNAL);
     case Call::sendmsg:
       return io_uring_prep_sendmsg(entry, fd, static_cast<msghdr*>(request.data), MSG_NOSIGNAL);
-    case Call::accept:
-      return io_uring_prep_accept(entry, fd, address, request.peer_size, Request::kAcceptFlags);
     case Call::connect:
-      return io_uring_prep_connect(entry, fd, address, request.size);
+      return io_uring_prep_connect(entry, fd, static_cast<sockaddr*>(request.data), request.size);
     case Call::pread:
       return io_uring_prep_read(entry, fd, request.data, request.size, request.offset);
     case Call::pwrite:
@@ -71,14 +68,6 @@ void describe(io_uring_sqe* entry, int fd, const Request& request) {
     case Call::fsync:
       return io_uring_prep_fsync(entry, fd, 0);
   }
-}
-
-// A connection wakes only one of the accepts on its listener. If that one was cancelled just then,
-// those in other processes would sleep on, so it takes the connection after all.
-int final_result(const Operation& operation, int result) {
-  if (result != -ECANCELED || operation.request.call != Request::Call::accept) return result;
-  const ssize_t accepted = operation.request.attempt(operation.ref.fd);
-  return accepted >= 0 ? static_cast<int>(accepted) : result;
 }
 
 // TSan takes a read or write syscall to order what came before the write and after the read. It
@@ -141,7 +130,7 @@ class UringRing final : public Ring {
       } else if (tag != kCancellationTag) {
         tell_tsan(__tsan_acquire);
         auto& operation = *reinterpret_cast<Operation*>(tag);
-        operation.ref.context->complete(operation, final_result(operation, result));
+        operation.ref.context->complete(operation, result);
         ++reaped.operations;
       } else if (result == -EALREADY || result == -ENOENT) {
         cancel_again();

@@ -12,7 +12,10 @@ class DescriptorLeakCheck : public ::testing::EmptyTestEventListener {
     before_ = fiberio::test::open_descriptors();
   }
   void OnTestEnd(const ::testing::TestInfo& /*test*/) override {
-    EXPECT_EQ(fiberio::test::open_descriptors(), before_) << "the test leaked a descriptor";
+    // A plain thread's close may still be lingering.
+    EXPECT_TRUE(fiberio::test::eventually([&] {
+      return fiberio::test::open_descriptors() == before_;
+    })) << "the test leaked a descriptor";
   }
 
   std::set<int> before_;

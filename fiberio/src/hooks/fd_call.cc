@@ -123,7 +123,7 @@ int FdCall::wait_a_while() {
 
 ssize_t FdCall::keep_error(ssize_t result) const {
   const int error = result < 0 ? errno : 0;
-  if (error == ECONNRESET || error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH) {
+  if (ends_connection(error)) {
     ref_.context->owed_error.store(static_cast<std::uint8_t>(error), std::memory_order_relaxed);
   }
   return result;

@@ -10,6 +10,7 @@
 
 #include "hooks/real.h"
 #include "hooks/transfer.h"
+#include "io/blocking_file.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -89,7 +90,6 @@ IoResult read_from_file(FdCall& call, std::span<const iovec> parts, FileCall pla
 }
 
 IoResult write_to_file(FdCall& call, std::span<const iovec> parts, FileCall plain) {
-  constexpr std::size_t kRoomInTerminal = 1024;
   const FileKind kind = kind_of(call, O_RDONLY);
   if (kind == FileKind::never_waits) return result_of(plain());
 

@@ -75,10 +75,9 @@ constexpr HooksLink kLink = {.check = check_in_effect,
           .ppoll = real::ppoll.get(),
           .read = real::read.get(),
           .recv = real::recv.get(),
-          .recvfrom = real::recvfrom.get(),
+          .recvmsg = real::recvmsg.get(),
           .send = real::send.get(),
           .sendmsg = real::sendmsg.get(),
-          .sendto = real::sendto.get(),
           .write = real::write.get(),
           .writev = real::writev.get()};
 

@@ -30,6 +30,12 @@ absl::Status too_long(const char* what, std::size_t limit) {
 
 }  // namespace
 
+BufferedReader::~BufferedReader() {
+  if (begin_ == end_) return;
+  *leftover_ = {.data = std::move(data_), .begin = begin_, .end = end_};
+  stream_->put_back(leftover_.release());
+}
+
 absl::StatusOr<std::string> BufferedReader::read_line() {
   constexpr const char* kWhat = "read a line";
   const absl::StatusOr<std::size_t> found = find("\n", "\r\n", kWhat);
@@ -122,6 +128,7 @@ void BufferedReader::make_room() {
     capacity = kLargestKept;
   }
   if (capacity != capacity_) {
+    if (leftover_ == nullptr) leftover_ = std::make_unique<Stream::Unread>();
     auto data = std::make_unique_for_overwrite<char[]>(capacity);
     std::ranges::copy(kept, data.get());
     data_ = std::move(data);

@@ -16,13 +16,11 @@ Descriptor::Descriptor(UniqueFd fd) : ref_(FdArena::instance().adopt(std::move(f
 absl::StatusOr<Descriptor> Descriptor::adopt(int fd) {
   refuse_in_simulation("adopting a descriptor");
   const std::string what = absl::StrCat("adopt descriptor ", fd);
-  const int flags = fcntl(fd, F_GETFL);
-  if (flags < 0) return errno_status(last_error(), what);
+  if (fcntl(fd, F_GETFD) < 0) return errno_status(last_error(), what);
   if (FdArena::is_owned(fd)) return absl::AlreadyExistsError(what + ": fiberio owns it already");
-  if (fcntl(fd, F_SETFL, flags | O_NONBLOCK) != 0) return errno_status(last_error(), what);
-  fcntl(fd, F_SETFD, FD_CLOEXEC);
+  if (fd > STDERR_FILENO) fcntl(fd, F_SETFD, FD_CLOEXEC);  // Children expect the standard three.
   Descriptor descriptor{UniqueFd(fd)};
-  descriptor.was_blocking_ = (flags & O_NONBLOCK) == 0;
+  descriptor.is_adopted_ = true;
   return descriptor;
 }
 
@@ -51,12 +49,10 @@ void Descriptor::close_and_wait() const {
 
 absl::StatusOr<int> Descriptor::release() const {
   const FdRef ref = ref_;
-  const bool was_blocking = was_blocking_;
   if (ref.context == nullptr || !ref.context->release(ref.generation)) {
     return errno_status(EBADF, "release a descriptor");
   }
   wait_until_released(ref);
-  if (was_blocking) fcntl(ref.fd, F_SETFL, fcntl(ref.fd, F_GETFL) & ~O_NONBLOCK);
   return ref.fd;
 }
 

@@ -1,9 +1,12 @@
 #include <string>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/io/descriptor_stream.h>
 
+#include "io/delivery.h"
+#include "io/lingering_close.h"
 #include "io/stream_errors.h"
 #include "io/transfer.h"
 #include "io/write_turn.h"
@@ -15,13 +18,22 @@ using detail::IoResult;
 using detail::Strand;
 using detail::StreamTarget;
 using detail::WriteTurnGuard;
+using LastWrite = detail::WriteTurn::LastWrite;
 
 // What a call copies before it can wait: the stream may be gone by the time that it ends.
 struct Handle {
-  [[nodiscard, gnu::cold]] std::string describe(const char* operation) const {
-    if (target.kind == StreamTarget::Kind::tcp)
-      return operation + detail::format_address(target.peer);
-    return absl::StrCat(operation, "descriptor ", ref.fd);
+  // A function that makes the text, for a What.
+  [[nodiscard]] auto describe(const char* operation) const {
+    return [this, operation] {
+      return target.kind == StreamTarget::Kind::tcp
+                 ? operation + detail::format_address(target.peer)
+                 : absl::StrCat(operation, "descriptor ", ref.fd);
+    };
+  }
+
+  void close() const {
+    if (target.kind == StreamTarget::Kind::tcp) return detail::close_connection(ref, target);
+    if (ref.context != nullptr) ref.context->close(ref.generation);
   }
 
   detail::FdRef ref;
@@ -32,14 +44,14 @@ enum class Amount : bool { some, all };
 
 absl::StatusOr<std::size_t> write_in_turn(const Handle stream, std::string_view first,
                                           std::span<const std::string_view> rest, Amount amount) {
-  const auto what = [&] { return stream.describe("write to "); };
+  const auto what = stream.describe("write to ");
   Strand& strand = Strand::current();
   detail::EdgeWait writable(strand, stream.ref, detail::Direction::write);
   IoResult result = IoResult::of(strand.admit());
-  if (!result.ok()) return result.status(what());
+  if (!result.ok()) return result.status(what);
   WriteTurnGuard turn(strand, stream.ref);
-  if (!turn.result().ok()) return turn.result().status(what());
-  if (turn.is_torn()) return detail::torn_error(what());
+  if (!turn.result().ok()) return turn.result().status(what);
+  if (turn.is_torn()) return detail::torn_error(what);
 
   std::size_t written = 0;
   for (std::size_t to_skip = 0;; to_skip = result.value) {
@@ -47,15 +59,18 @@ absl::StatusOr<std::size_t> write_in_turn(const Handle stream, std::string_view 
       to_skip -= std::exchange(first, rest.front()).size();
     }
     first.remove_prefix(to_skip);
-    if (first.empty() || (written > 0 && amount == Amount::some)) return written;
+    if (first.empty() || (written > 0 && amount == Amount::some)) {
+      if (written > 0) turn.record(LastWrite::succeeded);
+      return written;
+    }
 
     if (written > 0) result = IoResult::of(strand.admit());
     if (result.ok()) result = write_some(writable, stream.target.kind, first, rest);
     if (!result.ok()) break;
     written += result.value;
   }
-  if (written > 0) turn.tear();
-  return result.status(what());
+  turn.record(written > 0 ? LastWrite::torn : LastWrite::failed);
+  return result.status(what);
 }
 
 }  // namespace
@@ -74,7 +89,10 @@ absl::StatusOr<std::size_t> DescriptorStream::read_some(std::span<char> buffer) 
 absl::StatusOr<std::size_t> DescriptorStream::try_read(std::span<char> buffer) {
   const Handle stream = {descriptor_.ref(), target_};
   if (buffer.empty()) return detail::empty_buffer_error(stream.describe("read from "));
-  if (const std::size_t size = has_unread() ? take_unread(buffer) : 0) return size;
+  if (has_unread()) {
+    absl::StatusOr<std::size_t> size = try_read_again(buffer);
+    if (size.value_or(1) > 0) return size;
+  }
   const IoResult result = read_now(stream.ref, stream.target.kind, buffer);
   if (!result.ok()) return result.status(stream.describe("read from "));
   return result.value;
@@ -100,13 +118,44 @@ absl::Status DescriptorStream::shutdown_write() {
     const WriteTurnGuard turn(strand, stream.ref);
     result = turn.result().ok() ? shut_down_writing(stream.ref) : turn.result();
   }
-  return result.ok() ? absl::OkStatus() : result.status(stream.describe("shut down writing to "));
+  return result.status(stream.describe("shut down writing to "));
 }
 
 void DescriptorStream::close() {
   drop_unread();
-  descriptor_.close();
+  Handle{descriptor_.ref(), target_}.close();
 }
+
+absl::Status DescriptorStream::finish() {
+  const Handle stream = {descriptor_.ref(), target_};
+  const auto what = stream.describe("finish writing to ");
+  drop_unread();
+  const absl::Cleanup close_in_any_case = [&] { stream.close(); };
+  Strand& strand = Strand::current();
+  if (const IoResult admitted = IoResult::of(strand.admit()); !admitted.ok())
+    return admitted.status(what);
+  const WriteTurnGuard turn(strand, stream.ref);
+  if (!turn.result().ok()) return turn.result().status(what);
+  if (turn.is_torn()) return detail::torn_error(what);
+  if (stream.target.kind == StreamTarget::Kind::tcp)
+    return finish_connection(stream.ref, stream.target);
+  return IoResult::failure(stream.ref.context->failure()).status(what);
+}
+
+std::size_t DescriptorStream::in_transit() const {
+  const detail::FdRef ref = descriptor_.ref();
+  return call_on(ref, [&] { return detail::unacknowledged_bytes(ref.fd); }).value;
+}
+
+DescriptorStream& DescriptorStream::operator=(DescriptorStream&& other) noexcept {
+  DescriptorStream former(std::move(other));
+  std::swap(descriptor_, former.descriptor_);
+  std::swap(target_, former.target_);
+  Stream::operator=(std::move(former));
+  return *this;
+}
+
+DescriptorStream::~DescriptorStream() { Handle{descriptor_.ref(), target_}.close(); }
 
 absl::StatusOr<int> DescriptorStream::release() {
   if (has_unread()) {

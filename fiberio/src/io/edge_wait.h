@@ -76,10 +76,12 @@ class EdgeWait {
     }
   }
 
-  // The whole request, by whichever back end the caller has.
-  IoResult perform(const Request& request) {
+  // The whole request, by whichever back end the caller has. attempt() makes its syscall, for when
+  // there is no ring.
+  template <class Attempt>
+  IoResult perform(const Request& request, Attempt attempt) {
     if (const IoResult result = submit(request); result.error != EAGAIN) return result;
-    return retry([&](auto) { return request.attempt(ref_.fd); });
+    return retry([&](auto) { return attempt(); });
   }
 
   // The request through the caller's ring. Fails with EAGAIN if it has none, or if the kernel

@@ -54,7 +54,8 @@ class OneShotEvent final : public Trigger, public PendingEvent {
     Lock lock(context().lock());
     if (is_open() && context().event(direction_) != nullptr) {
       lock.unlock();
-      return absl::AlreadyExistsError(describe() + ": one is pending already");
+      return error_status(absl::StatusCode::kAlreadyExists,
+                          [this] { return describe() + ": one is pending already"; });
     }
     const int readiness = probe_locked(ref(), direction_);
     int error = readiness;
@@ -62,7 +63,7 @@ class OneShotEvent final : public Trigger, public PendingEvent {
     if (readiness == 0) error = wait(false, false);
     if (error != 0) {
       lock.unlock();
-      return errno_status(error, describe());
+      return errno_status(error, [this] { return describe(); });
     }
     if (!cancelled_) context().event(direction_) = this;
     if (cancelled_ || readiness == 0) poke(chosen);
@@ -84,8 +85,10 @@ class OneShotEvent final : public Trigger, public PendingEvent {
     EventCallback callback = std::exchange(callback_, nullptr);
     lock.unlock();
 
-    absl::Status status = error != 0 ? errno_status(error, describe()) : absl::OkStatus();
-    if (cancelled) status = interruption_status(Outcome::cancelled, describe());
+    absl::Status status =
+        (cancelled ? IoResult::of(Outcome::cancelled) : IoResult::failure(error)).status([this] {
+          return describe();
+        });
     finish();
     if (callback) invoke_callback(callback, std::move(status));
   }

@@ -47,7 +47,7 @@ bool FdCase::to_poll(pollfd& entry) const {
 
 absl::Status FdCase::failure() const {
   if (error_ == 0) return absl::OkStatus();
-  const std::string what = absl::StrCat("select on descriptor ", ref_.fd);
+  const auto what = [this] { return absl::StrCat("select on descriptor ", ref_.fd); };
   return waiter_.cancelled || error_ == ECANCELED
              ? interruption_status(Strand::current().note_cancellation(), what)
              : errno_status(error_, what);

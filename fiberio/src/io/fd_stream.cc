@@ -6,6 +6,8 @@
 #include <fiberio/io/fd_stream.h>
 #include <fiberio/reactor/detail/unique_fd.h>
 
+#include "io/blocking_file.h"
+#include "io/socket_option.h"
 #include "runtime/simulation.h"
 #include "runtime/status.h"
 
@@ -15,24 +17,41 @@ using detail::Descriptor;
 using detail::UniqueFd;
 using Kind = detail::StreamTarget::Kind;
 
+namespace {
+
+detail::StreamTarget target_of(int fd) {
+  struct stat about = {};
+  const bool is_known = fstat(fd, &about) == 0;
+  if (is_known && S_ISSOCK(about.st_mode)) {
+    // A TCP socket that is adopted this way is usually standard input and output both.
+    detail::StreamTarget tcp = {.kind = Kind::tcp, .is_shared = true};
+    socklen_t size = sizeof tcp.peer;
+    const bool is_tcp = detail::socket_option(fd, SO_PROTOCOL) == IPPROTO_TCP &&
+                        getpeername(fd, reinterpret_cast<sockaddr*>(&tcp.peer), &size) == 0;
+    return is_tcp ? tcp : detail::StreamTarget{.kind = Kind::socket};
+  }
+  const bool never_waits = is_known && (S_ISREG(about.st_mode) || S_ISBLK(about.st_mode));
+  return {.kind = never_waits || !detail::is_blocking(fd) ? Kind::file : Kind::blocking_file};
+}
+
+}  // namespace
+
 absl::StatusOr<FdStream> FdStream::adopt(int fd) {
   absl::StatusOr<Descriptor> descriptor = Descriptor::adopt(fd);
   if (!descriptor.ok()) return descriptor.status();
-  struct stat about = {};
-  const bool is_socket = fstat(fd, &about) == 0 && S_ISSOCK(about.st_mode);
-  return FdStream(*std::move(descriptor), {.kind = is_socket ? Kind::socket : Kind::file});
+  return FdStream(*std::move(descriptor), target_of(fd));
 }
 
 absl::StatusOr<Pipe> make_pipe() {
   detail::refuse_in_simulation("make_pipe");
   std::array<int, 2> fds = {};
-  if (pipe2(fds.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
+  if (pipe2(fds.data(), O_CLOEXEC) != 0) {
     return detail::errno_status(detail::last_error(), "make a pipe");
   }
   UniqueFd reader(fds[0]);
   UniqueFd writer(fds[1]);
-  return Pipe{.reader = FdStream(Descriptor(std::move(reader)), {.kind = Kind::file}),
-              .writer = FdStream(Descriptor(std::move(writer)), {.kind = Kind::file})};
+  return Pipe{.reader = FdStream(Descriptor(std::move(reader)), {.kind = Kind::blocking_file}),
+              .writer = FdStream(Descriptor(std::move(writer)), {.kind = Kind::blocking_file})};
 }
 
 }  // namespace fiberio

@@ -17,8 +17,7 @@ absl::Status wait_until_ready(int fd, Direction direction, const char* operation
   const detail::FdRef ref = detail::FdArena::instance().borrow(fd);
   const IoResult result =
       admit_and_retry(ref, direction, [&](auto) { return detail::probe(fd, direction); });
-  return result.ok() ? absl::OkStatus()
-                     : result.status(absl::StrCat(operation, " on descriptor ", fd));
+  return result.status([&] { return absl::StrCat(operation, " on descriptor ", fd); });
 }
 
 }  // namespace

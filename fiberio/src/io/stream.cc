@@ -1,10 +1,13 @@
+#include <algorithm>
 #include <memory>
 #include <mutex>
+#include <new>
 
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/io/stream.h>
 
+#include "io/stream_errors.h"
 #include "runtime/strand.h"
 
 namespace fiberio {
@@ -30,38 +33,68 @@ absl::Status Stream::read_exact(std::span<char> buffer) {
   return absl::OkStatus();
 }
 
-void Stream::unread(std::string_view data) {
+absl::Status Stream::finish() {
+  absl::Status status = shutdown_write();
+  close();
+  return status;
+}
+
+constinit Stream::Unread Stream::lost;
+
+void Stream::unread(std::string_view data) noexcept try {
   if (data.empty()) return;
-  auto merged = std::make_unique<Unread>();
-  merged->bytes = data;
+  auto copy = std::make_unique_for_overwrite<char[]>(data.size());
+  std::ranges::copy(data, copy.get());
+  put_back(new Unread{.data = std::move(copy), .end = data.size()});
+} catch (const std::bad_alloc&) {
+  put_back(&lost);
+}
+
+void Stream::put_back(Unread* bytes) {
   const std::lock_guard guard(unread_mutex);
-  if (const Unread* former = unread_.load()) merged->bytes.append(former->bytes, former->taken);
-  delete unread_.exchange(merged.release());
+  if (bytes == &lost) {
+    free_all(unread_.exchange(bytes));
+  } else {
+    bytes->next = unread_.exchange(bytes);
+  }
   // Looked at afterwards, as drop_unread looks afterwards: one of the two sees the other.
-  if (closed_) delete unread_.exchange(nullptr);
+  if (closed_) free_all(unread_.exchange(nullptr));
+}
+
+void Stream::free_all(Unread* first) {
+  while (first != nullptr && first != &lost) delete std::exchange(first, first->next);
 }
 
 std::size_t Stream::take_unread(std::span<char> buffer) {
   const std::lock_guard guard(unread_mutex);
-  Unread* kept = unread_.load();
-  if (kept == nullptr) return 0;
-  const std::size_t size = kept->bytes.copy(buffer.data(), buffer.size(), kept->taken);
-  kept->taken += size;
-  if (kept->taken == kept->bytes.size()) delete unread_.exchange(nullptr);
-  return size;
+  std::size_t filled = 0;
+  for (Unread* kept = unread_; kept != nullptr && kept != &lost && filled < buffer.size();
+       kept = unread_) {
+    const std::size_t size = std::min(kept->end - kept->begin, buffer.size() - filled);
+    std::copy_n(kept->data.get() + kept->begin, size, buffer.data() + filled);
+    filled += size;
+    if ((kept->begin += size) == kept->end) delete unread_.exchange(kept->next);
+  }
+  return filled;
 }
 
 void Stream::drop_unread() {
   closed_ = true;
   if (unread_.load() == nullptr) return;
   const std::lock_guard guard(unread_mutex);
-  delete unread_.exchange(nullptr);
+  free_all(unread_.exchange(nullptr));
+}
+
+absl::StatusOr<std::size_t> Stream::try_read_again(std::span<char> buffer) {
+  const std::size_t size = take_unread(buffer);
+  if (size == 0 && unread_.load() == &lost) return detail::lost_input_error();
+  return size;
 }
 
 absl::StatusOr<std::size_t> Stream::read_again(std::span<char> buffer) {
   if (absl::Status status = detail::admit("read"); !status.ok()) return status;
-  const std::size_t size = take_unread(buffer);
-  return size > 0 ? size : read_some(buffer);
+  absl::StatusOr<std::size_t> size = try_read_again(buffer);
+  return size.value_or(1) > 0 ? size : read_some(buffer);
 }
 
 absl::StatusOr<std::uint64_t> copy(Stream& from, Stream& to) {

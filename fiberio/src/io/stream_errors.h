@@ -2,18 +2,23 @@
 
 // Errors that every kind of stream words alike. `what` names the operation and its target.
 
-#include <string>
-
-#include <absl/status/status.h>
+#include "runtime/status.h"
 
 namespace fiberio::detail {
 
-inline absl::Status empty_buffer_error(const std::string& what) {
-  return absl::InvalidArgumentError(what + ": the buffer is empty");
+inline absl::Status empty_buffer_error(const What& what) {
+  return error_status(absl::StatusCode::kInvalidArgument,
+                      [&] { return what.text() + ": the buffer is empty"; });
 }
 
-inline absl::Status torn_error(const std::string& what) {
-  return absl::FailedPreconditionError(what + ": an earlier write failed part-way");
+inline absl::Status torn_error(const What& what) {
+  return error_status(absl::StatusCode::kFailedPrecondition,
+                      [&] { return what.text() + ": an earlier write failed part-way"; });
+}
+
+inline absl::Status lost_input_error() {
+  return error_status(absl::StatusCode::kDataLoss,
+                      "read: there was no memory to keep bytes that were put back");
 }
 
 }  // namespace fiberio::detail

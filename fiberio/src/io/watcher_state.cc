@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include <absl/strings/str_cat.h>
 
@@ -24,14 +26,31 @@ bool has_unread_bytes(int fd) {
 }
 
 bool is_datagram_socket(int fd) { return socket_option(fd, SO_TYPE) == SOCK_DGRAM; }
-int take_socket_error(int fd) { return socket_option(fd, SO_ERROR); }
+
+int take_socket_error(FdRef ref) {
+  const auto take = [&] {
+    const int error = socket_option(ref.fd, SO_ERROR);
+    ref.context->note_error(error);
+    return error;
+  };
+  return static_cast<int>(call_on(ref, take).value);
+}
+
+// The kinds that poll calls readable even at their end.
+bool is_file_or_dev_null(int fd) {
+  struct stat file = {};
+  if (fstat(fd, &file) != 0) return false;
+  return S_ISCHR(file.st_mode) ? file.st_rdev == makedev(1, 3)
+                               : S_ISREG(file.st_mode) || S_ISBLK(file.st_mode);
+}
 
 }  // namespace
 
 WatcherState::WatcherState(RuntimeState& runtime, FdRef ref, WatcherOptions options)
     : Trigger(runtime, CallbackNames::get().watcher, ref, false),
       callbacks_(std::move(options)),
-      edge_triggered_(callbacks_.edge_triggered) {
+      edge_triggered_(callbacks_.edge_triggered),
+      is_file_(is_file_or_dev_null(ref.fd)) {
   side(Direction::read).callable = callbacks_.on_read != nullptr;
   side(Direction::write).callable = callbacks_.on_write != nullptr;
 }
@@ -68,6 +87,7 @@ int WatcherState::enable(Direction direction) {
   // epoll refuses regular files, which are always ready and so have no edges.
   const int error = context().watch(direction, reactor());
   if (error != 0 && (error != EPERM || edge_triggered_)) return error;
+  is_always_ready_ = error == EPERM;
   side(direction).enabled = true;
   poke(chosen);
   return 0;
@@ -114,7 +134,9 @@ void WatcherState::step(Lock& lock) {
     }
     Due due = error != 0 ? give_up(error) : interpret(events);
     if (!due.read && !due.write && due.error == 0) {
-      const int refusal = wait(side(Direction::read).enabled, side(Direction::write).enabled);
+      const int refusal = is_always_ready_
+                              ? wait(false, false)
+                              : wait(side(Direction::read).enabled, side(Direction::write).enabled);
       if (refusal == 0) return;
       due = give_up(refusal);
     }
@@ -146,7 +168,8 @@ WatcherState::Due WatcherState::interpret(short events) {
   if (!is_any_enabled()) return {};
 
   const bool readable = (events & POLLIN) != 0;
-  const bool at_end = (events & kEnd) != 0 && !(readable && has_unread_bytes(ref().fd));
+  const bool at_end = (events & kEnd) != 0 ? !(readable && has_unread_bytes(ref().fd))
+                                           : is_file_ && readable && is_at_end_of_file();
   // A datagram socket's error can be taken and come back between two looks.
   const bool is_fresh_error = (events & kFailure) == POLLERR && is_datagram_socket(ref().fd) &&
                               std::exchange(error_edges_, context().edges(Direction::write)) !=
@@ -159,10 +182,19 @@ WatcherState::Due WatcherState::interpret(short events) {
   return due;
 }
 
+// Files in /proc claim to be empty, so the end is reported anew whenever reading has moved it.
+// Those that are really queues keep their offset at zero, and epoll tells the truth about them.
+bool WatcherState::is_at_end_of_file() {
+  const off_t offset = lseek(ref().fd, 0, SEEK_CUR);
+  if (std::exchange(former_offset_, offset) != offset) end_reported_ = false;
+  struct stat file = {};
+  return fstat(ref().fd, &file) == 0 && offset >= file.st_size && (offset > 0 || is_always_ready_);
+}
+
 // These conditions usually last for ever, so each is reported only once.
 WatcherState::Due WatcherState::interpret_end(short events) {
   const bool has_on_error = callbacks_.on_error != nullptr;
-  if (const int error = has_on_error && (events & POLLERR) != 0 ? take_socket_error(ref().fd) : 0) {
+  if (const int error = has_on_error && (events & POLLERR) != 0 ? take_socket_error(ref()) : 0) {
     // With the error taken, a read would mistake a reset for a clean end.
     if ((events & POLLHUP) != 0) end_reported_ = failure_reported_ = true;
     return {.error = error};
@@ -190,8 +222,9 @@ void WatcherState::call(Due due, Lock& lock) {
   if (due.error != 0 && was_enabled && !is_any_enabled()) {
     failure_reported_ = false;  // It is reported if the watcher is enabled again.
   } else if (due.error != 0) {
-    call_unlocked(lock, callbacks_.on_error,
-                  errno_status(due.error, absl::StrCat("watch descriptor ", ref().fd)));
+    call_unlocked(lock, callbacks_.on_error, errno_status(due.error, [this] {
+                    return absl::StrCat("watch descriptor ", ref().fd);
+                  }));
   }
 }
 

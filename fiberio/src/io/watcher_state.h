@@ -51,6 +51,7 @@ class WatcherState final : public Trigger {
   Due give_up(int error);  // Disables both directions.
   Due interpret(short events);
   Due interpret_end(short events);
+  bool is_at_end_of_file();
   bool is_any_enabled() { return side(Direction::read).enabled || side(Direction::write).enabled; }
   bool is_news(Direction direction);
   void call(Due due, Lock& lock);
@@ -61,11 +62,14 @@ class WatcherState final : public Trigger {
 
   WatcherOptions callbacks_;
   const bool edge_triggered_;
+  const bool is_file_;
   std::array<Side, 2> sides_;
-  bool counted_ = false;  // In its descriptor's watchers.
+  bool counted_ = false;          // In its descriptor's watchers.
+  bool is_always_ready_ = false;  // As a regular file is, which epoll refuses.
   bool stopped_ = false;
   bool end_reported_ = false;
   bool failure_reported_ = false;
+  off_t former_offset_ = -1;
   std::uint32_t error_edges_ = 0;
   const Strand* caller_ = nullptr;  // While a callback runs.
   WaitList destroyer_;

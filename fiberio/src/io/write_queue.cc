@@ -1,10 +1,13 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <new>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <boost/intrusive/list.hpp>
 
 #include <fiberio/io/write_queue.h>
 #include <fiberio/runtime/runtime.h>
@@ -21,6 +24,10 @@ namespace {
 
 constexpr const char* kQueueWrite = "write to a WriteQueue";
 
+absl::Status refusal(absl::StatusCode code, const char* cause) {
+  return detail::error_status(code, [&] { return absl::StrCat(kQueueWrite, ": ", cause); });
+}
+
 }  // namespace
 
 class WriteQueue::State {
@@ -34,13 +41,23 @@ class WriteQueue::State {
   absl::Status flush();
   [[nodiscard]] std::size_t unsent() const;
 
+  void flush_while_it_moves();
   void flush_for_exit();
 
  private:
+  // A write that has found the queue full. The sender queues these itself, in order, as it makes
+  // room. If they had to compete for the room, a bulk writer could win every time.
+  struct WaitingWrite : boost::intrusive::list_base_hook<> {
+    std::string_view data;
+    absl::Status result;  // Once it has left the list.
+  };
+
   void send_for_ever();
   absl::Status send(std::string_view batch);
   void fail(absl::Status status);
-  absl::Status append(std::string_view data);  // Needs the mutex.
+  // These need the mutex.
+  absl::Status append(std::string_view data);
+  void admit_waiting_writes();
 
   Stream& stream_;
   const Watermarks marks_;
@@ -48,6 +65,7 @@ class WriteQueue::State {
   ConditionVariable queued_;
   ConditionVariable sent_;
   std::string gathered_;
+  boost::intrusive::list<WaitingWrite> waiting_;  // Empty unless it is full.
   std::uint64_t total_queued_ = 0;
   std::uint64_t total_sent_ = 0;
   bool full_ = false;
@@ -59,15 +77,21 @@ class WriteQueue::State {
 };
 
 absl::Status WriteQueue::State::write(std::string_view data) {
+  if (absl::Status status = detail::admit(kQueueWrite); !status.ok()) return status;
   std::unique_lock lock(mutex_);
-  const absl::Status waited = sent_.wait(lock, [this] { return !full_ || !error_.ok(); });
-  return waited.ok() ? append(data) : detail::reworded(waited, kQueueWrite);
+  if (!full_ || !error_.ok()) return append(data);
+  WaitingWrite write;
+  write.data = data;
+  waiting_.push_back(write);
+  const absl::Status waited = sent_.wait(lock, [&] { return !write.is_linked(); });
+  if (!write.is_linked()) return std::move(write.result);
+  waiting_.erase(waiting_.iterator_to(write));
+  return detail::reworded(waited, kQueueWrite);
 }
 
 absl::Status WriteQueue::State::try_write(std::string_view data) {
   const std::lock_guard lock(mutex_);
-  if (full_ && error_.ok())
-    return absl::ResourceExhaustedError(absl::StrCat(kQueueWrite, ": it is full"));
+  if (full_ && error_.ok()) return refusal(absl::StatusCode::kResourceExhausted, "it is full");
   return append(data);
 }
 
@@ -78,18 +102,38 @@ absl::Status WriteQueue::State::flush() {
   return waited.ok() ? error_ : detail::reworded(waited, "flush a WriteQueue");
 }
 
-// The caller may be exiting because it was interrupted, and the stream may be waiting for the
-// caller. So this goes on for just as long as the stream takes bytes.
+// A socket takes no write until a third of its buffer is free, which for a slow peer is seldom. So
+// what the stream has in transit counts as movement too.
+void WriteQueue::State::flush_while_it_moves() {
+  constexpr std::chrono::seconds kLongestStall{5};
+  constexpr std::chrono::milliseconds kLookInterval{250};
+  std::unique_lock lock(mutex_);
+  std::pair<std::uint64_t, std::size_t> position;
+  TimePoint give_up_at = now() + kLongestStall;
+  while (total_sent_ < total_queued_ && error_.ok()) {
+    if (detail::Strand::current().interruption() != detail::Outcome::ok) return;
+    const std::pair present(total_sent_, stream_.in_transit());
+    if (std::exchange(position, present) != present) give_up_at = now() + kLongestStall;
+    if (now() >= give_up_at) {
+      return detail::print_warning([&] {
+        return absl::StrCat("a WriteQueue is destroyed with ", total_queued_ - total_sent_,
+                            " bytes unsent, since its stream has taken nothing for ",
+                            kLongestStall.count(), " s");
+      });
+    }
+    const Timeout look_again(kLookInterval);
+    sent_.wait(lock).IgnoreError();
+  }
+}
+
+// The caller may be exiting because it was interrupted, or be the sender itself.
 void WriteQueue::State::flush_for_exit() {
-  constexpr std::chrono::seconds kPatience{5};
   if (sending_strand_.load(std::memory_order_relaxed) == &detail::Strand::current()) return;
   const Shield shield;
   std::unique_lock lock(mutex_);
   exiting_ = true;
-  while (total_sent_ < total_queued_ && error_.ok()) {
-    const Timeout patience(kPatience);
-    if (!sent_.wait(lock).ok()) return;
-  }
+  lock.unlock();
+  flush_while_it_moves();
 }
 
 std::size_t WriteQueue::State::unsent() const {
@@ -99,13 +143,23 @@ std::size_t WriteQueue::State::unsent() const {
 
 absl::Status WriteQueue::State::append(std::string_view data) {
   if (!error_.ok()) return error_;
-  if (exiting_)
-    return absl::FailedPreconditionError(absl::StrCat(kQueueWrite, ": the process is exiting"));
-  gathered_.append(data);
+  if (exiting_) return refusal(absl::StatusCode::kFailedPrecondition, "the process is exiting");
+  try {
+    gathered_.append(data);
+  } catch (const std::bad_alloc&) {
+    return detail::errno_status(ENOMEM, kQueueWrite);
+  }
   total_queued_ += data.size();
   full_ = total_queued_ - total_sent_ >= marks_.high;
   queued_.notify_one();
   return absl::OkStatus();
+}
+
+void WriteQueue::State::admit_waiting_writes() {
+  for (; !waiting_.empty() && (!full_ || !error_.ok()); waiting_.pop_front()) {
+    waiting_.front().result = append(waiting_.front().data);
+  }
+  sent_.notify_all();
 }
 
 void WriteQueue::State::send_for_ever() {
@@ -126,8 +180,10 @@ void WriteQueue::State::send_for_ever() {
     lock.unlock();
     try {
       if (status.ok()) status = send(batch);
+    } catch (const std::bad_alloc&) {
+      status = detail::errno_status(ENOMEM, kQueueWrite);
     } catch (...) {
-      fail(absl::UnknownError(absl::StrCat(kQueueWrite, ": the stream threw an exception")));
+      fail(refusal(absl::StatusCode::kUnknown, "the stream threw an exception"));
       throw;
     }
     batch.clear();
@@ -137,9 +193,10 @@ void WriteQueue::State::send_for_ever() {
 
 void WriteQueue::State::fail(absl::Status status) {
   std::unique_lock lock(mutex_);
-  const bool cut_short = detail::is_interruption(status) && total_sent_ < total_queued_;
+  const bool cut_short = detail::Strand::current().interruption() != detail::Outcome::ok &&
+                         total_sent_ < total_queued_;
   error_ = std::move(status);
-  sent_.notify_all();
+  admit_waiting_writes();
   lock.unlock();
   if (cut_short) stream_.close();  // Nothing may follow half a message.
 }
@@ -152,7 +209,7 @@ absl::Status WriteQueue::State::send(std::string_view batch) {
     const std::lock_guard lock(mutex_);
     total_sent_ += *written;
     if (total_queued_ - total_sent_ <= marks_.low) full_ = false;
-    sent_.notify_all();
+    admit_waiting_writes();
   }
   return absl::OkStatus();
 }
@@ -170,7 +227,7 @@ WriteQueue::~WriteQueue() {
     // Nothing will wait for the sender to end, so it keeps the state.
     state_.release()->flush_for_exit();
   } else {
-    flush().IgnoreError();
+    state_->flush_while_it_moves();
   }
 }
 

@@ -23,8 +23,11 @@ class WriteTurnGuard {
   // The turn is held if this is ok.
   [[nodiscard]] IoResult result() const { return result_; }
 
-  [[nodiscard]] bool is_torn() const { return torn_; }
-  void tear() { torn_ = true; }
+  [[nodiscard]] bool is_torn() const { return last_write_ == WriteTurn::LastWrite::torn; }
+  void record(WriteTurn::LastWrite write) {
+    last_write_ = write;
+    ref_.context->wrote_last = true;
+  }
 
  private:
   IoResult take(Strand& strand) {
@@ -42,7 +45,7 @@ class WriteTurnGuard {
     }
     if (!is_open()) return IoResult::failure(EBADF);
     turn.taken = true;
-    torn_ = turn.torn;
+    last_write_ = turn.last_write;
     return {};
   }
 
@@ -52,7 +55,7 @@ class WriteTurnGuard {
     if (!is_open()) return;
     const Waiter* next = turn.waiters.choose_one();
     turn.taken = next != nullptr;
-    turn.torn = torn_;
+    turn.last_write = last_write_;
     guard.unlock();
     if (next != nullptr) next->wake();
   }
@@ -60,7 +63,7 @@ class WriteTurnGuard {
   [[nodiscard]] bool is_open() const { return ref_.context->is_open(ref_.generation); }
 
   FdRef ref_;
-  bool torn_ = false;
+  WriteTurn::LastWrite last_write_ = {};
   IoResult result_;
 };
 

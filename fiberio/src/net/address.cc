@@ -27,11 +27,11 @@ std::uint16_t Address::port() const { return ntohs(storage_.sin6_port); }
 std::string Address::to_string() const { return detail::format_address(storage_); }
 
 bool Address::operator==(const Address& other) const {
-  if (is_ipv6() != other.is_ipv6() || port() != other.port()) return false;
-  // A sockaddr_in keeps its host in this place.
-  if (!is_ipv6()) return storage_.sin6_flowinfo == other.storage_.sin6_flowinfo;
-  return std::ranges::equal(storage_.sin6_addr.s6_addr, other.storage_.sin6_addr.s6_addr) &&
-         storage_.sin6_scope_id == other.storage_.sin6_scope_id;
+  const auto zone_of = [](const Address& each) {
+    return each.is_ipv6() ? each.storage_.sin6_scope_id : 0;
+  };
+  return port() == other.port() && zone_of(*this) == zone_of(other) &&
+         std::ranges::equal(detail::host_of(*this).s6_addr, detail::host_of(other).s6_addr);
 }
 
 }  // namespace fiberio

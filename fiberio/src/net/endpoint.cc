@@ -4,6 +4,7 @@
 #include <net/if.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
@@ -64,6 +65,20 @@ std::optional<Address> ipv6(absl::string_view host, std::uint16_t port) {
 }
 
 }  // namespace
+
+in6_addr mapped(in_addr host) {
+  in6_addr result = {};
+  result.s6_addr16[5] = UINT16_MAX;
+  result.s6_addr32[3] = host.s_addr;
+  return result;
+}
+
+in6_addr host_of(const Address& address) {
+  sockaddr_in6 v6 = {};
+  sockaddr_in v4 = {};
+  std::memcpy(address.is_ipv6() ? static_cast<void*>(&v6) : &v4, address.data(), address.size());
+  return address.is_ipv6() ? v6.sin6_addr : mapped(v4.sin_addr);
+}
 
 absl::Status bad_address(std::string_view text, std::string_view cause) {
   constexpr std::size_t kLongestQuote = 80;

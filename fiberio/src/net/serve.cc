@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
+#include <new>
 #include <stdexcept>
 
 #include <absl/cleanup/cleanup.h>
@@ -31,6 +31,12 @@ bool is_shortage(int error) {
          error == ENOSPC || error == EPERM;  // The last is a firewall's refusal.
 }
 
+absl::StatusOr<Accepted> accept_or_lack_memory(Accept accept) try {
+  return accept();
+} catch (const std::bad_alloc&) {
+  return errno_status(ENOMEM, "accept a connection");
+}
+
 class Server {
  public:
   explicit Server(ServeOptions options) : options_(std::move(options)) {}
@@ -44,7 +50,7 @@ class Server {
           if (accepted.ok()) wind_down(connections);
           return accepted;
         },
-        [this](absl::Status error) { report(std::move(error)); });
+        [this](const absl::Status& error) { report(error); });
     if (!status.ok()) return status;
     return result_;
   }
@@ -75,7 +81,7 @@ class Server {
       absl::Status status = wait_until(
           [this] { return !options_.max_connections || live_ < *options_.max_connections; });
       if (!status.ok()) return status;
-      absl::StatusOr<Accepted> accepted = accept();
+      absl::StatusOr<Accepted> accepted = accept_or_lack_memory(accept);
       if (accepted.ok()) {
         status = start(*std::move(accepted), connections);
       } else {
@@ -104,7 +110,8 @@ class Server {
         return absl::InvalidArgumentError(absl::StrCat("serve: ", error.what()));
       } catch (const std::exception& error) {
         count(-1);
-        absl::Status status = pause(absl::ResourceExhaustedError(error.what()));
+        absl::Status status =
+            pause(error_status(absl::StatusCode::kResourceExhausted, error.what()));
         if (!status.ok()) return status;
       }
     }
@@ -114,8 +121,8 @@ class Server {
   }
 
   // Nothing signals that a descriptor or a stack has come free, and trying at once would spin.
-  absl::Status pause(absl::Status shortage) {
-    if (pause_ == milliseconds()) report(std::move(shortage));
+  absl::Status pause(const absl::Status& shortage) {
+    if (pause_ == milliseconds()) report(shortage);
     pause_ = std::clamp(2 * pause_, kFirstPause, kLongestPause);
     return this_fiber::sleep_for(pause_);
   }
@@ -139,13 +146,13 @@ class Server {
     changed_.notify_one();
   }
 
-  void report(absl::Status error) {
+  void report(const absl::Status& error) {
     const std::lock_guard lock(report_mutex_);
-    if (options_.on_error) {
-      options_.on_error(std::move(error));
-    } else {
-      std::fputs(absl::StrCat("fiberio: serve: ", error.message(), "\n").c_str(), stderr);
+    try {
+      if (options_.on_error) return options_.on_error(error);
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it is printed instead.
     }
+    print_warning([&] { return absl::StrCat("serve: ", error.message()); });
   }
 
   ServeOptions options_;

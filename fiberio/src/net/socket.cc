@@ -10,8 +10,11 @@
 
 #include <fiberio/runtime/errors.h>
 
+#include "io/blocking_file.h"
 #include "io/edge_wait.h"
 #include "io/socket_option.h"
+#include "net/blocking_accept.h"
+#include "net/endpoint.h"
 
 namespace fiberio::detail {
 namespace {
@@ -29,18 +32,26 @@ bool is_dead_connection(int error) {
 }
 
 // A Unix listener that is shut down stays readable, and gives EINVAL only to an accept that blocks.
-[[gnu::noinline]] ssize_t accept_local(const Request& request, int listener) {
-  const ssize_t accepted = request.attempt(listener);
-  if (accepted >= 0 || errno != EAGAIN) return accepted;
-  pollfd polled = {.fd = listener, .events = POLLRDHUP, .revents = 0};
+[[gnu::noinline]] int explain_empty_queue(int unix_listener) {
+  if (errno != EAGAIN) return -1;
+  pollfd polled = {.fd = unix_listener, .events = POLLRDHUP, .revents = 0};
   if (poll_now(polled) == 0) errno = polled.revents != 0 ? EINVAL : EAGAIN;
   return -1;
+}
+
+IoResult accept_from_blocking(EdgeWait& readable, absl::FunctionRef<int(int)> accept) {
+  const FdRef listener = readable.ref();
+  const IoResult ready = readable.retry([&](auto) { return probe(listener.fd, Direction::read); });
+  return ready.ok() ? accept_on_thread(listener, accept).value_or(IoResult::failure(ENOBUFS))
+                    : ready;
 }
 
 bool prepare_to_bind(int fd, const Address& address, int type, BindOptions options) {
   // Without SO_REUSEADDR a server could not restart at once; for UDP it would share the port.
   return (type != SOCK_STREAM || set_raw_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) == 0) &&
          (!options.reuse_port || set_raw_option(fd, SOL_SOCKET, SO_REUSEPORT, 1) == 0) &&
+         (type != SOCK_DGRAM || !is_wildcard(address) ||
+          ask_for_destinations(fd, address.is_ipv6())) &&
          (!address.is_ipv6() || set_raw_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0) == 0);
 }
 
@@ -86,25 +97,43 @@ absl::StatusOr<Descriptor> bind_socket(std::string_view host_and_port, int type,
   return bound;
 }
 
-IoResult accept_socket(FdRef listener, Address* peer) {
+// This never goes through a ring. An operation there would keep the listener, and so its address,
+// for some milliseconds after the process has died, and a server that restarts at once would fail.
+IoResult accept_socket(const Descriptor& socket, Address* peer) {
+  const FdRef listener = socket.ref();
+  const bool blocks =
+      socket.is_adopted() && call_on(listener, [&] { return is_blocking(listener.fd); }).value != 0;
   Strand& strand = Strand::current();
   EdgeWait readable(strand, listener, Direction::read);
+  sockaddr_in6 storage = {};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = 0;
+  const auto accept = [&](int fd) {
+    size = sizeof storage;
+    const int accepted = libc.accept4(fd, address, &size, kSocketFlags);
+    return accepted >= 0 || peer != nullptr ? accepted : explain_empty_queue(fd);
+  };
   for (;;) {
     if (const Outcome outcome = strand.admit(); outcome != Outcome::ok)
       return IoResult::of(outcome);
-    sockaddr_in6 storage = {};
-    auto* address = reinterpret_cast<sockaddr*>(&storage);
-    socklen_t size = sizeof storage;
-    const Request request = Request::accept(address, size);
-    IoResult result = readable.submit(request);
-    if (result.error == EAGAIN) {
-      result = readable.retry([&](auto) {
-        return peer != nullptr ? request.attempt(listener.fd) : accept_local(request, listener.fd);
-      });
-    }
+    const IoResult result = blocks ? accept_from_blocking(readable, accept)
+                                   : readable.retry([&](auto) { return accept(listener.fd); });
     if (result.ok() && peer != nullptr) *peer = Address(address, size);
-    if (!is_dead_connection(result.error)) return result;
+    if (!is_dead_connection(result.error) && result.error != EINTR && result.error != EAGAIN)
+      return result;
   }
+}
+
+bool ask_for_destinations(int fd, bool is_ipv6) {
+  // An IPv6 socket takes IPv4 datagrams too.
+  return set_raw_option(fd, IPPROTO_IP, IP_PKTINFO, 1) == 0 &&
+         (!is_ipv6 || set_raw_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1) == 0);
+}
+
+bool is_wildcard(const Address& address) {
+  const in6_addr host = host_of(address);
+  return IN6_IS_ADDR_UNSPECIFIED(&host) ||
+         (IN6_IS_ADDR_V4MAPPED(&host) && host.s6_addr32[3] == INADDR_ANY);
 }
 
 absl::StatusOr<Descriptor> adopt_socket(int fd, SocketKind kind) {

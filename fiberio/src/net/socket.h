@@ -29,7 +29,12 @@ bool start_listening(int fd);
 
 // Waits. The value is the new descriptor, which the caller must close. `peer` is null for a
 // Unix listener.
-IoResult accept_socket(FdRef listener, Address* peer);
+IoResult accept_socket(const Descriptor& socket, Address* peer);
+
+// Has a UDP socket say, with each datagram, which of the machine's addresses it was sent to.
+bool ask_for_destinations(int fd, bool is_ipv6);
+// Whether it stands for every interface.
+bool is_wildcard(const Address& address);
 
 enum class SocketKind : std::uint8_t { tcp_stream, tcp_listener, udp, unix_stream, unix_listener };
 // As Descriptor::adopt, after checking the kind.

@@ -39,14 +39,30 @@ std::vector<Address> alternate_families(std::span<const Address> addresses) {
   return order;
 }
 
+// If nobody listens on a local port, the kernel may give that very port to the client, which TCP
+// then connects to itself. That must end with a reset: TIME_WAIT would keep the port from its
+// server.
+bool refuse_if_connected_to_itself(const Attempt& attempt) {
+  const detail::FdRef socket = attempt.socket.ref();
+  const Address local = address_of(socket, detail::Side::local).value_or(Address());
+  if (local.port() != attempt.peer.port() ||
+      local != address_of(socket, detail::Side::peer).value_or(Address())) {
+    return false;
+  }
+  const linger at_once = {.l_onoff = 1, .l_linger = 0};
+  ::setsockopt(socket.fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+  return true;
+}
+
 class Race {
  public:
   explicit Race(std::span<const Address> addresses) : order_(alternate_families(addresses)) {}
 
   absl::StatusOr<Attempt> run() {
-    if (absl::Status status = detail::admit(what()); !status.ok()) return status;
+    if (absl::Status status = detail::admit("connect"); !status.ok()) return interrupted(status);
     while (!winner_) {
-      if (interruption_ != detail::Outcome::ok) return to_status(interruption_, what());
+      if (interruption_ != detail::Outcome::ok)
+        return interrupted(to_status(interruption_, "connect"));
       if (started_ < order_.size() && now() >= next_start_) {
         start(order_[started_++]);
       } else if (running_.empty()) {
@@ -61,7 +77,9 @@ class Race {
  private:
   static constexpr std::chrono::nanoseconds kHeadStart = std::chrono::milliseconds(250);
 
-  [[nodiscard]] std::string what() const { return "connect to " + order_.front().to_string(); }
+  [[nodiscard]] absl::Status interrupted(const absl::Status& status) const {
+    return detail::reworded(status, [this] { return "connect to " + order_.front().to_string(); });
+  }
 
   void start(const Address& peer) {
     const TimePoint time = now();
@@ -77,7 +95,9 @@ class Race {
     // With no rival left, it is an operation like any other.
     detail::EdgeWait writable(detail::Strand::current(), running_[index].socket.ref(),
                               detail::Direction::write);
-    const detail::IoResult result = writable.perform(Request::connect(peer.data(), peer.size()));
+    const Request request = Request::connect(peer.data(), peer.size());
+    const detail::IoResult result =
+        writable.perform(request, [&] { return request.attempt(writable.ref().fd); });
     interruption_ = result.outcome;
     if (interruption_ == detail::Outcome::ok) conclude(index, result.error);
   }
@@ -91,6 +111,7 @@ class Race {
   void conclude(std::size_t index, int error) {
     Attempt& attempt = running_[index];
     if (error == EAGAIN) return;
+    if (error == 0 && refuse_if_connected_to_itself(attempt)) error = ECONNREFUSED;
     if (error != 0) fail(attempt.peer, error);
     if (error == 0) winner_.emplace(std::move(attempt));
     running_.erase(running_.begin() + index);
@@ -108,7 +129,7 @@ class Race {
     if (started_ < order_.size()) cases.push_back(&timer);
     const absl::StatusOr<std::size_t> chosen = run_select(cases);
     if (chosen.ok() && *chosen < running_.size()) advance(*chosen);
-    return detail::reworded(chosen.status(), what());
+    return interrupted(chosen.status());
   }
 
   void fail(const Address& peer, int error) {

@@ -20,17 +20,15 @@ absl::StatusOr<TcpListener> TcpListener::bind(const Address& address, BindOption
 }
 
 absl::StatusOr<TcpListener> TcpListener::adopt(int fd) {
-  absl::StatusOr<TcpListener> listener = from(adopt_socket(fd, detail::SocketKind::tcp_listener));
-  if (listener.ok()) listener->adopted_ = true;
-  return listener;
+  return from(adopt_socket(fd, detail::SocketKind::tcp_listener));
 }
 
 absl::StatusOr<TcpStream> TcpListener::accept() {
   const Address address = address_;  // The listener may be gone after the wait.
-  const bool adopted = adopted_;
+  const bool adopted = socket_.is_adopted();
   Address peer;
-  const detail::IoResult result = accept_socket(socket_.ref(), &peer);
-  if (!result.ok()) return result.status("accept on " + address.to_string());
+  const detail::IoResult result = accept_socket(socket_, &peer);
+  if (!result.ok()) return result.status([&] { return "accept on " + address.to_string(); });
   TcpStream stream(detail::Descriptor(detail::UniqueFd(static_cast<int>(result.value))), peer);
   // It may have been queued before its listener had the option to pass on.
   if (adopted) stream.set_no_delay(true).IgnoreError();

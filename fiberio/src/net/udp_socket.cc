@@ -1,4 +1,7 @@
-#include <algorithm>
+#include <array>
+#include <cstring>
+#include <mutex>
+#include <optional>
 
 #include <absl/strings/str_cat.h>
 
@@ -6,6 +9,7 @@
 
 #include "io/edge_wait.h"
 #include "io/stream_errors.h"
+#include "net/endpoint.h"
 #include "net/socket.h"
 
 namespace fiberio {
@@ -15,23 +19,139 @@ using detail::Direction;
 using detail::FdRef;
 using detail::IoResult;
 
-// `peer` may be null.
-absl::Status send_datagram(FdRef socket, std::string_view data, const Address* peer) {
-  const IoResult result = admit_and_retry(socket, Direction::write, [&](auto) {
-    return detail::libc.sendto(socket.fd, data.data(), data.size(), MSG_NOSIGNAL,
-                               peer != nullptr ? peer->data() : nullptr,
-                               peer != nullptr ? peer->size() : 0);
+// With room for what the program may have asked for through fd(), such as timestamps.
+struct alignas(cmsghdr) ControlBuffer : std::array<char, 256> {};
+
+template <class Info>
+Info info_in(const cmsghdr& header) {
+  Info info = {};
+  std::memcpy(&info, CMSG_DATA(&header), sizeof info);
+  return info;
+}
+
+// The host that a received datagram was sent to, or zeros. For an IPv4 broadcast or multicast it is
+// the interface's own.
+in6_addr destination_of(msghdr& message) {
+  in6_addr host = {};
+  for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr;
+       header = CMSG_NXTHDR(&message, header)) {
+    if (header->cmsg_level == IPPROTO_IP && header->cmsg_type == IP_PKTINFO &&
+        header->cmsg_len >= CMSG_LEN(sizeof(in_pktinfo))) {
+      return detail::mapped(info_in<in_pktinfo>(*header).ipi_spec_dst);
+    }
+    if (header->cmsg_level == IPPROTO_IPV6 && header->cmsg_type == IPV6_PKTINFO &&
+        header->cmsg_len >= CMSG_LEN(sizeof(in6_pktinfo))) {
+      host = info_in<in6_pktinfo>(*header).ipi6_addr;
+    }
+  }
+  return IN6_IS_ADDR_MULTICAST(&host) ? in6_addr() : host;
+}
+
+// A socket on "[::]" hears of IPv4 senders in IPv6's form, which an IPv4 socket could not send to.
+Address unmapped(const Address& address) {
+  const in6_addr host = detail::host_of(address);
+  if (!IN6_IS_ADDR_V4MAPPED(&host)) return address;
+  const sockaddr_in v4 = {.sin_family = AF_INET,
+                          .sin_port = htons(address.port()),
+                          .sin_addr = {host.s6_addr32[3]},
+                          .sin_zero = {}};
+  return {reinterpret_cast<const sockaddr*>(&v4), sizeof v4};
+}
+
+void set_source(msghdr& message, ControlBuffer& control, const in6_addr& host) {
+  const auto add = [&](int level, int type, const auto& info) {
+    message.msg_control = control.data();
+    message.msg_controllen = CMSG_SPACE(sizeof info);
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_len = CMSG_LEN(sizeof info);
+    header->cmsg_level = level;
+    header->cmsg_type = type;
+    std::memcpy(CMSG_DATA(header), &info, sizeof info);
+  };
+  if (IN6_IS_ADDR_V4MAPPED(&host)) {
+    add(IPPROTO_IP, IP_PKTINFO,
+        in_pktinfo{.ipi_ifindex = 0, .ipi_spec_dst = {host.s6_addr32[3]}, .ipi_addr = {}});
+  } else {
+    add(IPPROTO_IPV6, IPV6_PKTINFO, in6_pktinfo{.ipi6_addr = host, .ipi6_ifindex = 0});
+  }
+}
+
+// `peer` may be null. A `source` of zeros leaves the choice to the kernel.
+absl::Status send_datagram(FdRef socket, std::string_view data, const Address* peer,
+                           const in6_addr& source) {
+  iovec whole = {.iov_base = const_cast<char*>(data.data()), .iov_len = data.size()};
+  msghdr message = {};
+  message.msg_iov = &whole;
+  message.msg_iovlen = 1;
+  if (peer != nullptr) {
+    message.msg_name = const_cast<sockaddr*>(peer->data());
+    message.msg_namelen = peer->size();
+  }
+  ControlBuffer control = {};
+  if (!IN6_IS_ADDR_UNSPECIFIED(&source)) set_source(message, control, source);
+  const auto send = [&] {
+    return admit_and_retry(socket, Direction::write, [&](auto) {
+      return detail::Request::sendmsg(message).attempt(socket.fd);
+    });
+  };
+  IoResult result = send();
+  // The machine may no longer have that address.
+  if (message.msg_controllen != 0 && (result.error == EINVAL || result.error == ENETUNREACH)) {
+    message.msg_controllen = 0;
+    result = send();
+  }
+  return result.status([&] {
+    return peer != nullptr ? "send to " + peer->to_string()
+                           : absl::StrCat("send on descriptor ", socket.fd);
   });
-  if (result.ok()) return absl::OkStatus();
-  return result.status(peer != nullptr ? "send to " + peer->to_string()
-                                       : absl::StrCat("send on descriptor ", socket.fd));
 }
 
 }  // namespace
 
+// Whom the socket is connected to. The kernel filters only what comes after connect, so receive
+// checks each sender against this. It is shared, since the socket may be gone after a wait.
+class UdpSocket::Peer {
+ public:
+  // Needs a use of the descriptor.
+  void ask_kernel(int fd) {
+    sockaddr_in6 storage = {};
+    auto* address = reinterpret_cast<sockaddr*>(&storage);
+    socklen_t size = sizeof storage;
+    const std::lock_guard guard(lock_);
+    address_.reset();
+    if (::getpeername(fd, address, &size) == 0) address_.emplace(address, size);
+  }
+
+  bool admits(const Address& sender, FdRef socket) {
+    if (matches(sender)) return true;
+    // The program may have connected it elsewhere, through fd().
+    if (const detail::FdUse use(socket); use) ask_kernel(socket.fd);
+    return matches(sender);
+  }
+
+ private:
+  bool matches(const Address& sender) {
+    const std::lock_guard guard(lock_);
+    return !address_ || *address_ == sender;
+  }
+
+  detail::SpinLock lock_;
+  std::optional<Address> address_;
+};
+
+UdpSocket::UdpSocket(detail::Descriptor socket, bool is_wildcard)
+    : socket_(std::move(socket)), peer_(std::make_shared<Peer>()), is_wildcard_(is_wildcard) {
+  if (socket_.is_adopted()) peer_->ask_kernel(socket_.fd());
+}
+
 absl::StatusOr<UdpSocket> UdpSocket::from(absl::StatusOr<detail::Descriptor> socket) {
   if (!socket.ok()) return socket.status();
-  return UdpSocket(*std::move(socket));
+  const absl::StatusOr<Address> address = address_of(socket->ref(), detail::Side::local);
+  if (!address.ok()) return address.status();
+  const bool is_wildcard = detail::is_wildcard(*address);
+  if (is_wildcard && socket->is_adopted())
+    detail::ask_for_destinations(socket->fd(), address->is_ipv6());
+  return UdpSocket(*std::move(socket), is_wildcard);
 }
 
 absl::StatusOr<UdpSocket> UdpSocket::bind(std::string_view host_and_port, BindOptions options) {
@@ -48,33 +168,47 @@ absl::StatusOr<UdpSocket> UdpSocket::adopt(int fd) {
 
 absl::Status UdpSocket::connect(const Address& peer) {
   const FdRef socket = socket_.ref();
-  const IoResult result =
-      call_on(socket, [&] { return detail::libc.connect(socket.fd, peer.data(), peer.size()); });
-  return result.ok() ? absl::OkStatus() : result.status("connect to " + peer.to_string());
+  const IoResult result = call_on(socket, [&] {
+    if (detail::libc.connect(socket.fd, peer.data(), peer.size()) != 0) return -1;
+    peer_->ask_kernel(socket.fd);
+    return 0;
+  });
+  return result.status([&] { return "connect to " + peer.to_string(); });
 }
 
 absl::Status UdpSocket::send_to(std::string_view data, const Address& peer) {
-  return send_datagram(socket_.ref(), data, &peer);
+  return send_datagram(socket_.ref(), data, &peer, is_wildcard_ ? peer.answer_from_ : in6_addr());
 }
 
 absl::Status UdpSocket::send(std::string_view data) {
-  return send_datagram(socket_.ref(), data, nullptr);
+  return send_datagram(socket_.ref(), data, nullptr, {});
 }
 
 absl::StatusOr<UdpSocket::Datagram> UdpSocket::receive(std::span<char> buffer) {
   const FdRef socket = socket_.ref();
+  const std::shared_ptr peer = peer_;
   const auto what = [&] { return absl::StrCat("receive on descriptor ", socket.fd); };
-  if (buffer.empty()) return detail::empty_buffer_error(what());
-  sockaddr_in6 storage = {};
-  auto* sender = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof storage;
-  const IoResult result = admit_and_retry(socket, Direction::read, [&](auto) {
-    return detail::libc.recvfrom(socket.fd, buffer.data(), buffer.size(), MSG_TRUNC, sender, &size);
-  });
-  if (!result.ok()) return result.status(what());
-  return Datagram{.size = std::min(result.value, buffer.size()),
-                  .sender = Address(sender, size),
-                  .truncated = result.value > buffer.size()};
+  if (buffer.empty()) return detail::empty_buffer_error(what);
+  iovec whole = {.iov_base = buffer.data(), .iov_len = buffer.size()};
+  for (ControlBuffer control;;) {  // NOLINT(*-member-init): the kernel fills it.
+    Address sender;
+    msghdr message = {};
+    message.msg_name = &sender.storage_;
+    message.msg_namelen = sizeof sender.storage_;
+    message.msg_iov = &whole;
+    message.msg_iovlen = 1;
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+    const IoResult result = admit_and_retry(socket, Direction::read, [&](auto) {
+      return detail::libc.recvmsg(socket.fd, &message, MSG_DONTWAIT);
+    });
+    if (!result.ok()) return result.status(what);
+    if (!peer->admits(sender, socket)) continue;
+    sender = unmapped(sender);
+    sender.answer_from_ = destination_of(message);
+    return Datagram{
+        .size = result.value, .sender = sender, .truncated = (message.msg_flags & MSG_TRUNC) != 0};
+  }
 }
 
 absl::StatusOr<Address> UdpSocket::local_address() const {

@@ -1,10 +1,5 @@
-#include <sys/stat.h>
-#include <sys/un.h>
-
 #include <algorithm>
 #include <array>
-#include <atomic>
-#include <filesystem>
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
@@ -13,6 +8,7 @@
 #include <fiberio/runtime/this_fiber.h>
 
 #include "net/socket.h"
+#include "net/socket_file.h"
 #include "runtime/strand.h"
 
 namespace fiberio {
@@ -22,28 +18,18 @@ using detail::Descriptor;
 using detail::errno_status;
 using detail::last_error;
 using detail::UniqueFd;
-
-struct UnixAddress {
-  [[nodiscard]] const sockaddr* data() const { return reinterpret_cast<const sockaddr*>(&address); }
-  sockaddr_un address;
-  socklen_t size;
-};
+using detail::UnixAddress;
 
 std::string describe(const char* operation, std::string_view path) {
   return absl::StrCat(operation, " \"", absl::CEscape(std::string(path.substr(0, 120))), "\"");
 }
 
 absl::StatusOr<UnixAddress> parse(std::string_view path, const std::string& what) {
-  UnixAddress parsed = {};
-  if (path.empty() || path.size() >= sizeof parsed.address.sun_path ||
+  if (path.empty() || path.size() >= sizeof(sockaddr_un::sun_path) ||
       path.find('\0') != std::string_view::npos) {
     return absl::InvalidArgumentError(what + ": a path must have 1 to 107 bytes, none of them NUL");
   }
-  parsed.address.sun_family = AF_UNIX;
-  std::ranges::copy(path, parsed.address.sun_path);
-  if (path.front() == '@') parsed.address.sun_path[0] = '\0';
-  parsed.size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
-  return parsed;
+  return detail::unix_address(path);
 }
 
 }  // namespace
@@ -70,7 +56,7 @@ absl::StatusOr<UnixStream> UnixStream::connect(std::string_view path) {
 absl::StatusOr<std::pair<UnixStream, UnixStream>> UnixStream::pair() {
   detail::refuse_in_simulation("opening a pair of sockets");
   std::array<int, 2> fds = {};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, fds.data()) != 0) {
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds.data()) != 0) {
     return errno_status(last_error(), "make a pair of Unix streams");
   }
   UniqueFd first(fds[0]);
@@ -93,50 +79,35 @@ absl::StatusOr<BufferSizes> UnixStream::buffer_sizes() const {
   return detail::buffer_sizes(descriptor().ref());
 }
 
-// The file that bind made.
-class UnixListener::File {
- public:
-  explicit File(std::string_view path) {
-    std::error_code ignored;
-    path_ = std::filesystem::absolute(path, ignored);
-    ours_ = ::lstat(path_.c_str(), &made_) == 0;
-  }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-  ~File() { remove(); }
-
-  void keep() { ours_ = false; }
-  void remove() {
-    struct stat present = {};
-    if (ours_.exchange(false) && ::lstat(path_.c_str(), &present) == 0 &&
-        present.st_dev == made_.st_dev && present.st_ino == made_.st_ino) {
-      ::unlink(path_.c_str());
-    }
-  }
-
- private:
-  std::filesystem::path path_;
-  struct stat made_ = {};
-  std::atomic<bool> ours_ = false;
-};
-
-UnixListener::UnixListener(Descriptor socket, std::unique_ptr<File> file)
+UnixListener::UnixListener(Descriptor socket, std::unique_ptr<detail::SocketFile> file)
     : socket_(std::move(socket)), file_(std::move(file)) {}
 UnixListener::UnixListener(UnixListener&&) noexcept = default;
-UnixListener& UnixListener::operator=(UnixListener&&) noexcept = default;
-UnixListener::~UnixListener() = default;
+
+UnixListener& UnixListener::operator=(UnixListener&& other) noexcept {
+  UnixListener former(std::move(other));
+  std::swap(socket_, former.socket_);
+  std::swap(file_, former.file_);
+  return *this;
+}
+
+UnixListener::~UnixListener() { close(); }
 
 absl::StatusOr<UnixListener> UnixListener::bind(std::string_view path) {
   const std::string what = describe("listen on", path);
   const absl::StatusOr<UnixAddress> address = parse(path, what);
   if (!address.ok()) return address.status();
   UniqueFd fd = detail::open_socket(AF_UNIX, SOCK_STREAM);
-  if (!fd || ::bind(fd.get(), address->data(), address->size) != 0) {
+  if (!fd) return errno_status(last_error(), what);
+  const int number = fd.get();
+  UnixListener listener(Descriptor(std::move(fd)),
+                        path.front() == '@' ? nullptr : std::make_unique<detail::SocketFile>(path));
+  if (listener.file_ != nullptr) {
+    if (const int error = listener.file_->bind(number, *address)) return errno_status(error, what);
+  } else if (::bind(number, address->data(), address->size) != 0) {
     return errno_status(last_error(), what);
   }
-  auto file = path.front() == '@' ? nullptr : std::make_unique<File>(path);
-  if (!detail::start_listening(fd.get())) return errno_status(last_error(), what);
-  return UnixListener(Descriptor(std::move(fd)), std::move(file));
+  if (!detail::start_listening(number)) return errno_status(last_error(), what);
+  return listener;
 }
 
 absl::StatusOr<UnixListener> UnixListener::adopt(int fd) {
@@ -147,14 +118,15 @@ absl::StatusOr<UnixListener> UnixListener::adopt(int fd) {
 
 absl::StatusOr<UnixStream> UnixListener::accept() {
   const detail::FdRef listener = socket_.ref();
-  const detail::IoResult result = accept_socket(listener, nullptr);
-  if (!result.ok()) return result.status(absl::StrCat("accept on descriptor ", listener.fd));
+  const detail::IoResult result = accept_socket(socket_, nullptr);
+  if (!result.ok())
+    return result.status([&] { return absl::StrCat("accept on descriptor ", listener.fd); });
   return UnixStream(Descriptor(UniqueFd(static_cast<int>(result.value))));
 }
 
 void UnixListener::close() {
-  if (file_ != nullptr) file_->remove();
   socket_.close_and_wait();
+  if (file_ != nullptr) file_->remove_if_stale();
 }
 
 absl::StatusOr<int> UnixListener::release() {

@@ -21,6 +21,7 @@ inline constexpr std::chrono::milliseconds kSpawnRetryDelay{10};
 struct CallbackNames {
   static const CallbackNames& get();  // Never destroyed.
 
+  std::string close = "lingering close";
   std::string event = "add_event callback";
   std::string post = "posted function";
   std::string timer = "Timer callback";

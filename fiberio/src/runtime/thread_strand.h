@@ -24,6 +24,7 @@ class ThreadStrand final : public Strand {
 
   void lend_to(Worker& worker);
   void take_back_from(Worker& worker);
+  [[nodiscard]] Worker* lent_to() const { return lent_to_; }  // The latest, or null.
   // Runs what is ready on those workers.
   void drive_once();
   // this_fiber::yield, for the calling thread.

@@ -10,6 +10,8 @@
 #include <fiberio/runtime/errors.h>
 #include <fiberio/runtime/timeout.h>
 
+#include "io/lingering_close.h"
+
 namespace fiberio::detail {
 namespace {
 
@@ -135,7 +137,12 @@ absl::Status TlsSession::send() {
   {
     const std::lock_guard lock(mutex_);
     BIO* sealed = SSL_get_wbio(ssl_.get());
-    outgoing_.resize(BIO_ctrl_pending(sealed));
+    try {
+      outgoing_.resize(BIO_ctrl_pending(sealed));
+    } catch (const std::bad_alloc&) {
+      writers_turn_.tear();  // The record cannot be taken back.
+      return errno_status(ENOMEM, kWrite);
+    }
     if (outgoing_.empty()) return absl::OkStatus();
     BIO_read(sealed, outgoing_.data(), static_cast<int>(outgoing_.size()));
   }
@@ -193,6 +200,7 @@ absl::Status TlsSession::send_close_notify() {
   };
   const absl::Status sealed = complete(kWrite, seal).status();
   const absl::Status sent = send();  // After a failure, this is the alert.
+  notification_size_ = outgoing_.size();
   return sealed.ok() ? sent : sealed;
 }
 
@@ -208,13 +216,30 @@ absl::Status TlsSession::shutdown_write() {
   });
 }
 
+absl::Status TlsSession::finish() {
+  const absl::Cleanup close_in_any_case = [this] {
+    closed_ = true;
+    transport_->close();
+  };
+  return writers_turn_.in_turn(kWrite, [&] {
+    if (closed_.exchange(true)) return errno_status(EBADF, kWrite);
+    if (writers_turn_.is_torn()) return torn_error(kWrite);
+    // A peer that has closed already refuses the notification, and may have all the rest.
+    if (absl::Status sent = send_close_notify(); !sent.ok() && errno_of(sent) != EPIPE) return sent;
+    absl::Status finished = transport_->finish();
+    const std::size_t needless = notification_size_ + 1;  // TCP's own end counts as a byte.
+    return missed_at_most(finished, writers_turn_.is_torn() ? 0 : needless) ? absl::OkStatus()
+                                                                            : finished;
+  });
+}
+
 void TlsSession::close(bool notify) {
   if (closed_.exchange(true)) return;
+  const absl::Cleanup close_transport = [this] { transport_->close(); };
   if (const auto turn = writers_turn_.try_take_turn(); notify && turn && !writers_turn_.is_torn()) {
     const Timeout timeout(kLongestGoodbye);
     send_close_notify().IgnoreError();
   }
-  transport_->close();
 }
 
 }  // namespace fiberio::detail

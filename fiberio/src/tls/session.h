@@ -43,7 +43,9 @@ class TlsSession {
   absl::StatusOr<std::size_t> write(std::string_view data);
   absl::Status write_all(std::string_view data);
   absl::Status shutdown_write();
+  absl::Status finish();
   void close(bool notify);
+  [[nodiscard]] std::size_t in_transit() const { return transport_->in_transit(); }
 
   template <class Query>
   std::string ask(Query query) {
@@ -83,6 +85,7 @@ class TlsSession {
   WriteGate writers_turn_;
   std::string outgoing_;
   bool notified_ = false;
+  std::size_t notification_size_ = 0;
 };
 
 }  // namespace fiberio::detail

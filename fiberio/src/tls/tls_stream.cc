@@ -54,6 +54,15 @@ absl::Status TlsStream::write_all(std::string_view data) {
 
 absl::Status TlsStream::shutdown_write() { return call(session_, &TlsSession::shutdown_write); }
 
+absl::Status TlsStream::finish() {
+  drop_unread();
+  return call(session_, &TlsSession::finish);
+}
+
+std::size_t TlsStream::in_transit() const {
+  return session_ != nullptr ? session_->in_transit() : 0;
+}
+
 std::string TlsStream::alpn() const {
   return ask(session_, [](SSL* ssl) {
     const unsigned char* protocol = nullptr;

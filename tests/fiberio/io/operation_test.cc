@@ -271,7 +271,7 @@ TEST(BackendTest, WhereIoUringIsRefusedTheErrorSaysWhy) {
 // Were the ring bypassed, the forbidden syscalls would fail.
 void talk_without_socket_syscalls(bool sqpoll) {
   TcpListener listener = loopback_listener();
-  for (const int call : {SYS_accept4, SYS_connect, SYS_recvfrom, SYS_sendto, SYS_sendmsg}) {
+  for (const int call : {SYS_connect, SYS_recvfrom, SYS_sendto, SYS_sendmsg}) {
     refuse_syscall(call, ENOSYS);
   }
   Runtime runtime({.workers = 2, .backend = Backend::io_uring, .sqpoll = sqpoll});

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -176,12 +177,28 @@ TEST_P(WatcherTest, CallbacksAreFibersOfTheNamedRuntimeThatMayWaitAndNeverOverla
 
 TEST_P(WatcherTest, AnAlwaysReadyDescriptorDoesNotKeepTheWorker) {
   const Fd file(memfd_create("file", MFD_CLOEXEC));
+  ASSERT_EQ(ftruncate(file.get(), 1), 0);
   Counter counter(runtime(), file.get(), {});
   EXPECT_OK(counter.watcher.enable(kRead));
   EXPECT_TRUE(eventually([&] { return counter.reads > 10; }));
   for (int worker = 0; worker < workers(); ++worker) {
     EXPECT_OK(
         runtime().spawn({.worker = worker}, [] { return this_fiber::sleep_for(1us); }).join());
+  }
+}
+
+TEST_P(WatcherTest, TheEndOfAFileIsReportedOnceAfterAllOfIt) {
+  const Fd regular(memfd_create("file", MFD_CLOEXEC));
+  ASSERT_EQ(ftruncate(regular.get(), 3), 0);
+  const Fd null(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  const Fd claims_to_be_empty(open("/proc/version", O_RDONLY | O_CLOEXEC));
+  const auto version_size = static_cast<int>(read_file("/proc/version").value().size());
+  for (const auto& [fd, size] : {std::pair(regular.get(), 3), std::pair(null.get(), 0),
+                                 std::pair(claims_to_be_empty.get(), version_size)}) {
+    Counter counter(runtime(), fd, {.on_error = true, .consume = true});
+    counter.enable(kRead);
+    EXPECT_EQ(counter.settled(), (std::array{size + 1, 0, 0}));
+    EXPECT_EQ(counter.bytes, size);
   }
 }
 

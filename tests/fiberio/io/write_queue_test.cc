@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include <fiberio/testing.h>
+
 #include "support/behaviour.h"
 #include "support/streams.h"
 
@@ -146,6 +148,75 @@ TEST_F(WriteQueueTest, AnInterruptedDestructionDropsTheRestAndClosesTheStream) {
   }
   ASSERT_TRUE(has_errno(ends_.first.write("").status(), EBADF));
   EXPECT_EQ(read_to_end(far_), std::string(10, 'a'));
+}
+
+TEST_F(WriteQueueTest, WaitingWritesGoInInArrivalOrderSoABulkWriterStarvesNobody) {
+  fill();
+  const Fiber<> bulk = runtime_.spawn([&] {
+    while (queue_->write(std::string(100, 'x')).ok()) continue;
+  });
+  settle();
+  const auto small = runtime_.spawn([&] { return queue_->write("!"); });
+  settle();
+  EXPECT_EQ(read_exactly(far_, 400).value().find('!'), 210U);
+}
+
+// On a virtual clock. The peer reads a byte after each pause.
+std::string read_slowly_during_destruction(Duration pause, std::string_view message) {
+  std::string received;
+  EXPECT_OK(testing::simulate(1, [&] {
+    auto ends = MemoryStream::pair(1);
+    Fiber<> reader = spawn([&] {
+      char byte = 0;
+      while (this_fiber::sleep_for(pause).ok() && ends.second.read({&byte, 1}).value() == 1)
+        received += byte;
+    });
+    EXPECT_OK(WriteQueue(ends.first).write(message));
+    ends.first.close();
+    reader.join();
+    return absl::OkStatus();
+  }));
+  return received;
+}
+
+TEST(WriteQueueLimitTest, DestructionWaitsForASlowPeerAndGivesUpOnAStalledOne) {
+  EXPECT_EQ(read_slowly_during_destruction(4s, "all of it"), "all of it");
+  ::testing::internal::CaptureStderr();
+  EXPECT_EQ(read_slowly_during_destruction(6s, "all of it"), "a");
+  EXPECT_MENTIONS(::testing::internal::GetCapturedStderr(), "8 bytes unsent");
+}
+
+// Its one write takes a minute, while the bytes ahead of it drain.
+class CongestedStream final : public Stream {
+ public:
+  absl::StatusOr<std::size_t> write(std::string_view data) override {
+    if (absl::Status status = write_all(data); !status.ok()) return status;
+    return data.size();
+  }
+  absl::Status write_all(std::string_view data) override {
+    absl::Status status = this_fiber::sleep_until(drained_at_);
+    if (status.ok()) written += data;
+    return status;
+  }
+  absl::Status shutdown_write() override { return absl::OkStatus(); }
+  void close() override {}
+  [[nodiscard]] std::size_t in_transit() const override { return (drained_at_ - now()) / 1s; }
+
+  std::string written;
+
+ private:
+  absl::StatusOr<std::size_t> read_some(std::span<char> /*buffer*/) override { return 0; }
+
+  const TimePoint drained_at_ = now() + 1min;
+};
+
+TEST(WriteQueueLimitTest, BytesThatMoveBeyondTheStreamCountAsProgress) {
+  EXPECT_OK(testing::simulate(1, [] {
+    CongestedStream stream;
+    EXPECT_OK(WriteQueue(stream).write("patient"));
+    EXPECT_EQ(stream.written, "patient");
+    return absl::OkStatus();
+  }));
 }
 
 TEST_F(WriteQueueTest, TheLowMarkMustBeBelowTheHighOne) {

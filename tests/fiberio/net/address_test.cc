@@ -47,6 +47,8 @@ TEST(AddressTest, EqualityLooksAtTheHostAndThePortButNotTheSpelling) {
   EXPECT_NE(Address::parse("[fe80::1%1]:80").value(), Address::parse("[fe80::1%2]:80").value());
   EXPECT_NE(Address::parse("[::]:80").value(), Address::parse(":80").value());
   EXPECT_NE(Address::parse("10.0.0.1:80").value(), Address::parse("10.0.0.2:80").value());
+  EXPECT_EQ(Address::parse("10.0.0.1:80").value(), Address::parse("[::ffff:10.0.0.1]:80").value());
+  EXPECT_NE(Address::parse("10.0.0.1:80").value(), Address::parse("[::10.0.0.1]:80").value());
 }
 
 TEST(AddressTest, CommonMistakesAreToldApart) {

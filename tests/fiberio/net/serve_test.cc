@@ -1,7 +1,7 @@
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -31,7 +31,8 @@ extern "C" int accept4(int fd, sockaddr* address, socklen_t* size, int flags) {
     errno = error;
     return -1;
   }
-  return static_cast<int>(syscall(SYS_accept4, fd, address, size, flags));
+  static const auto kReal = reinterpret_cast<decltype(&accept4)>(dlsym(RTLD_NEXT, "accept4"));
+  return kReal(fd, address, size, flags);
 }
 
 namespace fiberio::test {
@@ -193,7 +194,6 @@ TEST_P(ServeTest, OutOfDescriptorsItPausesReportsEachSpellOnceAndLosesNoClient) 
 }
 
 TEST_P(ServeTest, AConnectionThatDiedInTheQueueIsPassedOverInSilence) {
-  if (GetParam() == Backend::io_uring) GTEST_SKIP() << "it does not call accept4";
   accept_error = ECONNABORTED;
   Server server = start(runtime_, usual());
   served();

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -14,8 +15,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
+#include "io/blocking_file.h"
 #include "support/behaviour.h"
 #include "support/descriptors.h"
 #include "support/streams.h"
@@ -31,7 +34,7 @@ int option(int fd, int level, int name) {
   return value;
 }
 
-bool is_blocking(int fd) { return (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0; }
+using detail::is_blocking;
 
 UdpSocket loopback_udp() { return UdpSocket::bind("127.0.0.1:0").value(); }
 
@@ -200,16 +203,6 @@ TEST_P(SocketTest, ADescriptorOfTheWrongKindIsRefusedAndStaysTheCallers) {
   EXPECT_CODE(TcpStream::adopt(client_.fd()), kAlreadyExists);
 }
 
-TEST(PipeTest, AnAdoptedDescriptorIsNonBlockingOnlyUntilItIsReleased) {
-  std::array<int, 2> fds = {};
-  ASSERT_EQ(pipe(fds.data()), 0);
-  const Fd writer(fds[1]);
-  FdStream reader = FdStream::adopt(fds[0]).value();
-  EXPECT_FALSE(is_blocking(fds[0]));
-  EXPECT_EQ(fcntl(fds[0], F_GETFD), FD_CLOEXEC);
-  EXPECT_TRUE(is_blocking(Fd(reader.release().value()).get()));
-}
-
 TEST(PipeTest, ShutdownClosesTheWritingEndAndIsRefusedOnTheOther) {
   auto [reader, writer] = make_pipe().value();
   EXPECT_ERRNO(reader.shutdown_write(), ENOTSOCK);
@@ -285,6 +278,41 @@ TEST_F(UdpTest, AConnectedSocketHearsOnlyItsPeerAndLearnsOfRefusals) {
   EXPECT_EQ(receive_text(receiver_), "peer");
 }
 
+TEST_F(UdpTest, ConnectDropsWhatOthersHadSentAndKeepsWhatThePeerHad) {
+  UdpSocket stranger = loopback_udp();
+  for (const char* text : {"first", "second"}) {
+    EXPECT_OK(stranger.send_to("stranger", target_));
+    EXPECT_OK(sender_.send_to(text, target_));
+  }
+  EXPECT_OK(receiver_.connect(sender_.local_address().value()));
+  EXPECT_EQ(receive_text(receiver_), "first");
+  UdpSocket adopted = UdpSocket::adopt(receiver_.release().value()).value();
+  EXPECT_EQ(receive_text(adopted), "second");
+}
+
+TEST_F(UdpTest, AWildcardServerAnswersFromTheAddressThatWasAsked) {
+  for (const char* wildcard : {":0", "[::]:0"}) {
+    absl::StatusOr<UdpSocket> server = UdpSocket::bind(wildcard);
+    if (errno_of(server.status()) == EAFNOSUPPORT) continue;
+    const std::string port = std::to_string(server->local_address()->port());
+    const std::array asked = {Address::parse("127.0.0.2:" + port).value(),
+                              Address::parse("127.0.0.3:" + port).value()};
+    std::vector<Address> senders;
+    for (const Address& address : asked) {
+      EXPECT_OK(sender_.send_to("?", address));
+      senders.push_back(server->receive(buffer_).value().sender);
+      EXPECT_EQ(senders.back(), sender_.local_address().value());
+    }
+    for (const std::size_t index : {0, 1}) {
+      EXPECT_OK(server->send_to("!", senders[index]));
+      EXPECT_EQ(sender_.receive(buffer_).value().sender, asked[index]) << wildcard;
+    }
+    // A socket with an address of its own keeps to that.
+    EXPECT_OK(receiver_.send_to("!", senders[0]));
+    EXPECT_EQ(sender_.receive(buffer_).value().sender, target_);
+  }
+}
+
 TEST_F(UdpTest, AReceiveEndsOnADatagramAnInterruptionOrAClose) {
   Runtime runtime({.workers = 1});
   const auto start = [&] {
@@ -342,6 +370,59 @@ TEST_F(UnixTest, AFileThatWasReplacedOrReleasedIsNotRemoved) {
   UnixListener adopted = UnixListener::adopt(second.release().value()).value();
   second.close();
   expect_connects(adopted, path_);
+}
+
+TEST_F(UnixTest, AStaleSocketIsReplacedAndNothingElseIs) {
+  Fd(UnixListener::bind(path_).value().release().value()).close();
+  ASSERT_TRUE(std::filesystem::is_socket(path_));
+  const std::string link = folder_.file("link");
+  std::filesystem::create_symlink(path_, link);
+  EXPECT_ERRNO(UnixListener::bind(link), EADDRINUSE);
+
+  UnixListener listener = UnixListener::bind(path_).value();
+  EXPECT_ERRNO(UnixListener::bind(path_), EADDRINUSE);
+  expect_connects(listener, path_);  // The refusal has left no connection of its own.
+
+  const std::string data = folder_.file("data");
+  EXPECT_OK(File::open(data, File::Mode::create)->write_at(0, "kept"));
+  EXPECT_ERRNO(UnixListener::bind(data), EADDRINUSE);
+  EXPECT_EQ(read_file(data).value(), "kept");
+}
+
+TEST_F(UnixTest, OfServersThatRaceForAStaleSocketExactlyOneWins) {
+  for (int round = 0; round < scaled(300); ++round) {
+    Fd(UnixListener::bind(path_).value().release().value()).close();
+    std::array<absl::StatusOr<UnixListener>, 3> rivals;
+    {
+      Barrier start(rivals.size());
+      std::vector<std::jthread> threads;
+      threads.reserve(rivals.size());
+      for (auto& rival : rivals) {
+        threads.emplace_back([&] {
+          EXPECT_OK(start.arrive_and_wait());
+          rival = UnixListener::bind(path_);
+        });
+      }
+    }
+    ASSERT_EQ(std::ranges::count_if(rivals, [](const auto& each) { return each.ok(); }), 1);
+    ASSERT_OK(UnixStream::connect(path_));
+  }
+}
+
+TEST_F(UnixTest, TheFileStaysUntilTheLastProcessHasClosedItsListener) {
+  if (kSanitized) GTEST_SKIP() << "it forks beside a sanitizer's thread";
+  UnixListener listener = UnixListener::bind(path_).value();
+  EXPECT_EQ(status_at_end_of(start_child([&] { listener.close(); })), 0);
+  expect_connects(listener, path_);
+
+  const pid_t daemon = start_child([&] {
+    EXPECT_OK(listener.accept());
+    listener.close();
+  });
+  listener.close();
+  EXPECT_OK(UnixStream::connect(path_));
+  EXPECT_EQ(status_at_end_of(daemon), 0);
+  EXPECT_FALSE(std::filesystem::exists(path_));
 }
 
 TEST_F(UnixTest, APathOrAnAbstractNameHasUpTo107Bytes) {

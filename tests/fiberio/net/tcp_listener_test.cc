@@ -1,11 +1,17 @@
 #include <fcntl.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <csignal>
+#include <fstream>
 #include <memory>
 #include <string>
 #include <thread>
@@ -37,6 +43,51 @@ TEST(BindTest, AServerCanRestartWhileItsOldConnectionsLinger) {
   listener.accept().value().close();
   listener.close();
   EXPECT_OK(TcpListener::bind(address));
+}
+
+void restart_after_crashes(Backend backend) {
+  for (int round = 0; round < 5; ++round) {
+    fiberio::Pipe pipe = make_pipe().value();
+    const pid_t server = start_child([&] {
+      Runtime runtime({.workers = 1, .backend = backend});
+      TcpListener listener = loopback_listener();
+      auto acceptor = runtime.spawn([&] { return listener.accept(); });
+      settle();
+      EXPECT_OK(pipe.writer.write_all(listener.local_address().to_string()));
+      raise(SIGKILL);
+    });
+    const std::string address = read_some(pipe.reader).value();
+    EXPECT_TRUE(WIFSIGNALED(status_at_end_of(server)));
+    EXPECT_OK(TcpListener::bind(address));
+  }
+}
+
+TEST(BindDeathTest, AServerCanRestartAtOnceAfterACrash) {
+  for (const Backend backend : backends()) EXPECT_PASSES_IN_CHILD(restart_after_crashes(backend));
+}
+
+// In a network of its own, where a client can get only the port that it connects to.
+void connect_with_one_local_port() {
+  const Fd any(socket(AF_INET, SOCK_DGRAM, 0));
+  ifreq loopback = {};
+  std::ranges::copy("lo", loopback.ifr_name);
+  loopback.ifr_flags = IFF_UP | IFF_LOOPBACK;
+  ASSERT_EQ(ioctl(any.get(), SIOCSIFFLAGS, &loopback), 0);
+  ASSERT_TRUE(std::ofstream("/proc/sys/net/ipv4/ip_local_port_range")
+              << "50000 50000" << std::flush);
+  for (const char* address : {"127.0.0.1:50000", "0.0.0.0:50000"}) {
+    EXPECT_ERRNO(TcpStream::connect(address), ECONNREFUSED) << address;
+  }
+  EXPECT_OK(TcpListener::bind("127.0.0.1:50000"));
+}
+
+TEST(ConnectTest, AClientNeverConnectsToItself) {
+  bool has_own_network = false;
+  std::jthread([&] {
+    has_own_network = unshare(CLONE_NEWNET) == 0;
+    if (has_own_network) connect_with_one_local_port();
+  }).join();
+  if (!has_own_network) GTEST_SKIP() << "a network namespace needs root";
 }
 
 TEST(BindTest, SocketsAreCloseOnExecAndStreamsDoNotDelay) {

@@ -148,11 +148,49 @@ TEST_P(TcpStreamTest, AResetWakesTheReaderAndTheWriter) {
   auto reader = runtime().spawn([&] { return read_some(client_); });
   auto writer = start_stalled_write();
   abort_connection(server_);
-  // The kernel tells only the first to ask. After that, reads end and writes get EPIPE.
-  const int read_error = errno_of(reader.join().status());
+  EXPECT_ERRNO(reader.join(), ECONNRESET);
   const absl::Status written = writer.join();
-  EXPECT_ERRNO(written, read_error == ECONNRESET ? EPIPE : ECONNRESET);
+  EXPECT_ERRNO(written, errno_of(written) == EPIPE ? EPIPE : ECONNRESET);
   EXPECT_MENTIONS(written, "write");
+}
+
+TEST_P(TcpStreamTest, AResetThatAWriteHasTakenFailsEveryReadAfterTheData) {
+  EXPECT_OK(client_.write_all("half a li"));
+  abort_connection(client_);
+  runtime().run([&] {
+    while (server_.write("x").ok()) continue;
+    BufferedReader reader(server_);
+    EXPECT_ERRNO(reader.read_line(), ECONNRESET);
+    EXPECT_EQ(reader.read_exact(9).value(), "half a li");
+    EXPECT_ERRNO(read_some(server_), ECONNRESET);
+    std::array<char, 1> byte = {};
+    EXPECT_ERRNO(server_.try_read(byte), ECONNRESET);
+  });
+}
+
+TEST_P(TcpStreamTest, NoReaderTakesAResetForTheEndWhoeverRacesWithIt) {
+  for (int round = 0; round < scaled(100); ++round) {
+    StreamPair pair = StreamPair::connect();
+    std::vector<Fiber<>> fibers;
+    for (int i = 0; i < 3; ++i) {
+      fibers.push_back(runtime().spawn({.worker = i % workers()}, [&, i] {
+        while (i == 1 && pair.server.write("x").ok()) continue;
+        EXPECT_ERRNO(read_some(pair.server), ECONNRESET);
+      }));
+    }
+    EXPECT_OK(read_some(pair.client));
+    abort_connection(pair.client);
+    join_all(fibers);
+  }
+}
+
+TEST_P(TcpStreamTest, AnEndThatCameBeforeTheResetIsStillAnEnd) {
+  EXPECT_OK(client_.write_all("all"));
+  client_.close();
+  runtime().run([&] {
+    while (server_.write("x").ok()) continue;
+    EXPECT_EQ(read_to_end(server_), "all");
+  });
 }
 
 TEST_P(TcpStreamTest, WritingToAPeerThatHasGoneRaisesNoSigpipe) {

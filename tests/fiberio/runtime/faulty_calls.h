@@ -119,17 +119,19 @@ FIBERIO_FAULTY(pipe2, in_errno, EMFILE);
 FIBERIO_FAULTY(poll, in_errno, ENOMEM, EINTR);
 FIBERIO_FAULTY(ppoll, in_errno, ENOMEM, EINTR);
 FIBERIO_FAULTY(pread, in_errno, ENOMEM, EINTR, kShort);
+FIBERIO_FAULTY(preadv2, in_errno, ENOMEM, EINTR, EOPNOTSUPP);
+FIBERIO_FAULTY(pwritev2, in_errno, ENOMEM, EINTR, EOPNOTSUPP);
 FIBERIO_FAULTY(pwrite, in_errno, ENOSPC, EINTR, kShort);
 FIBERIO_FAULTY(read, in_errno, ENOMEM, EINTR, kShort);
 FIBERIO_FAULTY(recv, in_errno, ENOMEM, EINTR);
-FIBERIO_FAULTY(recvfrom, in_errno, ENOMEM, EINTR);
+FIBERIO_FAULTY(recvmsg, in_errno, ENOMEM, EINTR);
 FIBERIO_FAULTY(send, in_errno, ENOMEM, EINTR, kShort);
 FIBERIO_FAULTY(sendmsg, in_errno, ENOMEM, EINTR);
-FIBERIO_FAULTY(sendto, in_errno, ENOBUFS, EINTR);
 FIBERIO_FAULTY(setsockopt, in_errno, ENOMEM);
 #ifndef FIBERIO_TEST_SANITIZED  // A sanitizer calls it before instrumented code can run.
 FIBERIO_FAULTY(sigaltstack, in_errno, ENOMEM);
 #endif
+FIBERIO_FAULTY(signalfd, in_errno, EMFILE);
 FIBERIO_FAULTY(socket, in_errno, EMFILE);
 FIBERIO_FAULTY(socketpair, in_errno, EMFILE);
 FIBERIO_FAULTY(timerfd_create, in_errno, EMFILE);

@@ -174,7 +174,7 @@ TEST_P(SyscallFaults, AFiberAndAThreadTalkOverTcp) {
 }
 
 TEST_P(SyscallFaults, FibersConnectAndUsePipesAndOtherSockets) {
-  sweep({"pipe2", "read", "writev", "socketpair", "sendto", "recvfrom", "poll"}, [] {
+  sweep({"pipe2", "preadv2", "pwritev2", "socketpair", "sendmsg", "recvmsg", "poll"}, [] {
     const auto runtime = make_runtime();
     fiberio::Pipe pipe = INSIST(make_pipe());
     const Fiber<> writer = start(*runtime, [&] { send_all(pipe.writer, payload()); });

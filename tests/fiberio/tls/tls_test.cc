@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -92,6 +93,56 @@ class TlsTest : public OnEachBackend, protected Certified {
   int authorities_named_ = 0;  // To the peer of version_with.
 };
 FIBERIO_ON_EACH_BACKEND(TlsTest);
+
+// Its session tickets lie unread, and it starts to read only when the client has closed.
+TEST_P(TlsTest, AStockServerGetsAllThatAClientWroteHoweverItCloses) {
+  const std::shared_ptr<SSL_CTX> context(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
+  SSL_CTX_use_certificate_chain_file(context.get(), identity_.certificate_file.c_str());
+  SSL_CTX_use_PrivateKey_file(context.get(), identity_.key_file.c_str(), SSL_FILETYPE_PEM);
+  const std::string message = noise(std::size_t{300} << 10);
+  for (const auto end : {+[](Stream& stream) { stream.close(); },
+                         +[](Stream& stream) { EXPECT_OK(stream.shutdown_write()); },
+                         +[](Stream& stream) { EXPECT_OK(stream.finish()); }}) {
+    StreamPair pair = StreamPair::connect();
+    EXPECT_OK(pair.server.set_buffer_sizes({.receive = 64 << 10}));
+    Fd server(pair.server.release().value());
+    fcntl(server.get(), F_SETFL, 0);
+    const std::shared_ptr<SSL> peer(SSL_new(context.get()), SSL_free);
+    SSL_set_fd(peer.get(), server.get());
+    Fiber<> client = runtime_.spawn([&] {
+      tls::TlsStream stream =
+          Client::create(client_)->handshake(std::move(pair.client), "a.test").value();
+      EXPECT_OK(stream.write_all(message));
+      end(stream);
+    });
+    ASSERT_EQ(SSL_accept(peer.get()), 1);
+    settle();
+    std::string received(message.size() + 1, '\0');
+    std::size_t filled = 0;
+    for (std::size_t size = 0;
+         SSL_read_ex(peer.get(), &received[filled], received.size() - filled, &size) == 1;)
+      filled += size;
+    EXPECT_EQ(SSL_get_error(peer.get(), 0), SSL_ERROR_ZERO_RETURN);
+    EXPECT_TRUE(received.substr(0, filled) == message) << filled;
+    server.close();
+    client.join();
+  }
+}
+
+TEST_P(TlsTest, FinishForgivesAPeerThatMissedOnlyTheNotification) {
+  for (const bool writes_late : {false, true}) {
+    StreamPair pair = StreamPair::connect();
+    TlsEnds ends = shake_hands(runtime_, Client::create(client_).value(),
+                               Server::create(server_).value(), std::move(pair), "a.test");
+    ASSERT_NO_FATAL_FAILURE(expect_talk(ends));
+    ends.server->close();
+    EXPECT_EQ(read_some(*ends.client).value(), "");
+    if (writes_late) {
+      EXPECT_OK(ends.client->write_all("x"));
+    }
+    EXPECT_EQ(errno_of(ends.client->finish()), writes_late ? EPIPE : 0);
+  }
+}
 
 TEST_P(TlsTest, BothEndsCanSayWhatWasAgreed) {
   TlsEnds ends = connect();

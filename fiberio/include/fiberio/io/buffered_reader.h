@@ -29,7 +29,7 @@ class BufferedReader {
   BufferedReader(const BufferedReader&) = delete;
   BufferedReader& operator=(const BufferedReader&) = delete;
   // Gives what is still buffered back to the stream.
-  ~BufferedReader() { stream_->unread(buffered()); }
+  ~BufferedReader();
 
   // Without its LF or CRLF. The last line needs no ending.
   absl::StatusOr<std::string> read_line();
@@ -58,6 +58,7 @@ class BufferedReader {
   Stream* stream_;
   std::size_t limit_;
   std::unique_ptr<char[]> data_;
+  std::unique_ptr<Stream::Unread> leftover_;  // Made beforehand, since the destructor cannot fail.
   std::size_t capacity_ = 0;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;

@@ -14,16 +14,29 @@ namespace fiberio {
 
 // What TcpStream, UnixStream and FdStream share. None of its calls is virtual when made on one of
 // those. They fail by interruption or with the syscall's errno (see errno_of): EBADF once closed,
-// released or moved from. Writes raise no SIGPIPE.
+// released or moved from. After a reset, reads give what had arrived and then keep failing. Writes
+// raise no SIGPIPE.
 class DescriptorStream : public Stream {
  public:
+  DescriptorStream(DescriptorStream&&) noexcept = default;
+  DescriptorStream& operator=(DescriptorStream&& other) noexcept;
+  ~DescriptorStream() override;
+
   absl::StatusOr<std::size_t> read(std::span<char> buffer) {
     return has_unread() ? Stream::read(buffer) : DescriptorStream::read_some(buffer);
   }
   absl::StatusOr<std::size_t> write(std::string_view data) final;
   absl::Status write_all(std::string_view data) final;
   absl::Status shutdown_write() final;
+  // On TCP, the socket lingers until the peer has what was written, so that input which nobody
+  // reads cannot make the kernel drop it. That goes on in the background, after at most 50 ms on a
+  // plain thread. A close under a write, after one that failed part-way, or with SO_LINGER set,
+  // does not linger.
   void close() final;
+  // On TCP, OK means that the peer has acknowledged every byte. It fails with errno ECONNRESET or
+  // EPIPE if the peer has gone, and ETIMEDOUT if it takes nothing for five seconds.
+  absl::Status finish() final;
+  [[nodiscard]] std::size_t in_transit() const final;
 
   // The same for bytes. As templates, they leave `{}` to the others.
   template <class = void>
@@ -54,8 +67,9 @@ class DescriptorStream : public Stream {
   // -1 once closed.
   [[nodiscard]] int fd() const { return descriptor_.fd(); }
 
-  // As close, but hands the descriptor over instead. It is non-blocking, unless it was adopted as a
-  // blocking one. Fails with kFailedPrecondition while there are unread bytes that it would lose.
+  // As close, but hands the descriptor over instead, and leaves its connection alone. One from
+  // connect or accept is non-blocking. Fails with kFailedPrecondition while there are bytes that
+  // were put back, which it would lose.
   absl::StatusOr<int> release();
 
  protected:

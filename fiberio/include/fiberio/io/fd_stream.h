@@ -13,8 +13,9 @@ struct Pipe;
 // otherwise fails with errno ENOTSOCK.
 class FdStream final : public DescriptorStream {
  public:
-  // Takes the descriptor over, and makes it close-on-exec and non-blocking; its duplicates, in
-  // other processes too, become non-blocking with it. On failure it stays the caller's.
+  // Takes the descriptor over, and makes it close-on-exec unless it is standard input, output or
+  // error. A blocking one stays so for its duplicates, stdio and other processes, and the stream's
+  // own calls still leave the worker free. On failure it stays the caller's.
   static absl::StatusOr<FdStream> adopt(int fd);
 
  private:
@@ -27,6 +28,7 @@ struct Pipe {
   FdStream writer;
 };
 
+// Both descriptors are blocking ones, as a child process expects, and close-on-exec.
 absl::StatusOr<Pipe> make_pipe();
 
 }  // namespace fiberio

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -19,7 +20,7 @@ namespace fiberio {
 // not under read_exact or copy, nor while it has bytes that were put back.
 class Stream {
  public:
-  virtual ~Stream() { delete unread_.load(std::memory_order_relaxed); }
+  virtual ~Stream() { free_all(unread_.load(std::memory_order_relaxed)); }
 
   // Waits for at least one byte; 0 means the end. An empty buffer is kInvalidArgument.
   absl::StatusOr<std::size_t> read(std::span<char> buffer) {
@@ -32,8 +33,8 @@ class Stream {
   absl::Status read_exact(std::span<char> buffer);
 
   // Puts bytes back, for the next read. Reads under way and waits on the descriptor do not see
-  // them.
-  void unread(std::string_view data);
+  // them. If there is no memory to keep them, later reads fail with kDataLoss.
+  void unread(std::string_view data) noexcept;
 
   // Waits until some of the data fits, and says how much.
   virtual absl::StatusOr<std::size_t> write(std::string_view data) = 0;
@@ -45,15 +46,25 @@ class Stream {
   // Waits for writes under way, then sends the end of the stream. Reading goes on.
   virtual absl::Status shutdown_write() = 0;
 
-  // Fails waiting and later calls, with errno EBADF. Closing twice is harmless; destruction closes.
+  // Fails waiting and later calls, with errno EBADF. What was written is still delivered. Closing
+  // twice is harmless; destruction closes.
   virtual void close() = 0;
+
+  // Waits for writes under way, closes, and says whether all that was written has reached the
+  // peer's side. The stream is closed whatever the result. By default, it is shutdown_write and
+  // close.
+  virtual absl::Status finish();
+
+  // How much of what was written the peer's side has yet to take. By default, and where that is
+  // unknown, 0.
+  [[nodiscard]] virtual std::size_t in_transit() const { return 0; }
 
  protected:
   Stream() = default;
   Stream(Stream&& other) noexcept
       : unread_(other.unread_.exchange(nullptr)), closed_(other.closed_.load()) {}
   Stream& operator=(Stream&& other) noexcept {
-    delete unread_.exchange(other.unread_.exchange(nullptr));
+    free_all(unread_.exchange(other.unread_.exchange(nullptr)));
     closed_ = other.closed_.load();
     return *this;
   }
@@ -70,11 +81,22 @@ class Stream {
   void drop_unread();
 
  private:
-  struct Unread {
-    std::string bytes;
-    std::size_t taken = 0;
-  };
+  friend class BufferedReader;
+  friend class DescriptorStream;
 
+  // A list of these holds the bytes that were put back. One with no data stands for lost bytes.
+  struct Unread {
+    std::unique_ptr<char[]> data;
+    std::size_t begin = 0;
+    std::size_t end = 0;
+    Unread* next = nullptr;
+  };
+  static Unread lost;
+
+  static void free_all(Unread* first);
+  void put_back(Unread* bytes);  // Takes it over, and allocates nothing.
+  // As take_unread, but it fails where bytes were lost.
+  absl::StatusOr<std::size_t> try_read_again(std::span<char> buffer);
   absl::StatusOr<std::size_t> read_again(std::span<char> buffer);
 
   // Rarely set, so all streams share one lock for it, and reads only peek at the pointer.

@@ -28,11 +28,14 @@ class WriteQueue {
   explicit WriteQueue(Stream& stream, Watermarks marks = {});
   WriteQueue(const WriteQueue&) = delete;
   WriteQueue& operator=(const WriteQueue&) = delete;
-  // Flushes. If that fails the rest is dropped, and if it is interrupted the stream is closed too;
-  // call flush first to know. Every other call must have returned.
+  // Flushes for as long as the peer takes bytes. If it is interrupted, or the peer takes nothing
+  // for five seconds, it drops the rest and closes the stream; the latter is printed to standard
+  // error. Call flush first to get the result. Every other call must have returned.
   ~WriteQueue();
 
-  // Queues a copy of the data, waiting while the queue is full.
+  // Queues a copy of the data. While the queue is full it waits, and waiting writes go in in
+  // arrival order. If there is no memory for the copy, it fails with errno ENOMEM and the queue
+  // goes on.
   absl::Status write(std::string_view data);
   // Ignores interruption, and fails with kResourceExhausted while the queue is full.
   absl::Status try_write(std::string_view data);

@@ -26,6 +26,7 @@ class Address {
   [[nodiscard]] std::uint16_t port() const;
   // In the form that parse reads.
   [[nodiscard]] std::string to_string() const;
+  // An IPv4 address equals its mapped IPv6 form, ::ffff:a.b.c.d.
   bool operator==(const Address& other) const;
 
   // For syscalls.
@@ -38,13 +39,15 @@ class Address {
 
  private:
   friend class TcpStream;
+  friend class UdpSocket;
   sockaddr_in6 storage_ = {};  // Or a sockaddr_in.
+  in6_addr answer_from_ = {};  // For a datagram's sender: which of this machine's hosts it asked.
 };
 
 // As Address::parse, but it also looks names up, with getaddrinfo on another thread. The result is
 // not empty. Fails with kNotFound for a name that does not exist, kUnavailable if the lookup fails,
-// or by interruption, in which case the lookup is left to end by itself. At most 64 run at once in
-// a process; more wait their turn.
+// or by interruption, in which case the lookup is left to end by itself. Calls for one name share a
+// lookup. At most 64 lookups run at once in a process; more wait their turn.
 absl::StatusOr<std::vector<Address>> resolve(std::string_view host_and_port);
 
 }  // namespace fiberio

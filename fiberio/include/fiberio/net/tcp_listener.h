@@ -20,7 +20,8 @@ class TcpListener {
   static absl::StatusOr<TcpListener> bind(std::string_view host_and_port, BindOptions options = {});
   static absl::StatusOr<TcpListener> bind(const Address& address, BindOptions options = {});
 
-  // Takes over a listening socket, as FdStream::adopt does.
+  // Takes over a listening socket, as FdStream::adopt does. On a blocking one each accept takes a
+  // short-lived thread, so set O_NONBLOCK first if nobody who shares it minds.
   static absl::StatusOr<TcpListener> adopt(int fd);
 
   // Waits for a connection, passing over any that died in the queue. Fails by interruption or with
@@ -31,8 +32,8 @@ class TcpListener {
   // -1 once closed.
   [[nodiscard]] int fd() const { return socket_.fd(); }
 
-  // Fails the calls that are waiting, and returns once the port is free: on io_uring it may wait
-  // for another worker to take back an accept. Closing twice is harmless, and destruction closes.
+  // Fails the calls that are waiting, and returns once the port is free. Closing twice is harmless,
+  // and destruction closes.
   void close() { socket_.close_and_wait(); }
   // As close, but hands the descriptor over instead.
   absl::StatusOr<int> release() { return socket_.release(); }
@@ -44,7 +45,6 @@ class TcpListener {
 
   detail::Descriptor socket_;
   Address address_;
-  bool adopted_ = false;
 };
 
 }  // namespace fiberio

@@ -39,7 +39,8 @@ class TcpStream final : public DescriptorStream {
  private:
   friend class TcpListener;
   TcpStream(detail::Descriptor socket, const Address& peer)
-      : DescriptorStream(std::move(socket), {detail::StreamTarget::Kind::tcp, peer.storage_}) {}
+      : DescriptorStream(std::move(socket),
+                         {.kind = detail::StreamTarget::Kind::tcp, .peer = peer.storage_}) {}
 };
 
 }  // namespace fiberio

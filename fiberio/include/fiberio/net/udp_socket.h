@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -18,8 +19,8 @@ namespace fiberio {
 class UdpSocket {
  public:
   struct Datagram {
-    std::size_t size = 0;  // In the buffer. Zero is an empty datagram, not an end.
-    Address sender;
+    std::size_t size = 0;    // In the buffer. Zero is an empty datagram, not an end.
+    Address sender;          // send_to answers it, or a copy of it, from the address that it asked.
     bool truncated = false;  // The rest did not fit, and is gone. 65,527 bytes always suffice.
   };
 
@@ -28,7 +29,8 @@ class UdpSocket {
   static absl::StatusOr<UdpSocket> bind(const Address& address, BindOptions options = {});
   static absl::StatusOr<UdpSocket> adopt(int fd);
 
-  // Sets the peer for send, and hears from nobody else. Calls then also report ECONNREFUSED.
+  // Sets the peer for send, and hears from nobody else: what others have sent already is dropped.
+  // Calls then also report ECONNREFUSED.
   absl::Status connect(const Address& peer);
 
   // Wait for room, and send the whole datagram or nothing.
@@ -49,9 +51,12 @@ class UdpSocket {
 
  private:
   static absl::StatusOr<UdpSocket> from(absl::StatusOr<detail::Descriptor> socket);
-  explicit UdpSocket(detail::Descriptor socket) : socket_(std::move(socket)) {}
+  class Peer;
+  UdpSocket(detail::Descriptor socket, bool is_wildcard);
 
   detail::Descriptor socket_;
+  std::shared_ptr<Peer> peer_;
+  bool is_wildcard_;
 };
 
 }  // namespace fiberio

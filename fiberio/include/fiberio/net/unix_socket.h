@@ -12,10 +12,15 @@
 // Unix stream sockets. A path has at most 107 bytes; one that starts with '@' is an abstract name.
 namespace fiberio {
 
+namespace detail {
+class SocketFile;
+}
+
 class UnixStream final : public DescriptorStream {
  public:
   // While the listener's queue is full it tries again at intervals, since Linux gives no signal.
   static absl::StatusOr<UnixStream> connect(std::string_view path);
+  // Both descriptors are blocking ones, as a child process expects.
   static absl::StatusOr<std::pair<UnixStream, UnixStream>> pair();
   // Takes over a connected socket, as FdStream::adopt does.
   static absl::StatusOr<UnixStream> adopt(int fd);
@@ -32,8 +37,8 @@ class UnixStream final : public DescriptorStream {
 // The calls are as TcpListener's.
 class UnixListener {
  public:
-  // Fails with errno EADDRINUSE if the path exists. Closing removes the file again, unless it has
-  // been replaced or the socket released.
+  // Replaces a socket file that a dead server has left, and fails with errno EADDRINUSE if anything
+  // else is there. Closing removes the file, unless another process still has the socket.
   static absl::StatusOr<UnixListener> bind(std::string_view path);
   static absl::StatusOr<UnixListener> adopt(int fd);
 
@@ -47,11 +52,10 @@ class UnixListener {
   absl::StatusOr<int> release();
 
  private:
-  class File;
-  UnixListener(detail::Descriptor socket, std::unique_ptr<File> file);
+  UnixListener(detail::Descriptor socket, std::unique_ptr<detail::SocketFile> file);
 
   detail::Descriptor socket_;
-  std::unique_ptr<File> file_;
+  std::unique_ptr<detail::SocketFile> file_;
 };
 
 }  // namespace fiberio

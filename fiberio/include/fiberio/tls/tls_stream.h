@@ -23,7 +23,7 @@ class TlsStream final : public Stream {
   TlsStream(TlsStream&&) noexcept = default;
   TlsStream& operator=(TlsStream&& other) noexcept;
   // Closes without close_notify, so that a peer never takes an early return for the whole stream.
-  // To end cleanly, call close or shutdown_write first.
+  // To end cleanly, call finish, close or shutdown_write first.
   ~TlsStream() override;
 
   absl::StatusOr<std::size_t> write(std::string_view data) override;
@@ -33,6 +33,9 @@ class TlsStream final : public Stream {
   // First sends close_notify, waiting up to five seconds for the peer; but not if a write is under
   // way or has failed, or if the caller is interrupted.
   void close() override;
+  // Sends close_notify, and finishes the transport.
+  absl::Status finish() override;
+  [[nodiscard]] std::size_t in_transit() const override;  // As records.
 
   // Empty if there is none.
   [[nodiscard]] std::string alpn() const;

@@ -10,33 +10,35 @@ namespace fiberio::detail {
 
 class UniqueFd;
 
-// Owns a non-blocking descriptor. An operation copies the reference and never comes back to this
+// Owns a descriptor. An operation copies the reference and never comes back to this
 // object, which may therefore be closed, moved or destroyed while the operation waits.
 class Descriptor {
  public:
   explicit Descriptor(UniqueFd fd);
-  // For one that the program made. On failure it is untouched.
+  // For one that the program made. Its O_NONBLOCK stays as it is, since that belongs to every
+  // duplicate too. On failure it is untouched.
   static absl::StatusOr<Descriptor> adopt(int fd);
 
   Descriptor(Descriptor&& other) noexcept
-      : ref_(std::exchange(other.ref_, {})), was_blocking_(other.was_blocking_) {}
+      : ref_(std::exchange(other.ref_, {})), is_adopted_(other.is_adopted_) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     Descriptor former(std::move(other));
     std::swap(ref_, former.ref_);
-    was_blocking_ = former.was_blocking_;
+    is_adopted_ = former.is_adopted_;
     return *this;
   }
   ~Descriptor() { close(); }
 
   [[nodiscard]] FdRef ref() const { return ref_; }
   [[nodiscard]] int fd() const;  // -1 once closed.
-  void close() const;            // Never waits, so the number may outlast it by a moment.
+  [[nodiscard]] bool is_adopted() const { return is_adopted_; }
+  void close() const;  // Never waits, so the number may outlast it by a moment.
   void close_and_wait() const;
   absl::StatusOr<int> release() const;
 
  private:
   FdRef ref_;
-  bool was_blocking_ = false;
+  bool is_adopted_ = false;
 };
 
 // After FdContext::release, for the syscalls on other threads and the operations in rings that are

@@ -22,6 +22,7 @@
 
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <cstdint>
 
 #include <absl/container/inlined_vector.h>
@@ -34,13 +35,23 @@
 
 namespace fiberio::detail {
 
+// Whether a stream socket's errno says that its connection has failed. EPIPE does not: it also
+// follows the peer's orderly close.
+constexpr bool ends_connection(int error) {
+  return error == ECONNRESET || error == ETIMEDOUT || error == ECONNABORTED ||
+         error == ECONNREFUSED || error == EHOSTUNREACH || error == EHOSTDOWN ||
+         error == ENETUNREACH || error == ENONET || error == EACCES || error == EPROTO;
+}
+
 // A base for the one callback that may be pending in each direction.
 class PendingEvent {};
 
 // Whose turn it is to write. Kept here so that it outlives a stream destroyed under its writers.
 struct WriteTurn {
+  enum class LastWrite : std::uint8_t { none, succeeded, failed, torn };  // Torn: failed part-way.
+
   bool taken = false;
-  bool torn = false;  // A write stopped part-way.
+  LastWrite last_write = LastWrite::none;
   WaitList waiters;
 };
 
@@ -73,8 +84,24 @@ class alignas(64) FdContext : public UncheckedHook {
 
   // The same for a Ring, where a wrong guess costs only time.
   Relaxed<bool> likely_empty;
-  // An errno that one call took from the socket, and the next is to report. It orders nothing.
+  // An errno that one hooked call took from the socket, and the next is to report. It orders
+  // nothing.
   std::atomic<std::uint8_t> owed_error = 0;
+
+  // The kernel tells only one syscall why a connection has failed, and gives later reads a clean
+  // end. So each syscall notes its error here, before its use ends. The note releases and failure
+  // acquires, so that is_open, asked afterwards, tells whether it was about the same descriptor.
+  void note_error(int error) {
+    if (ends_connection(error)) failure_.store(std::uint8_t(error), std::memory_order_release);
+  }
+  [[nodiscard]] int failure() const { return failure_.load(std::memory_order_acquire); }
+
+  // These tell a close how much care the connection needs.
+  Relaxed<bool> wrote_last;      // Nothing has been read since the last write.
+  Relaxed<bool> peer_has_ended;  // A read has reached the end.
+  // Whether the process has forked since this was opened, so that another may be using the file.
+  [[nodiscard]] bool has_crossed_fork() const { return forks_before_ != forks.load(); }
+  static inline constinit std::atomic<std::uint32_t> forks = 0;
 
   // Counts cancel_waiters. An operation compares it around each wait, in case it was not listed
   // then.
@@ -105,6 +132,7 @@ class alignas(64) FdContext : public UncheckedHook {
     return (state >> 32) == generation && (state & (kClosed - 1)) > own_uses;
   }
   WaitList& releasers() { return releasers_; }
+  [[nodiscard]] bool has_operations() const { return !operations_.empty(); }
 
   // Holds a use until complete. False, with nothing done, if the descriptor is closed.
   bool begin(Operation& operation) {
@@ -187,10 +215,12 @@ class alignas(64) FdContext : public UncheckedHook {
   std::atomic<std::uint64_t> state_ = kClosed;
   std::atomic<std::uint32_t> drained_at_ = 0;
   std::atomic<bool> irregular_ = false;
+  std::atomic<std::uint8_t> failure_ = 0;
   SpinLock lock_;
   bool owned_ = false;
   int fd_ = -1;
   int watchers_ = 0;
+  std::uint32_t forks_before_ = 0;
   std::array<Side, 2> sides_;
   WriteTurn write_turn_;
   WaiterQueue operations_;

@@ -16,9 +16,7 @@ namespace fiberio::detail {
 // One syscall as a value. This is the seam between the back ends: epoll attempts it whenever the
 // descriptor may be ready, and io_uring submits it. What it points to must outlive it.
 struct Request {
-  enum class Call : std::uint8_t { recv, send, sendmsg, accept, connect, pread, pwrite, fsync };
-
-  static constexpr int kAcceptFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+  enum class Call : std::uint8_t { recv, send, sendmsg, connect, pread, pwrite, fsync };
 
   // `likely_empty` saves io_uring a first try.
   static Request recv(std::span<char> buffer, bool likely_empty = false) {
@@ -32,9 +30,6 @@ struct Request {
         .call = Call::send, .size = clamp(bytes.size()), .data = const_cast<char*>(bytes.data())};
   }
   static Request sendmsg(msghdr& message) { return {.call = Call::sendmsg, .data = &message}; }
-  static Request accept(sockaddr* peer, socklen_t& size) {
-    return {.call = Call::accept, .data = peer, .peer_size = &size};
-  }
   static Request connect(const sockaddr* peer, socklen_t size) {
     return {.call = Call::connect, .size = size, .data = const_cast<sockaddr*>(peer)};
   }
@@ -52,17 +47,16 @@ struct Request {
 
   [[nodiscard]] bool is_for_file() const { return call >= Call::pread; }
 
-  // Makes the syscall: its result, or -1 with errno set. Those for files block.
+  // Makes the syscall: its result, or -1 with errno set. Those for files block; transfers on a
+  // socket never do, whatever its O_NONBLOCK says.
   [[nodiscard, gnu::always_inline]] ssize_t attempt(int fd) const {
     switch (call) {
       case Call::recv:
-        return libc.recv(fd, data, size, 0);
+        return libc.recv(fd, data, size, MSG_DONTWAIT);
       case Call::send:
-        return libc.send(fd, data, size, MSG_NOSIGNAL);
+        return libc.send(fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL);
       case Call::sendmsg:
-        return libc.sendmsg(fd, static_cast<msghdr*>(data), MSG_NOSIGNAL);
-      case Call::accept:
-        return libc.accept4(fd, static_cast<sockaddr*>(data), peer_size, kAcceptFlags);
+        return libc.sendmsg(fd, static_cast<msghdr*>(data), MSG_DONTWAIT | MSG_NOSIGNAL);
       case Call::connect:
         return attempt_connect(fd);
       case Call::pread:
@@ -80,7 +74,6 @@ struct Request {
   std::uint32_t size = 0;
   void* data = nullptr;
   off_t offset = 0;
-  socklen_t* peer_size = nullptr;
 
  private:
   // A completion's result is an int, and every transfer may be short anyway.

@@ -1,0 +1,80 @@
+// No one way works for every file, so there are three:
+//
+//   1. RWF_NOWAIT, for eventfds and the like, and since Linux 6.4 for unnamed pipes.
+//   2. Other pipes and pseudo-terminals are opened again, which gives flags that nobody shares.
+//   3. Opening anything else could give another device, or disturb this one. So it is polled, and
+//      then given no more than a ready one is sure to take.
+
+#include "io/blocking_file.h"
+
+#include <linux/major.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdio>
+#include <mutex>
+
+#include <fiberio/reactor/detail/unique_fd.h>
+
+#include "io/edge_wait.h"
+
+namespace fiberio::detail {
+namespace {
+
+bool is_pipe(const struct stat& file) { return S_ISFIFO(file.st_mode); }
+bool is_pseudo_terminal(const struct stat& file) {
+  return S_ISCHR(file.st_mode) && major(file.st_rdev) == UNIX98_PTY_SLAVE_MAJOR;
+}
+
+struct stat stat_of(int fd) {
+  struct stat file = {};
+  fstat(fd, &file);
+  return file;
+}
+
+// Empty if the file is of another kind, or cannot be opened.
+UniqueFd open_again(int fd, const struct stat& file, int access) {
+  if (!is_pipe(file) && !is_pseudo_terminal(file)) return UniqueFd();
+  std::array<char, 32> path = {};
+  std::snprintf(path.data(), path.size(), "/proc/self/fd/%d", fd);
+  return UniqueFd(::open(path.data(), access | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+}
+
+// Keeps two readers from both polling before either has read. Descriptors may share one.
+std::mutex& readers_mutex(int fd) {
+  static constinit std::array<std::mutex, 16> mutexes;
+  return mutexes[fd % mutexes.size()];
+}
+
+}  // namespace
+
+[[gnu::noinline]] ssize_t read_without_blocking(int fd, std::span<char> buffer) {
+  const iovec whole = {.iov_base = buffer.data(), .iov_len = buffer.size()};
+  const ssize_t size = preadv2(fd, &whole, 1, -1, RWF_NOWAIT);
+  if (size >= 0 || errno != EOPNOTSUPP) return size;
+  if (const UniqueFd own = open_again(fd, stat_of(fd), O_RDONLY)) {
+    return libc.read(own.get(), buffer.data(), buffer.size());
+  }
+  const std::lock_guard guard(readers_mutex(fd));
+  return probe(fd, Direction::read) == 0 ? libc.read(fd, buffer.data(), buffer.size()) : -1;
+}
+
+[[gnu::noinline]] ssize_t write_without_blocking(int fd, std::span<const iovec> pieces) {
+  const auto count = static_cast<int>(pieces.size());
+  const ssize_t size = pwritev2(fd, pieces.data(), count, -1, RWF_NOWAIT);
+  if (size >= 0 || errno != EOPNOTSUPP) return size;
+  const struct stat file = stat_of(fd);
+  if (const UniqueFd own = open_again(fd, file, O_WRONLY)) {
+    return libc.writev(own.get(), pieces.data(), count);
+  }
+  if (probe(fd, Direction::write) != 0) return -1;
+  // On other devices, where a write ends may have a meaning.
+  if (!is_pipe(file) && isatty(fd) == 0) return libc.writev(fd, pieces.data(), count);
+  const std::size_t room = is_pipe(file) ? PIPE_BUF : kRoomInTerminal;
+  return libc.write(fd, pieces.front().iov_base, std::min(pieces.front().iov_len, room));
+}
+
+}  // namespace fiberio::detail

@@ -1,0 +1,111 @@
+#include "io/delivery.h"
+
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+
+#include <fiberio/io/detail/stream_target.h>
+#include <fiberio/reactor/detail/fd_context.h>
+#include <fiberio/runtime/this_fiber.h>
+
+namespace fiberio::detail {
+namespace {
+
+using std::chrono::seconds;
+
+// These two count from the last acknowledgement.
+constexpr seconds kLongestStall{5};
+constexpr seconds kLongestCourtesy{1};
+constexpr seconds kLongestInAll{30};
+
+// After a reset, or once both ends have been acknowledged.
+bool is_disconnected(int fd) {
+  std::uint8_t state = TCP_CLOSE;  // The first member of tcp_info.
+  socklen_t size = sizeof state;
+  ::getsockopt(fd, IPPROTO_TCP, TCP_INFO, &state, &size);
+  return state == TCP_CLOSE;
+}
+
+}  // namespace
+
+std::size_t unacknowledged_bytes(int fd) {
+  int count = 0;
+  ::ioctl(fd, SIOCOUTQ, &count);
+  return count;
+}
+
+bool Delivery::look() {
+  if (!std::exchange(has_looked_, true))
+    has_sent_end_ = !terms_.is_shared && ::shutdown(fd_, SHUT_WR) == 0;
+  is_over_ = is_over_ || is_over();
+  return is_over_;
+}
+
+Outcome Delivery::wait() {
+  constexpr std::chrono::microseconds kLongestPause{32'000};
+  if (!has_looked_) look();
+  for (; !is_over_; look()) {
+    const Outcome outcome = interruption_in(this_fiber::sleep_for(pause_));
+    if (outcome != Outcome::ok) return outcome;
+    pause_ = std::min(2 * pause_, kLongestPause);
+  }
+  return Outcome::ok;
+}
+
+bool Delivery::is_over() {
+  discard_input();
+  if (peer_has_ended_ && !terms_.is_confirmed) return true;
+
+  const bool disconnected = is_disconnected(fd_);  // First, since the count then stands still.
+  std::size_t count = unacknowledged_bytes(fd_);
+  if (has_sent_end_ && count > 0) --count;
+  if (count < std::exchange(unacknowledged_, count)) last_progress_ = now();
+  if (disconnected) {
+    discard_input();  // For the cause, if it has only just come.
+    if (error_ == 0 && count > 0) error_ = EPIPE;
+    return true;
+  }
+
+  const bool awaits_end = terms_.awaits_end && !terms_.is_shared && !peer_has_ended_ &&
+                          (has_had_input_ || !needs_input_to_await_end_);
+  if (count == 0 && !awaits_end) return true;
+  if (now() < deadline()) return false;
+  if (count == 0) return true;
+  error_ = ETIMEDOUT;
+  if (!terms_.is_confirmed && !terms_.is_hurried) {
+    print_warning([&] {
+      return absl::StrCat("closed the connection to ", format_address(peer_),
+                          ", which had not taken its last ", count, " bytes in time");
+    });
+  }
+  return true;
+}
+
+void Delivery::discard_input() {
+  constexpr int kMostReads = 256;  // A flood must not keep the worker.
+  std::array<char, 4096> ignored;  // NOLINT(*-member-init)
+  for (int reads = 0; reads < kMostReads && !terms_.is_shared && !peer_has_ended_; ++reads) {
+    const ssize_t size = Request::recv(ignored).attempt(fd_);
+    if (size < 0) {
+      if (const int error = last_error(); ends_connection(error)) error_ = error;
+      return;
+    }
+    has_had_input_ = true;
+    peer_has_ended_ = size == 0;
+    pause_ = kFirstPause;
+  }
+}
+
+TimePoint Delivery::deadline() const {
+  const bool is_patient = unacknowledged_ > 0 && !terms_.is_hurried;
+  const TimePoint stalled = last_progress_ + (is_patient ? kLongestStall : kLongestCourtesy);
+  return terms_.is_confirmed ? stalled : std::min(stalled, start_ + kLongestInAll);
+}
+
+}  // namespace fiberio::detail

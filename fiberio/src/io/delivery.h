@@ -1,0 +1,65 @@
+#pragma once
+
+#include <netinet/in.h>
+
+#include <chrono>
+#include <cstddef>
+
+#include <fiberio/runtime/clock.h>
+
+#include "runtime/status.h"
+
+namespace fiberio::detail {
+
+// What a socket has been given and its peer has not yet acknowledged; an end counts as one byte.
+std::size_t unacknowledged_bytes(int fd);
+
+// Follows a TCP socket's last bytes to the peer, as lingering_close.h describes. The kernel has no
+// event for an acknowledgement, so it looks at growing intervals. The socket stays the caller's.
+class Delivery {
+ public:
+  struct Terms {
+    bool is_shared = false;     // Neither shut it down nor read it.
+    bool is_hurried = false;    // The program has met a failure or an interruption already.
+    bool awaits_end = false;    // Give the peer time to end, once it has everything.
+    bool is_confirmed = false;  // The caller will be told the result, and can set its own limit.
+  };
+
+  Delivery(int fd, const sockaddr_in6& peer, Terms terms) : fd_(fd), peer_(peer), terms_(terms) {}
+
+  // Never waits. The first call sends the end of the stream. True once the socket can be closed.
+  bool look();
+  // Looks until then. Returns ok, or the caller's interruption.
+  Outcome wait();
+
+  void await_end_only_if_peer_talks() { needs_input_to_await_end_ = true; }
+  void hurry() { terms_ = {.is_shared = terms_.is_shared, .is_hurried = true}; }
+
+  // Once it is over: why some bytes may not have arrived, or 0.
+  [[nodiscard]] int error() const { return error_; }
+  [[nodiscard]] std::size_t unacknowledged() const { return unacknowledged_; }
+
+ private:
+  static constexpr std::chrono::microseconds kFirstPause{250};
+
+  bool is_over();
+  void discard_input();
+  [[nodiscard]] TimePoint deadline() const;
+
+  int fd_;
+  sockaddr_in6 peer_;
+  Terms terms_;
+  bool has_looked_ = false;
+  bool has_sent_end_ = false;
+  bool needs_input_to_await_end_ = false;
+  bool has_had_input_ = false;
+  bool peer_has_ended_ = false;
+  bool is_over_ = false;
+  int error_ = 0;
+  std::size_t unacknowledged_ = SIZE_MAX;
+  TimePoint start_ = now();
+  TimePoint last_progress_ = start_;
+  std::chrono::microseconds pause_ = kFirstPause;
+};
+
+}  // namespace fiberio::detail

@@ -1,0 +1,24 @@
+#pragma once
+
+// accept has no flag to keep it from blocking, and a listener's O_NONBLOCK is shared with whoever
+// else has it. Even once poll has seen a connection, a rival can take it first, and leave the call
+// blocked until the next. So it is made on a thread of its own, which is cancelled if the caller
+// stops waiting.
+
+#include <optional>
+
+#include <absl/functional/function_ref.h>
+
+#include <fiberio/reactor/detail/fd_ref.h>
+#include <fiberio/runtime/clock.h>
+
+#include "io/io_result.h"
+
+namespace fiberio::detail {
+
+// For a blocking listener that poll has found ready. accept(listener) makes the syscall. Fails with
+// EAGAIN at `end`, and returns nothing if there is no thread or descriptor to be had.
+std::optional<IoResult> accept_on_thread(FdRef listener, absl::FunctionRef<int(int)> accept,
+                                         TimePoint end = TimePoint::max());
+
+}  // namespace fiberio::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+// The file of a Unix listener, which the kernel leaves behind when the socket closes or its process
+// dies. A file is removed only once it is stale, which means that no process has its socket any
+// more. So neither a new server, nor a forked child or the parent of a daemon, removes a live one.
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <atomic>
+#include <filesystem>
+#include <string_view>
+
+namespace fiberio::detail {
+
+struct UnixAddress {
+  [[nodiscard]] const sockaddr* data() const { return reinterpret_cast<const sockaddr*>(&address); }
+  sockaddr_un address;
+  socklen_t size;
+};
+
+// The path must fit. One that starts with '@' is an abstract name.
+UnixAddress unix_address(std::string_view path);
+
+class SocketFile {
+ public:
+  explicit SocketFile(std::string_view path);
+
+  // Binds the socket to the path, in place of a stale file if need be. Returns the errno or 0.
+  int bind(int fd, const UnixAddress& address);
+
+  // For after the socket has closed. It does nothing the second time, or after keep.
+  void remove_if_stale();
+  void keep() { is_ours_ = false; }
+
+ private:
+  std::filesystem::path path_;  // Absolute, since the program may change its directory.
+  struct stat made_ = {};
+  std::atomic<bool> is_ours_ = false;
+};
+
+}  // namespace fiberio::detail

@@ -1,0 +1,242 @@
+// An orderly close delivers what was written, or says that it did not.
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <string>
+
+#include "support/behaviour.h"
+#include "support/descriptors.h"
+
+namespace fiberio::test {
+namespace {
+
+// Writes until the kernel takes no more, so that most of it is still on this side.
+std::string write_what_fits(TcpStream& stream) {
+  static const std::string kBytes = noise(StreamPair::kMoreThanFits);
+  return kBytes.substr(0, stream.write(kBytes).value());
+}
+
+// The peer's side: it answers each piece, and gives up if it cannot, as servers do.
+absl::StatusOr<std::string> read_and_answer(TcpStream& stream) {
+  for (std::string all;;) {
+    const absl::StatusOr<std::string> piece = read_some(stream);
+    if (!piece.ok()) return piece;
+    if (piece->empty()) return all;
+    all += *piece;
+    if (absl::Status answered = stream.write_all("+OK"); !answered.ok()) return answered;
+  }
+}
+
+class CloseTest : public OnEachBackend {
+ protected:
+  CloseTest() { pair_.shrink_buffers(); }
+
+  void leave_input_unread() {
+    EXPECT_OK(peer_.write_all("unread"));
+    EXPECT_OK(wait_readable(stream_.fd()));
+  }
+
+  Runtime runtime_{{.workers = 1, .backend = GetParam()}};
+  StreamPair pair_ = StreamPair::connect();
+  TcpStream& stream_ = pair_.client;
+  TcpStream& peer_ = pair_.server;
+};
+FIBERIO_ON_EACH_BACKEND(CloseTest);
+
+TEST_P(CloseTest, UnreadInputCostsNothingAndAFiberDoesNotWait) {
+  leave_input_unread();
+  runtime_.run([&] {
+    const std::string sent = write_what_fits(stream_);
+    bool has_switched = false;
+    const Fiber<> other = spawn([&] { has_switched = true; });
+    stream_.close();
+    EXPECT_FALSE(has_switched);
+    EXPECT_TRUE(read_to_end(peer_) == sent);
+  });
+}
+
+TEST_P(CloseTest, DestructionAssignmentAndAHalfCloseFirstDeliverToo) {
+  for (const auto end : {+[](TcpStream& stream) { TcpStream(std::move(stream)); },
+                         +[](TcpStream& stream) { stream = StreamPair::connect().client; },
+                         +[](TcpStream& stream) {
+                           EXPECT_OK(stream.shutdown_write());
+                           stream.close();
+                         }}) {
+    pair_ = StreamPair::connect();
+    pair_.shrink_buffers();
+    const std::string sent = write_what_fits(stream_);
+    runtime_.run([&] { end(stream_); });
+    EXPECT_TRUE(read_and_answer(peer_).value_or("") == sent);
+  }
+}
+
+TEST_P(CloseTest, APeerThatHasHalfClosedGetsEverythingThoughItsInputLiesUnread) {
+  leave_input_unread();
+  EXPECT_OK(peer_.shutdown_write());
+  const std::string sent = write_what_fits(stream_);
+  stream_.close();
+  EXPECT_TRUE(read_to_end(peer_) == sent);
+}
+
+TEST_P(CloseTest, APeerThatIsStillSendingGetsTheReply) {
+  runtime_.run([&] {
+    EXPECT_OK(stream_.write_all("too large"));
+    stream_.close();
+  });
+  EXPECT_OK(peer_.write_all(std::string(16 * StreamPair::kMoreThanFits, 'x')));
+  EXPECT_EQ(read_to_end(peer_), "too large");
+}
+
+TEST_P(CloseTest, AnInterruptedFibersCloseDeliversToo) {
+  leave_input_unread();
+  const std::string sent = write_what_fits(stream_);
+  runtime_.run([&] {
+    const Timeout timeout(0s);
+    stream_.close();
+  });
+  EXPECT_TRUE(read_to_end(peer_) == sent);
+}
+
+TEST_P(CloseTest, APlainThreadsCloseDeliversToo) {
+  leave_input_unread();
+  const std::string sent = write_what_fits(stream_);
+  stream_.close();
+  EXPECT_TRUE(read_and_answer(peer_).value_or("") == sent);
+  peer_.close();
+}
+
+TEST_P(CloseTest, AServersHandlerMayReturnWithoutReadingTheRequest) {
+  TcpListener listener = loopback_listener();
+  const std::string reply = noise(4 * StreamPair::kMoreThanFits);
+  TcpStream client = TcpStream::connect(listener.local_address()).value();
+  EXPECT_OK(client.write_all("request"));
+  const auto server = runtime_.spawn(
+      [&] { return serve(listener, [&](TcpStream& stream) { return stream.write_all(reply); }); });
+  EXPECT_TRUE(read_to_end(client) == reply);
+}
+
+TEST_P(CloseTest, ADownloadThatIsGivenUpIsResetAtOnce) {
+  EXPECT_OK(stream_.write_all("request"));
+  EXPECT_OK(read_some(peer_));
+  leave_input_unread();
+  EXPECT_OK(read_some(stream_, 1));
+  runtime_.run([&] { stream_.close(); });
+  EXPECT_ERRNO(read_some(peer_), ECONNRESET);
+}
+
+TEST_P(CloseTest, ACloseLeavesTheConnectionToAForkedChild) {
+  if (kSanitized) GTEST_SKIP() << "it forks beside threads";
+  EXPECT_OK(stream_.write_all("banner "));
+  const Pipe closed;
+  const pid_t child = start_child([&] {
+    EXPECT_OK(wait_readable(closed.reader.get()));
+    EXPECT_OK(stream_.write_all(read_some(stream_).value()));
+  });
+  EXPECT_OK(peer_.write_all("echo"));
+  stream_.close();
+  closed.put();
+  EXPECT_EQ(read_to_end(peer_), "banner echo");
+  EXPECT_EQ(status_at_end_of(child), 0);
+}
+
+TEST_P(CloseTest, FinishSucceedsOnceThePeerHasEverything) {
+  leave_input_unread();
+  const std::string sent = write_what_fits(stream_);
+  EXPECT_GT(stream_.in_transit(), 0U);
+  auto finisher = runtime_.spawn([&] { return stream_.finish(); });
+  EXPECT_TRUE(read_and_answer(peer_).value_or("") == sent);
+  peer_.close();
+  EXPECT_OK(finisher.join());
+  EXPECT_ERRNO(stream_.finish(), EBADF);
+}
+
+TEST_P(CloseTest, FinishReportsAPeerThatClosesWithoutReading) {
+  write_what_fits(stream_);
+  auto finisher = runtime_.spawn([&] { return stream_.finish(); });
+  settle();
+  peer_.close();
+  EXPECT_ERRNO(finisher.join(), ECONNRESET);
+}
+
+TEST_P(CloseTest, FinishReportsAPeerThatHadGoneBeforeTheWrite) {
+  peer_.close();
+  EXPECT_EQ(read_some(stream_).value(), "");
+  EXPECT_OK(stream_.write_all("too late"));
+  const absl::Status finished = runtime_.run([&] { return stream_.finish(); });
+  EXPECT_ERRNO(finished, EPIPE);
+  EXPECT_MENTIONS(finished, "8 bytes");
+}
+
+TEST_P(CloseTest, AnInterruptedFinishClosesAndStillDelivers) {
+  leave_input_unread();
+  const std::string sent = write_what_fits(stream_);
+  auto finisher = runtime_.spawn([&] { return stream_.finish(); });
+  settle();
+  finisher.cancel();
+  EXPECT_CANCELLED(finisher.join());
+  EXPECT_EQ(stream_.fd(), -1);
+  EXPECT_TRUE(read_to_end(peer_) == sent);
+}
+
+// Side by side, since each takes its limit in real time.
+TEST(CloseLimitTest, APeerThatNeverReadsOrNeverEndsIsGivenUp) {
+  StreamPair finished = StreamPair::connect();
+  StreamPair closed = StreamPair::connect();
+  StreamPair flooded = StreamPair::connect();
+  ::testing::internal::CaptureStderr();
+  Runtime({.workers = 1}).run([&] {
+    for (StreamPair* pair : {&finished, &closed}) {
+      pair->shrink_buffers();
+      write_what_fits(pair->client);
+    }
+    closed.client.close();
+    auto finisher = spawn([&] { return finished.client.finish(); });
+
+    EXPECT_OK(flooded.client.write_all("go away"));
+    flooded.client.close();
+    while (flooded.server.write_all("more").ok()) EXPECT_OK(this_fiber::sleep_for(1ms));
+    EXPECT_EQ(read_some(flooded.server).value(), "go away");
+    EXPECT_ERRNO(finisher.join(), ETIMEDOUT);
+  });
+  EXPECT_MENTIONS(::testing::internal::GetCapturedStderr(), "had not taken its last");
+}
+
+class CloseDeathTest : public ::testing::Test {
+ protected:
+  // The child writes, closes, and calls `leave`. The peer starts to read, and to talk, only then.
+  static void expect_delivery_despite(void (*leave)()) {
+    TcpListener listener = loopback_listener();
+    const Pipe sent;
+    const pid_t child = start_child([&] {
+      Runtime({.workers = 1}).run([&] {
+        TcpStream stream = TcpStream::connect(listener.local_address()).value();
+        const std::size_t size = write_what_fits(stream).size();
+        stream.close();
+        EXPECT_EQ(::write(sent.writer.get(), &size, sizeof size), sizeof size);
+        leave();
+      });
+    });
+    TcpStream peer = listener.accept().value();
+    std::size_t size = 0;
+    EXPECT_OK(wait_readable(sent.reader.get()));
+    EXPECT_EQ(::read(sent.reader.get(), &size, sizeof size), sizeof size);
+    EXPECT_EQ(read_and_answer(peer).value_or("").size(), size);
+    peer.close();
+    EXPECT_EQ(status_at_end_of(child), 0);
+  }
+};
+
+TEST_F(CloseDeathTest, TheRuntimesDestructorWaitsForTheDelivery) {
+  EXPECT_PASSES_IN_CHILD(expect_delivery_despite([] {}));
+}
+
+TEST_F(CloseDeathTest, SoDoesExitFromAFiber) {
+  if (kSanitized) GTEST_SKIP() << "the leak check would object";
+  EXPECT_PASSES_IN_CHILD(expect_delivery_despite([] { std::exit(0); }));
+}
+
+}  // namespace
+}  // namespace fiberio::test
