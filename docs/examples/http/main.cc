@@ -16,7 +16,6 @@
 #include <fiberio/runtime/timeout.h>
 #include <fiberio/tls.h>
 
-#include "common/hang_up.h"
 #include "common/server_main.h"
 #include "request_reader.h"
 
@@ -80,7 +79,6 @@ void converse(fiberio::Stream& stream, const Settings& settings) {
         valid ? greeting(reader.request().method(), keep_alive) : refusal(*status);
     if (!stream.write_all(response).ok()) return;
   }
-  example::hang_up(stream);
 }
 
 absl::StatusOr<fiberio::tls::TlsStream> handshake(fiberio::TcpStream client,

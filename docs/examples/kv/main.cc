@@ -9,7 +9,6 @@
 
 #include <fiberio/fiberio.h>
 
-#include "common/hang_up.h"
 #include "common/server_main.h"
 #include "resp.h"
 #include "session.h"
@@ -48,7 +47,6 @@ absl::Status run(fiberio::TcpListener& listener) {
   Broker broker;
   const auto handle = [&](fiberio::TcpStream& client) {
     absl::Status status = converse(client, store, broker);
-    if (status.ok()) hang_up(client);
     // Nothing but Outbox::push closes the stream.
     if (fiberio::errno_of(status) != EBADF) return status;
     return absl::ResourceExhaustedError("dropped a subscriber that could not keep up");
