@@ -19,17 +19,13 @@ namespace {
 // An event's payload is a descriptor and its generation. No FdContext has generation 0.
 constexpr std::uint32_t kOwnDescriptor = 0;
 
-// How many forks lie between this process and the one that loaded the library. It changes only
-// while the child has one thread.
-constinit int fork_depth = 0;
-
 // Before the program's constructors, so that this handler runs ahead of its own, which may close
 // things. Nothing is held across the fork, which could deadlock against them.
 [[gnu::constructor(101)]] void watch_for_forks() {
   FdArena::instance();
   pthread_atfork([] { ++FdContext::forks; }, nullptr,
                  [] {
-                   ++fork_depth;
+                   ++ProcessStamp::fork_depth;
                    FdArena::instance().start_over_in_child();
                  });
 }
@@ -46,10 +42,11 @@ UniqueFd created(int fd, const char* call) {
 
 }  // namespace
 
+constinit std::uint8_t ProcessStamp::fork_depth = 0;
+
 Reactor::Reactor(const Dispatcher* dispatcher, bool always_driven)
     : dispatcher_(dispatcher),
       always_driven_(always_driven),
-      forks_(fork_depth),
       epoll_(created(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
       tickle_(created(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
       alarm_(
@@ -59,8 +56,6 @@ Reactor::Reactor(const Dispatcher* dispatcher, bool always_driven)
 }
 
 Reactor::~Reactor() { FdArena::instance().forget(*this); }
-
-bool Reactor::is_inherited() const { return forks_ != fork_depth; }
 
 void Reactor::add_bell(int fd) {
   add_own(fd, EPOLLEXCLUSIVE);

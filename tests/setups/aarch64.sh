@@ -27,7 +27,7 @@ build aarch64 tests/all
 left_out=(
   # qemu-user refuses seccomp filters,
   '*/mprotect' '*OnAnOldKernel*' '*WhileMappingsHaveRunOut*' '*WithoutGuardMarkers*'
-  '*WithoutMembarrier' 'FileCloseTest.*'
+  '*WithoutMembarrier' 'FileCloseTest.*' '*DoesNotStopInSilence'
   # ignores RLIMIT_AS,
   '*AddressSpace*' '*CachesCouldHoldEveryStack'
   # has a thread and a last word of its own,

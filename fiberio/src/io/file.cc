@@ -179,6 +179,26 @@ absl::StatusOr<File> File::open(const std::filesystem::path& path, Mode mode,
               std::move(name));
 }
 
+File& File::operator=(File&& other) noexcept {
+  File former(std::move(other));
+  std::swap(descriptor_, former.descriptor_);
+  std::swap(path_, former.path_);
+  return *this;
+}
+
+File::~File() {
+  // A call that is under way leaves the close to whoever ends it, since this must not wait.
+  const detail::FdRef ref = descriptor_.ref();
+  if (ref.context == nullptr || ref.context->is_in_use(ref.generation) ||
+      !ref.context->release(ref.generation))
+    return;
+  detail::wait_until_released(ref);
+  const int error = IoResult::from_syscall(detail::libc.close(ref.fd)).error;
+  if (error == 0 || error == EINTR) return;
+  detail::print_warning(
+      [&] { return std::string(detail::errno_status(error, "close " + *path_).message()); });
+}
+
 absl::StatusOr<std::size_t> File::read_at(std::uint64_t offset, std::span<char> buffer) const {
   return Handle(*this).read_at(offset, buffer);
 }

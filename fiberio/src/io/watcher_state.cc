@@ -99,6 +99,7 @@ void WatcherState::disable(Direction direction) {
 }
 
 void WatcherState::destroy() {
+  if (process_.is_inherited()) return;
   WatcherOptions callbacks;  // Destroyed here and unlocked, unless one of them is the caller.
   Strand& strand = Strand::current();
   {
@@ -161,6 +162,14 @@ WatcherState::Sight WatcherState::look() {
 
 WatcherState::Due WatcherState::give_up(int error) {
   for (Side& each : sides_) each.enabled = false;
+  // EBADF is the program's own close. Of anything else it must hear, or it would wait for ever.
+  if (error != EBADF && callbacks_.on_error == nullptr) {
+    print_warning([&] {
+      return absl::StrCat(
+          "a Watcher without on_error is disabled: ",
+          errno_status(error, absl::StrCat("watch descriptor ", ref().fd)).message());
+    });
+  }
   return {.error = error};
 }
 

@@ -63,6 +63,7 @@ class WatcherState final : public Trigger {
   WatcherOptions callbacks_;
   const bool edge_triggered_;
   const bool is_file_;
+  const ProcessStamp process_;
   std::array<Side, 2> sides_;
   bool counted_ = false;          // In its descriptor's watchers.
   bool is_always_ready_ = false;  // As a regular file is, which epoll refuses.

@@ -4,12 +4,14 @@
 #include <new>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
 #include <boost/intrusive/list.hpp>
 
 #include <fiberio/io/write_queue.h>
+#include <fiberio/reactor/detail/process_stamp.h>
 #include <fiberio/runtime/runtime.h>
 #include <fiberio/runtime/timeout.h>
 #include <fiberio/sync/condition_variable.h>
@@ -43,6 +45,8 @@ class WriteQueue::State {
 
   void flush_while_it_moves();
   void flush_for_exit();
+
+  const detail::ProcessStamp process;
 
  private:
   // A write that has found the queue full. The sender queues these itself, in order, as it makes
@@ -223,7 +227,9 @@ WriteQueue::WriteQueue(Stream& stream, Watermarks marks) {
 }
 
 WriteQueue::~WriteQueue() {
-  if (detail::is_exiting_from_inside()) {
+  if (state_->process.is_inherited()) {
+    std::ignore = state_.release();  // The parent sends what is queued.
+  } else if (detail::is_exiting_from_inside()) {
     // Nothing will wait for the sender to end, so it keeps the state.
     state_.release()->flush_for_exit();
   } else {

@@ -35,7 +35,7 @@ void FiberHandle::detach() {
 
 void FiberHandle::release() noexcept {
   if (!fiber_->is_joined()) {
-    if (is_exiting_from_inside()) return;
+    if (is_exiting_from_inside() || fiber_->is_inherited()) return;
     simulation_point(Point::signal);
     fiber_->cancel();
     fiber_->wait_until_finished(Interruptible::no, true);

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include <fiberio/reactor/detail/process_stamp.h>
 #include <fiberio/runtime/detail/task.h>
 #include <fiberio/runtime/fiber.h>
 
@@ -48,6 +49,7 @@ class FiberState final : public Strand, public RegistryHook {
   void finish_for_owner();  // Waits. If the caller is interrupted, cancels and waits on.
   Task& take_result();      // Rethrows.
   [[nodiscard]] bool is_joined() const { return joined_.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool is_inherited() const { return process_.is_inherited(); }
   void detach();
   // Whether nobody will wait for its end. Needs its lock.
   [[nodiscard]] bool is_unowned() const { return detached_ && !is_child(); }
@@ -126,6 +128,7 @@ class FiberState final : public Strand, public RegistryHook {
 
   const std::uint32_t block_size_;
   std::int16_t shard_ = 0;
+  const ProcessStamp process_;
   bool owns_name_ = false;
   bool born_pinned_ = false;
   bool exception_is_interruption_ = false;

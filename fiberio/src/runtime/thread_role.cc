@@ -1,5 +1,8 @@
 #include "runtime/thread_role.h"
 
+#include <pthread.h>
+
+#include <atomic>
 #include <string>
 
 #include <fiberio/schedulers/detail/fatal.h>
@@ -9,6 +12,10 @@
 
 namespace fiberio::detail {
 namespace {
+
+constinit std::atomic<int> runtimes = 0;
+// In the child of a process that had a runtime. Written only while the child has one thread.
+constinit bool may_have_inherited_waiters = false;
 
 // A signal handler may call exit on a worker that is between fibers.
 Strand& calling_strand() {
@@ -34,15 +41,19 @@ void watch_for_exit() { [[maybe_unused]] thread_local const ExitWatch watch; }
 bool is_exiting_from_inside() { return calling_strand().is_exiting(); }
 
 void destroyed_with_waiters(const char* primitive) {
-  if (is_exiting_from_inside()) return;
+  if (is_exiting_from_inside() || may_have_inherited_waiters) return;
   fatal(std::string(primitive) + " is destroyed while it has waiters");
 }
 
 ExitPause::ExitPause() : was_exiting_(is_exiting_from_inside()) {
+  [[maybe_unused]] static const int kOnce =
+      pthread_atfork(nullptr, nullptr, [] { may_have_inherited_waiters = runtimes > 0; });
+  ++runtimes;
   if (was_exiting_) calling_strand().set_exiting(false);
 }
 
 ExitPause::~ExitPause() {
+  --runtimes;
   if (was_exiting_) calling_strand().set_exiting(true);
 }
 

@@ -15,7 +15,8 @@ void watch_for_exit();
 // will never finish, and anything may be waiting for it, so nothing can be waited for.
 bool is_exiting_from_inside();
 
-// Stops the process, except under such an exit, where the waiters were never unwound.
+// Stops the process, except under such an exit or in a forked child, where the waiters were never
+// unwound.
 [[gnu::cold]] void destroyed_with_waiters(const char* primitive);
 
 // Held by each runtime. One that an exit handler makes is unrelated to the exit, which is therefore

@@ -80,6 +80,7 @@ void TimerHub::detach(TimerState& timer) {
 }
 
 void TimerHub::destroy(TimerState& timer) {
+  if (process_.is_inherited()) return;
   Callback<void()> callback;  // Destroyed here and unlocked, unless it is the caller.
   Lock lock(lock_);
   set_pending(timer, false);

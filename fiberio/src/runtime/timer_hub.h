@@ -85,6 +85,7 @@ class TimerHub final : Alarm {
   void drop_reference(Lock& lock);
 
   const std::string& callback_name_ = CallbackNames::get().timer;  // Here, where it may throw.
+  const ProcessStamp process_;
   SpinLock lock_;
   Worker* worker_;  // Null once the runtime is shutting down.
   std::int64_t references_ = 1;

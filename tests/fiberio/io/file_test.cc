@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "support/behaviour.h"
+#include "support/descriptors.h"
 #include "support/gate.h"
 #include "support/refuse_syscall.h"
 #include "support/streams.h"
@@ -161,6 +162,18 @@ TEST(FileCloseTest, ItsErrorIsReported) {
     EXPECT_MENTIONS(status, "close " + folder.file("f"));
   }).join();
   ::close(fd);
+}
+
+TEST(FileCloseTest, TheDestructorPrintsIt) {
+  const TemporaryFolder folder;
+  File file = File::open(folder.file("f"), File::Mode::create).value();
+  const Fd left_open(file.fd());
+  ::testing::internal::CaptureStderr();
+  std::thread([&] {
+    refuse_syscall(SYS_close, EDQUOT);
+    const File doomed = std::move(file);
+  }).join();
+  EXPECT_MENTIONS(::testing::internal::GetCapturedStderr(), "close " + folder.file("f"));
 }
 
 TEST(FileQueueTest, ACallBehindAFullOffloadPoolObeysItsTimeoutAndIsNotMade) {

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -15,6 +16,7 @@
 
 #include "support/behaviour.h"
 #include "support/descriptors.h"
+#include "support/refuse_syscall.h"
 
 namespace fiberio::test {
 namespace {
@@ -448,6 +450,21 @@ TEST(WatcherInputTest, ANegativeClosedOrHugeDescriptorIsNamed) {
     EXPECT_ERRNO(refusal, EBADF);
     EXPECT_MENTIONS(refusal, "descriptor " + std::to_string(fd));
   }
+}
+
+TEST(WatcherInputTest, AWatcherWithoutOnErrorDoesNotStopInSilence) {
+  const auto child = [] {
+    const Pipe pipe;
+#ifdef SYS_poll
+    refuse_syscall(SYS_poll, ENOMEM);
+#endif
+    refuse_syscall(SYS_ppoll, ENOMEM);
+    Runtime runtime({.workers = 1});
+    Counter counter(runtime, pipe.reader.get(), {});
+    counter.enable(kRead);
+    _exit(counter.watcher.is_enabled(kRead) ? 1 : 0);
+  };
+  EXPECT_EXIT(child(), ::testing::ExitedWithCode(0), "Watcher.*disabled.*Cannot allocate memory");
 }
 
 TEST(WatcherInputTest, MissingCallbacksAnEmptyWatcherAndEdgesOfAFileAreRefused) {

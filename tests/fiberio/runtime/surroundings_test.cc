@@ -235,6 +235,36 @@ TEST_P(Surroundings, AForkedChildMayDestroyItsCopyOfARuntimeWithoutHarmToThePare
   runtime.reset();
 }
 
+TEST_P(Surroundings, AForkedChildMayDestroyWhatItsParentsFibersAreUsing) {
+  Runtime runtime(options());
+  StreamPair pair = StreamPair::connect();
+  auto ends = MemoryStream::pair(1);
+  Event release;
+  const auto stay = [&] { EXPECT_OK(release.wait()); };
+  auto channel = std::make_unique<Channel<int>>(0);
+  auto receiver = runtime.spawn([&] { return channel->receive(); });
+  Timer timer = call_after(runtime, 0s, stay);
+  Watcher watcher =
+      Watcher::create(runtime, pair.server.fd(), {.on_write = stay, .edge_triggered = true})
+          .value();
+  EXPECT_OK(watcher.enable(Interest::write));
+  auto queue = runtime.run([&] { return std::make_unique<WriteQueue>(ends.first); });
+  EXPECT_OK(queue->write("queued"));
+  settle();
+
+  const auto destroy_all = [&] {
+    alarm(4);  // Sooner than a WriteQueue would give up.
+    channel.reset();
+    receiver = {};
+    timer = {};
+    watcher = {};
+    queue.reset();
+  };
+  EXPECT_EQ(status_at_end_of(start_child(destroy_all)), 0);
+  EXPECT_EQ(read_exactly(ends.second, 6).value(), "queued");
+  release.set();
+}
+
 TEST_P(Surroundings, AForkedChildDoesNotDriveTheWorkerThatItsParentsThreadWasLentTo) {
   Runtime runtime({.workers = 1, .backend = GetParam(), .use_caller = true});
   bool ran = false;

@@ -40,6 +40,10 @@ class File {
                                    std::filesystem::perms permissions = std::filesystem::perms{
                                        0666});
 
+  File(File&&) noexcept = default;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
   // Fills the buffer, unless the file ends first, and returns the count.
   absl::StatusOr<std::size_t> read_at(std::uint64_t offset, std::span<char> buffer) const;
   // The whole file. One longer than `limit` fails with kResourceExhausted.
@@ -51,7 +55,7 @@ class File {
   absl::StatusOr<std::uint64_t> size() const;
 
   // Waits for calls under way, ignoring interruption, and returns the error that some file systems
-  // save for close(2). Destruction also closes, but on the caller's thread and without telling.
+  // save for close(2). Destruction also closes, but on the caller's thread, and prints that error.
   absl::Status close();
 
   // -1 once closed.

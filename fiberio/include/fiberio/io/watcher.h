@@ -34,7 +34,8 @@ struct WatcherOptions {
 //
 // The end of the input, an error and a hang-up are each reported once, after any data that is left.
 // Without on_error, the enabled callbacks are called once instead. So ignoring one costs nothing.
-// If the descriptor cannot be watched at all, both directions are disabled and only on_error hears.
+// If the descriptor cannot be watched at all, both directions are disabled, and on_error hears, or
+// else standard error.
 //
 // A descriptor that fiberio does not own must stay open until the watcher is destroyed, or at least
 // until its own callback is about to destroy it.

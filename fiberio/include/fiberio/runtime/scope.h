@@ -28,7 +28,8 @@ class Scope {
     start(&options, detail::TaskRecipe::of<detail::ScopeChildFor>(std::forward<F>(child)));
   }
 
-  // Cancels the body and the children, later ones too. Their kCancelled is then not a failure.
+  // Cancels the body and the children, later ones too. The kCancelled that their waits then give is
+  // not a failure; one from anywhere else is.
   void cancel();
 
  private:

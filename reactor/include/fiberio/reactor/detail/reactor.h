@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 
+#include <fiberio/reactor/detail/process_stamp.h>
 #include <fiberio/reactor/detail/ring.h>
 #include <fiberio/reactor/detail/unique_fd.h>
 
@@ -61,8 +62,7 @@ class Reactor {
     return always_driven_ && dispatcher_ == other.dispatcher_;
   }
   [[nodiscard]] bool is_always_driven() const { return always_driven_; }
-  // In a forked child. The kernel's objects are then still the parent's, and must be left alone.
-  [[nodiscard]] bool is_inherited() const;
+  [[nodiscard]] bool is_inherited() const { return process_.is_inherited(); }
   [[nodiscard]] Ring* ring() const { return ring_.get(); }  // Null on epoll.
   [[nodiscard]] int epoll_fd() const { return epoll_.get(); }
   // Readable when collect would find something.
@@ -75,7 +75,7 @@ class Reactor {
 
   const Dispatcher* dispatcher_;
   bool always_driven_;
-  const int forks_;
+  const ProcessStamp process_;
   UniqueFd epoll_;
   UniqueFd tickle_;
   UniqueFd alarm_;
