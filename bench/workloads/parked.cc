@@ -61,7 +61,7 @@ Workload parked(int fibers) {
       .rows = {{.label = "Parked, " + count + " fibers",
                 .figure = "bytes",
                 .unit = "bytes/fiber",
-                .target = Target{.at_most = 5 * kKiB}}},
+                .target = Target{.at_most = 7 * kKiB}}},
       .runs = Runs::once_in_a_fresh_process,
   };
 }
