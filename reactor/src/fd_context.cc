@@ -35,6 +35,7 @@ FdRef FdContext::open(int fd, std::uint32_t generation, bool owned) {
   forks_before_ = forks.load();
   write_turn_.taken = false;
   write_turn_.last_write = WriteTurn::LastWrite::none;
+  wrote_last = false;
   peer_has_ended = false;
   failure_.store(0, std::memory_order_release);
   irregular_.store(false, kRelaxed);

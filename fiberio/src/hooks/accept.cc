@@ -29,10 +29,13 @@ int accept_here(int listener, Accept plain) {
 
 IoResult accept_beside_rivals(FdCall& call, Accept plain) {
   const Pin pin;
-  const std::optional<IoResult> result = accept_on_thread(call.ref(), plain, call.end());
-  if (!result) return call.attempt([&] { return accept_here(call.fd(), plain); });
+  const IoResult result = accept_on_thread(call.ref(), plain, call.end());
+  // The kernel's own call needs neither a thread nor a second descriptor.
+  if (result.error == ENOBUFS || result.error == EMFILE) {
+    return call.attempt([&] { return accept_here(call.fd(), plain); });
+  }
   call.note_progress();
-  return result->outcome == Outcome::ok ? *result : IoResult::failure(error_of(result->outcome));
+  return result.outcome == Outcome::ok ? result : IoResult::failure(error_of(result.outcome));
 }
 
 IoResult accept_connection(FdCall& call, Accept plain) {

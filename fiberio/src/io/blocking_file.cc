@@ -3,11 +3,13 @@
 //   1. RWF_NOWAIT, for eventfds and the like, and since Linux 6.4 for unnamed pipes.
 //   2. Other pipes and pseudo-terminals are opened again, which gives flags that nobody shares.
 //   3. Opening anything else could give another device, or disturb this one. So it is polled, and
-//      then given no more than a ready one is sure to take.
+//      then given only a little at a time. That can still block, if another process gets in
+//      first, or a terminal expands the bytes beyond its room.
 
 #include "io/blocking_file.h"
 
 #include <linux/major.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -25,8 +27,19 @@ namespace fiberio::detail {
 namespace {
 
 bool is_pipe(const struct stat& file) { return S_ISFIFO(file.st_mode); }
-bool is_pseudo_terminal(const struct stat& file) {
-  return S_ISCHR(file.st_mode) && major(file.st_rdev) == UNIX98_PTY_SLAVE_MAJOR;
+
+// The device that a terminal's descriptor leads to, or 0.
+unsigned device_behind(int fd) {
+  unsigned device = 0;
+  ioctl(fd, TIOCGDEV, &device);
+  return device;
+}
+
+// A slave, by its own name or as /dev/tty.
+bool is_pseudo_terminal(int fd, const struct stat& file) {
+  if (!S_ISCHR(file.st_mode)) return false;
+  const dev_t device = file.st_rdev == makedev(TTYAUX_MAJOR, 0) ? device_behind(fd) : file.st_rdev;
+  return major(device) == UNIX98_PTY_SLAVE_MAJOR;
 }
 
 struct stat stat_of(int fd) {
@@ -37,10 +50,13 @@ struct stat stat_of(int fd) {
 
 // Empty if the file is of another kind, or cannot be opened.
 UniqueFd open_again(int fd, const struct stat& file, int access) {
-  if (!is_pipe(file) && !is_pseudo_terminal(file)) return UniqueFd();
+  if (!is_pipe(file) && !is_pseudo_terminal(fd, file)) return UniqueFd();
   std::array<char, 32> path = {};
   std::snprintf(path.data(), path.size(), "/proc/self/fd/%d", fd);
-  return UniqueFd(::open(path.data(), access | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  UniqueFd own(::open(path.data(), access | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  // /dev/tty is whichever terminal controls the process now.
+  if (own && !is_pipe(file) && device_behind(own.get()) != device_behind(fd)) return UniqueFd();
+  return own;
 }
 
 // Keeps two readers from both polling before either has read. Descriptors may share one.

@@ -78,7 +78,7 @@ bool Delivery::is_over() {
   if (now() < deadline()) return false;
   if (count == 0) return true;
   error_ = ETIMEDOUT;
-  if (!terms_.is_confirmed && !terms_.is_hurried) {
+  if (terms_.warns) {
     print_warning([&] {
       return absl::StrCat("closed the connection to ", format_address(peer_),
                           ", which had not taken its last ", count, " bytes in time");

@@ -21,6 +21,7 @@ class Delivery {
   struct Terms {
     bool is_shared = false;     // Neither shut it down nor read it.
     bool is_hurried = false;    // The program has met a failure or an interruption already.
+    bool warns = false;         // Print it if the peer is given up.
     bool awaits_end = false;    // Give the peer time to end, once it has everything.
     bool is_confirmed = false;  // The caller will be told the result, and can set its own limit.
   };

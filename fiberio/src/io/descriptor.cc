@@ -40,11 +40,12 @@ void wait_until_released(FdRef ref) {
                             {Awaited::descriptor("release", ref.fd)}, Interruptible::no);
 }
 
-void Descriptor::close_and_wait() const {
+bool Descriptor::close_and_wait() const {
   const FdRef ref = ref_;
-  if (ref.context == nullptr || !ref.context->release(ref.generation)) return;
+  if (ref.context == nullptr || !ref.context->release(ref.generation)) return false;
   wait_until_released(ref);
   libc.close(ref.fd);
+  return true;
 }
 
 absl::StatusOr<int> Descriptor::release() const {

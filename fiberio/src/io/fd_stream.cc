@@ -23,7 +23,6 @@ detail::StreamTarget target_of(int fd) {
   struct stat about = {};
   const bool is_known = fstat(fd, &about) == 0;
   if (is_known && S_ISSOCK(about.st_mode)) {
-    // A TCP socket that is adopted this way is usually standard input and output both.
     detail::StreamTarget tcp = {.kind = Kind::tcp, .is_shared = true};
     socklen_t size = sizeof tcp.peer;
     const bool is_tcp = detail::socket_option(fd, SO_PROTOCOL) == IPPROTO_TCP &&

@@ -37,7 +37,11 @@ class ExitEntry : public boost::intrusive::list_base_hook<> {
     const std::lock_guard guard(list.mutex);
     list.entries.push_back(*this);
     // Again if it has run already: a static's destructor may close a stream after that.
-    if (!list.has_exit_handler) list.has_exit_handler = std::atexit(deliver_all) == 0;
+    // Only for the exiting thread, or workers that run on could put the end off for ever.
+    if (!list.has_exit_handler && (list.exiting_thread == std::thread::id() ||
+                                   list.exiting_thread == std::this_thread::get_id())) {
+      list.has_exit_handler = std::atexit(deliver_all) == 0;
+    }
   }
   ExitEntry(const ExitEntry&) = delete;
   ExitEntry& operator=(const ExitEntry&) = delete;
@@ -64,26 +68,34 @@ class ExitEntry : public boost::intrusive::list_base_hook<> {
     std::timed_mutex mutex;
     boost::intrusive::list<ExitEntry> entries;
     bool has_exit_handler = false;
+    std::thread::id exiting_thread;  // Once the handler has run.
   };
 
   // The fibers' workers may be stuck, or be the very thread that is exiting, so this does their
-  // work on copies. Holding the mutex keeps those that still run from closing the sockets
-  // meanwhile.
+  // work on copies. Holding the mutex for a pass keeps those that still run from closing the
+  // sockets.
   static void deliver_all() {
     constexpr std::chrono::milliseconds kPause{1};
     List& list = List::get();
-    // A signal handler that calls exit may have interrupted the holder.
-    const std::unique_lock lock(list.mutex,
-                                std::chrono::system_clock::now() + std::chrono::seconds(1));
-    if (!lock) return;
-    list.has_exit_handler = false;
-    for (;; std::this_thread::sleep_for(kPause)) {
+    for (bool is_first_pass = true;; is_first_pass = false, std::this_thread::sleep_for(kPause)) {
+      // A signal handler that calls exit may have interrupted the holder.
+      const std::unique_lock lock(list.mutex,
+                                  std::chrono::system_clock::now() + std::chrono::seconds(1));
+      if (!lock) return;
       bool all_are_over = true;
-      for (ExitEntry& each : list.entries) all_are_over &= each.delivery_.look();
-      if (all_are_over) return;
+      for (ExitEntry& each : list.entries) {
+        // Workers that run on may add entries for ever.
+        each.is_awaited_ |= is_first_pass;
+        if (each.is_awaited_) all_are_over &= each.delivery_.look();
+      }
+      if (!all_are_over) continue;
+      list.has_exit_handler = false;
+      list.exiting_thread = std::this_thread::get_id();
+      return;
     }
   }
 
+  bool is_awaited_ = false;
   Delivery delivery_;
 };
 
@@ -118,13 +130,12 @@ void continue_in_background(FdRef released, Delivery& delivery) noexcept {
 
 // A plain thread waits a little, which is usually enough and spares another thread.
 bool is_delivered_soon(FdRef released, Delivery& delivery) {
-  if (worker_at_hand() != nullptr) {
-    // A read or write that is still under way must not meet the shutdown, or a gap in its input.
-    return !released.context->is_in_use(released.generation) && delivery.look();
-  }
+  const bool is_on_plain_thread = worker_at_hand() == nullptr;
+  if (is_on_plain_thread) delivery.await_end_only_if_peer_talks();  // It may itself be the peer.
+  // A read or write that is still under way must not meet the shutdown, or a gap in its input.
+  if (released.context->is_in_use(released.generation)) return false;
+  if (!is_on_plain_thread) return delivery.look();
   constexpr std::chrono::milliseconds kDelayedAck{50};
-  wait_until_released(released);
-  delivery.await_end_only_if_peer_talks();  // This very thread may be the peer.
   const Timeout timeout(kDelayedAck);
   return delivery.wait() == Outcome::ok;
 }
@@ -144,10 +155,11 @@ std::optional<Delivery::Terms> terms_for_close(FdRef ref, const StreamTarget& ta
   }
 
   FiberState* fiber = Worker::current_fiber();
+  const bool has_failed = last_write == LastWrite::failed;
   Delivery::Terms terms = {
       .is_shared = target.is_shared || context.has_crossed_fork(),
-      .is_hurried = last_write == LastWrite::failed ||
-                    (fiber != nullptr && fiber->interruption() != Outcome::ok)};
+      .is_hurried = has_failed || (fiber != nullptr && fiber->interruption() != Outcome::ok),
+      .warns = !has_failed};
   terms.awaits_end = context.wrote_last && !terms.is_hurried;
   if (!terms.awaits_end && unacknowledged_bytes(ref.fd) == 0) return {};
   if (socket_option<linger>(ref.fd, SO_LINGER).l_onoff != 0) return {};

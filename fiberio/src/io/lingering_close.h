@@ -12,7 +12,8 @@
 //     more to end.
 //   - A limit, for a peer that takes nothing or never ends.
 //
-// A socket that another process may be using is neither shut down nor read, only kept open.
+// A socket that another descriptor or process may be using is neither shut down nor read, only kept
+// open.
 
 #include <cstddef>
 

@@ -161,7 +161,9 @@ int SignalReceiver::open() {
   if (!signal_fd) return last_error();
   doorbell.emplace(std::move(event_fd));
   pending.emplace(std::move(signal_fd));
-  arrived = 0;  // As a child's pending signals are.
+  // A child inherits neither pending signals nor waiters.
+  arrived = 0;
+  waiters = 0;
 
   const bool is_new = process.exchange(getpid()) == 0;
   if (is_new) {

@@ -191,13 +191,18 @@ WatcherState::Due WatcherState::interpret(short events) {
   return due;
 }
 
-// Files in /proc claim to be empty, so the end is reported anew whenever reading has moved it.
-// Those that are really queues keep their offset at zero, and epoll tells the truth about them.
+// The kernel's own files give false sizes, so the end is reported anew whenever reading has moved
+// it.
 bool WatcherState::is_at_end_of_file() {
-  const off_t offset = lseek(ref().fd, 0, SEEK_CUR);
+  const int fd = ref().fd;
+  const off_t offset = lseek(fd, 0, SEEK_CUR);
   if (std::exchange(former_offset_, offset) != offset) end_reported_ = false;
   struct stat file = {};
-  return fstat(ref().fd, &file) == 0 && offset >= file.st_size && (offset > 0 || is_always_ready_);
+  if (fstat(fd, &file) != 0) return false;
+  if (is_always_ready_ || (offset > 0 && offset >= file.st_size)) return offset >= file.st_size;
+  // Some are really queues, which a trial read would take from. Those do not poll as writable.
+  char byte = 0;
+  return probe(fd, Direction::write) == 0 && ::pread(fd, &byte, 1, offset) == 0;
 }
 
 // These conditions usually last for ever, so each is reported only once.

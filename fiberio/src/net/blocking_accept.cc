@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <exception>
+#include <optional>
 #include <thread>
 
 #include <fiberio/reactor/detail/unique_fd.h>
@@ -33,12 +34,10 @@ IoResult wait_for_thread(Event& finished, FdRef listener) {
 
 }  // namespace
 
-std::optional<IoResult> accept_on_thread(FdRef listener, absl::FunctionRef<int(int)> accept,
-                                         TimePoint end) {
+IoResult accept_on_thread(FdRef listener, absl::FunctionRef<int(int)> accept, TimePoint end) {
   // The thread's own number for the listener, which no close can take away.
   const IoResult copied = call_on(listener, [&] { return fcntl(listener.fd, F_DUPFD_CLOEXEC, 0); });
-  if (copied.error == EBADF) return copied;
-  if (!copied.ok()) return std::nullopt;
+  if (!copied.ok()) return copied;
   const UniqueFd copy(static_cast<int>(copied.value));
 
   std::optional<IoResult> answer;
@@ -56,7 +55,7 @@ std::optional<IoResult> accept_on_thread(FdRef listener, absl::FunctionRef<int(i
     if (!finished.is_set()) pthread_cancel(thread.native_handle());
     thread.join();
   } catch (const std::exception&) {
-    return std::nullopt;
+    return IoResult::failure(ENOBUFS);
   }
   const bool end_has_come = waited.outcome == Outcome::deadline_exceeded &&
                             Strand::current().interruption() == Outcome::ok;

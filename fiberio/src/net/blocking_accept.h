@@ -5,8 +5,6 @@
 // blocked until the next. So it is made on a thread of its own, which is cancelled if the caller
 // stops waiting.
 
-#include <optional>
-
 #include <absl/functional/function_ref.h>
 
 #include <fiberio/reactor/detail/fd_ref.h>
@@ -17,8 +15,8 @@
 namespace fiberio::detail {
 
 // For a blocking listener that poll has found ready. accept(listener) makes the syscall. Fails with
-// EAGAIN at `end`, and returns nothing if there is no thread or descriptor to be had.
-std::optional<IoResult> accept_on_thread(FdRef listener, absl::FunctionRef<int(int)> accept,
-                                         TimePoint end = TimePoint::max());
+// EAGAIN at `end`, and with ENOBUFS if there is no thread to be had.
+IoResult accept_on_thread(FdRef listener, absl::FunctionRef<int(int)> accept,
+                          TimePoint end = TimePoint::max());
 
 }  // namespace fiberio::detail

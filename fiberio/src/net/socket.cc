@@ -42,8 +42,7 @@ bool is_dead_connection(int error) {
 IoResult accept_from_blocking(EdgeWait& readable, absl::FunctionRef<int(int)> accept) {
   const FdRef listener = readable.ref();
   const IoResult ready = readable.retry([&](auto) { return probe(listener.fd, Direction::read); });
-  return ready.ok() ? accept_on_thread(listener, accept).value_or(IoResult::failure(ENOBUFS))
-                    : ready;
+  return ready.ok() ? accept_on_thread(listener, accept) : ready;
 }
 
 bool prepare_to_bind(int fd, const Address& address, int type, BindOptions options) {

@@ -92,13 +92,11 @@ int SocketFile::bind(int fd, const UnixAddress& address) {
   Remover former(path_.c_str());
   int error = try_to_bind();
   if (error == EADDRINUSE && former.remove_if_stale()) error = try_to_bind();
-  is_ours_ = error == 0;
   if (error == 0) ::lstat(path_.c_str(), &made_);
   return error;
 }
 
-void SocketFile::remove_if_stale() {
-  if (!is_ours_.exchange(false)) return;
+void SocketFile::remove_if_stale() const {
   if (Remover remover(path_.c_str()); remover.holds(made_)) remover.remove_if_stale();
 }
 

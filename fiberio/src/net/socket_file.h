@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include <atomic>
 #include <filesystem>
 #include <string_view>
 
@@ -30,14 +29,12 @@ class SocketFile {
   // Binds the socket to the path, in place of a stale file if need be. Returns the errno or 0.
   int bind(int fd, const UnixAddress& address);
 
-  // For after the socket has closed. It does nothing the second time, or after keep.
-  void remove_if_stale();
-  void keep() { is_ours_ = false; }
+  // For after the socket has closed. It removes only the file that bind made.
+  void remove_if_stale() const;
 
  private:
   std::filesystem::path path_;  // Absolute, since the program may change its directory.
   struct stat made_ = {};
-  std::atomic<bool> is_ours_ = false;
 };
 
 }  // namespace fiberio::detail

@@ -22,7 +22,7 @@ absl::StatusOr<TcpStream> TcpStream::adopt(int fd) {
   if (!socket.ok()) return socket.status();
   // If it has been reset since it was checked, the first read says so.
   const Address peer = address_of(socket->ref(), detail::Side::peer).value_or(Address());
-  return TcpStream(*std::move(socket), peer);
+  return TcpStream(*std::move(socket), peer, /*is_shared=*/true);
 }
 
 Address TcpStream::peer_address() const {

@@ -79,7 +79,7 @@ absl::StatusOr<BufferSizes> UnixStream::buffer_sizes() const {
   return detail::buffer_sizes(descriptor().ref());
 }
 
-UnixListener::UnixListener(Descriptor socket, std::unique_ptr<detail::SocketFile> file)
+UnixListener::UnixListener(Descriptor socket, std::shared_ptr<detail::SocketFile> file)
     : socket_(std::move(socket)), file_(std::move(file)) {}
 UnixListener::UnixListener(UnixListener&&) noexcept = default;
 
@@ -100,7 +100,7 @@ absl::StatusOr<UnixListener> UnixListener::bind(std::string_view path) {
   if (!fd) return errno_status(last_error(), what);
   const int number = fd.get();
   UnixListener listener(Descriptor(std::move(fd)),
-                        path.front() == '@' ? nullptr : std::make_unique<detail::SocketFile>(path));
+                        path.front() == '@' ? nullptr : std::make_shared<detail::SocketFile>(path));
   if (listener.file_ != nullptr) {
     if (const int error = listener.file_->bind(number, *address)) return errno_status(error, what);
   } else if (::bind(number, address->data(), address->size) != 0) {
@@ -125,13 +125,10 @@ absl::StatusOr<UnixStream> UnixListener::accept() {
 }
 
 void UnixListener::close() {
-  socket_.close_and_wait();
-  if (file_ != nullptr) file_->remove_if_stale();
+  const std::shared_ptr file = file_;  // Whoever is woken may destroy the listener.
+  if (socket_.close_and_wait() && file != nullptr) file->remove_if_stale();
 }
 
-absl::StatusOr<int> UnixListener::release() {
-  if (file_ != nullptr) file_->keep();
-  return socket_.release();
-}
+absl::StatusOr<int> UnixListener::release() { return socket_.release(); }
 
 }  // namespace fiberio

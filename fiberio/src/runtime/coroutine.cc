@@ -26,7 +26,10 @@ StackPools& coroutine_stacks() {
 }
 
 [[gnu::noinline]] void prepare_thread_for_overflow() {
+  static constinit thread_local bool is_prepared = false;
+  if (is_prepared || !has_memory_for_a_thread_local()) return;
   thread_local const SignalStack for_overflows;
+  is_prepared = true;
 }
 
 // The thread may be another on return, if the coroutine has waited in between.

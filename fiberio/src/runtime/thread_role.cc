@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <string>
 
 #include <fiberio/schedulers/detail/fatal.h>
@@ -36,7 +37,20 @@ struct ExitWatch {
 
 constinit thread_local const RuntimeState* offloading_for = nullptr;
 
-void watch_for_exit() { [[maybe_unused]] thread_local const ExitWatch watch; }
+bool has_memory_for_a_thread_local() {
+  // Too large for malloc's per-thread cache, from which glibc's calloc would not get it back.
+  void* volatile trial = std::calloc(4096, 1);
+  const bool has_memory = trial != nullptr;
+  std::free(trial);
+  return has_memory;
+}
+
+void watch_for_exit() {
+  static constinit thread_local bool is_watching = false;
+  if (is_watching || !has_memory_for_a_thread_local()) return;
+  [[maybe_unused]] thread_local const ExitWatch watch;
+  is_watching = true;
+}
 
 bool is_exiting_from_inside() { return calling_strand().is_exiting(); }
 

@@ -9,7 +9,10 @@ class RuntimeState;
 // While the thread runs a call that one of a runtime's fibers has offloaded: that runtime.
 extern constinit thread_local const RuntimeState* offloading_for;
 
-// For each thread that will run fibers or offloaded calls.
+// glibc aborts if it has no memory to register a thread_local's destructor, so ask this first.
+bool has_memory_for_a_thread_local();
+
+// For each thread, before it runs fibers or an offloaded call. Without memory it does nothing.
 void watch_for_exit();
 // Whether the caller is one of those, inside exit, which is now destroying the statics. It
 // will never finish, and anything may be waiting for it, so nothing can be waited for.

@@ -58,12 +58,12 @@ bool OffloadPool::withdraw(Job& job) {
 
 void OffloadPool::work(Helpers::iterator self) {
   pthread_setname_np(pthread_self(), "fiberio-offload");
-  watch_for_exit();
   std::unique_lock lock(mutex_);
   while (wait_for_job(*self, lock)) {
     Job& job = jobs_.front();
     jobs_.pop_front();
     lock.unlock();
+    watch_for_exit();
     job.started.set();
     offloading_for = job.runtime;
     try {

@@ -8,6 +8,7 @@
 #include <openssl/err.h>
 
 #include <fiberio/runtime/errors.h>
+#include <fiberio/runtime/this_fiber.h>
 #include <fiberio/runtime/timeout.h>
 
 #include "io/lingering_close.h"
@@ -216,29 +217,33 @@ absl::Status TlsSession::shutdown_write() {
   });
 }
 
+// It counts as closed only afterwards, so that a close from elsewhere can still end its waits.
 absl::Status TlsSession::finish() {
-  const absl::Cleanup close_in_any_case = [this] {
-    closed_ = true;
-    transport_->close();
-  };
+  const absl::Cleanup close_in_any_case = [this] { close(false); };
   return writers_turn_.in_turn(kWrite, [&] {
-    if (closed_.exchange(true)) return errno_status(EBADF, kWrite);
+    if (closed_) return errno_status(EBADF, kWrite);
     if (writers_turn_.is_torn()) return torn_error(kWrite);
+    absl::Status sent = say_goodbye();
+    if (is_interruption(sent) && this_fiber::check().ok()) return errno_status(ETIMEDOUT, kWrite);
     // A peer that has closed already refuses the notification, and may have all the rest.
-    if (absl::Status sent = send_close_notify(); !sent.ok() && errno_of(sent) != EPIPE) return sent;
+    if (!sent.ok() && errno_of(sent) != EPIPE) return sent;
     absl::Status finished = transport_->finish();
-    const std::size_t needless = notification_size_ + 1;  // TCP's own end counts as a byte.
-    return missed_at_most(finished, writers_turn_.is_torn() ? 0 : needless) ? absl::OkStatus()
-                                                                            : finished;
+    // TCP's own end counts as a byte.
+    const std::size_t needless = sent.ok() ? notification_size_ + 1 : 0;
+    return missed_at_most(finished, needless) ? absl::OkStatus() : finished;
   });
+}
+
+absl::Status TlsSession::say_goodbye() {
+  const Timeout timeout(kLongestGoodbye);
+  return send_close_notify();
 }
 
 void TlsSession::close(bool notify) {
   if (closed_.exchange(true)) return;
   const absl::Cleanup close_transport = [this] { transport_->close(); };
   if (const auto turn = writers_turn_.try_take_turn(); notify && turn && !writers_turn_.is_torn()) {
-    const Timeout timeout(kLongestGoodbye);
-    send_close_notify().IgnoreError();
+    say_goodbye().IgnoreError();
   }
 }
 

@@ -67,6 +67,7 @@ class TlsSession {
   absl::Status send();
   absl::StatusOr<std::size_t> write_some(std::string_view data);
   absl::Status send_close_notify();
+  absl::Status say_goodbye();  // The same, with a limit on the wait.
 
   const std::shared_ptr<const TlsConfig> config_;  // OpenSSL's callbacks point into it.
   const std::unique_ptr<Stream> transport_;

@@ -193,10 +193,16 @@ TEST_P(WatcherTest, TheEndOfAFileIsReportedOnceAfterAllOfIt) {
   const Fd regular(memfd_create("file", MFD_CLOEXEC));
   ASSERT_EQ(ftruncate(regular.get(), 3), 0);
   const Fd null(open("/dev/null", O_RDONLY | O_CLOEXEC));
-  const Fd claims_to_be_empty(open("/proc/version", O_RDONLY | O_CLOEXEC));
-  const auto version_size = static_cast<int>(read_file("/proc/version").value().size());
+  const auto size_of = [](const char* path) {
+    return static_cast<int>(read_file(path).value().size());
+  };
+  const char* const too_small = "/proc/version";  // By the sizes that they claim.
+  const char* const too_large = "/sys/devices/system/cpu/online";
+  const Fd in_proc(open(too_small, O_RDONLY | O_CLOEXEC));
+  const Fd in_sys(open(too_large, O_RDONLY | O_CLOEXEC));
   for (const auto& [fd, size] : {std::pair(regular.get(), 3), std::pair(null.get(), 0),
-                                 std::pair(claims_to_be_empty.get(), version_size)}) {
+                                 std::pair(in_proc.get(), size_of(too_small)),
+                                 std::pair(in_sys.get(), size_of(too_large))}) {
     Counter counter(runtime(), fd, {.on_error = true, .consume = true});
     counter.enable(kRead);
     EXPECT_EQ(counter.settled(), (std::array{size + 1, 0, 0}));

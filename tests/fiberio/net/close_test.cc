@@ -9,6 +9,7 @@
 
 #include "support/behaviour.h"
 #include "support/descriptors.h"
+#include "support/gate.h"
 
 namespace fiberio::test {
 namespace {
@@ -140,6 +141,27 @@ TEST_P(CloseTest, ACloseLeavesTheConnectionToAForkedChild) {
   closed.put();
   EXPECT_EQ(read_to_end(peer_), "banner echo");
   EXPECT_EQ(status_at_end_of(child), 0);
+}
+
+TEST_P(CloseTest, ClosingAnAdoptedDuplicateLeavesTheConnectionToTheOriginal) {
+  runtime_.run([&] { EXPECT_OK(TcpStream::adopt(dup(stream_.fd()))->write_all("request")); });
+  EXPECT_EQ(read_some(peer_).value(), "request");
+  EXPECT_OK(peer_.write_all("reply"));
+  EXPECT_OK(runtime_.drain());
+  EXPECT_EQ(read_some(stream_).value(), "reply");
+  EXPECT_OK(stream_.write_all("more"));
+}
+
+TEST_P(CloseTest, AThreadsCloseDoesNotWaitForAStuckWorkersRead) {
+  EXPECT_OK(stream_.write_all("x"));
+  auto reader = runtime_.spawn([&] { return read_some(stream_); });
+  settle();
+  {
+    const StuckWorker stuck(runtime_, 0);
+    stream_.close();
+  }
+  EXPECT_ERRNO(reader.join(), EBADF);
+  EXPECT_EQ(read_to_end(peer_), "x");
 }
 
 TEST_P(CloseTest, FinishSucceedsOnceThePeerHasEverything) {

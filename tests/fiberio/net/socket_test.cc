@@ -409,6 +409,18 @@ TEST_F(UnixTest, OfServersThatRaceForAStaleSocketExactlyOneWins) {
   }
 }
 
+TEST_F(UnixTest, TheFileGoesThoughServeAndAnotherThreadBothClose) {
+  Runtime runtime({.workers = 1});
+  for (int round = 0; round < scaled(300); ++round) {
+    UnixListener listener = UnixListener::bind(path_).value();
+    auto server = runtime.spawn([&] { return serve(listener, [](UnixStream& /*stream*/) {}); });
+    settle();
+    listener.close();
+    EXPECT_OK(server.join());
+    ASSERT_FALSE(std::filesystem::exists(path_));
+  }
+}
+
 TEST_F(UnixTest, TheFileStaysUntilTheLastProcessHasClosedItsListener) {
   if (kSanitized) GTEST_SKIP() << "it forks beside a sanitizer's thread";
   UnixListener listener = UnixListener::bind(path_).value();

@@ -144,6 +144,16 @@ TEST_P(TlsTest, FinishForgivesAPeerThatMissedOnlyTheNotification) {
   }
 }
 
+TEST_P(TlsTest, ACloseEndsAFinishThatIsWaitingForRoom) {
+  TlsEnds ends = connect();
+  ASSERT_NO_FATAL_FAILURE(expect_talk(ends));
+  while (send(client_fd_, "x", 1, MSG_DONTWAIT) == 1) continue;
+  auto finisher = runtime_.spawn([&] { return ends.client->finish(); });
+  settle();
+  ends.client->close();
+  EXPECT_ERRNO(finisher.join(), EBADF);
+}
+
 TEST_P(TlsTest, BothEndsCanSayWhatWasAgreed) {
   TlsEnds ends = connect();
   ASSERT_NO_FATAL_FAILURE(expect_talk(ends));

@@ -9,8 +9,9 @@ namespace fiberio {
 struct Pipe;
 
 // A stream on a pipe, a terminal or any other descriptor. A regular file works, but blocks the
-// worker. Where there is no half-close, shutdown_write closes a descriptor that is write-only, and
-// otherwise fails with errno ENOTSOCK.
+// worker. So can a blocking serial port, or a terminal that the process may not open, while another
+// process competes for it or nobody takes its output. Where there is no half-close, shutdown_write
+// closes a descriptor that is write-only, and otherwise fails with errno ENOTSOCK.
 class FdStream final : public DescriptorStream {
  public:
   // Takes the descriptor over, and makes it close-on-exec unless it is standard input, output or

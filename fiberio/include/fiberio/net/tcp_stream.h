@@ -38,9 +38,10 @@ class TcpStream final : public DescriptorStream {
 
  private:
   friend class TcpListener;
-  TcpStream(detail::Descriptor socket, const Address& peer)
-      : DescriptorStream(std::move(socket),
-                         {.kind = detail::StreamTarget::Kind::tcp, .peer = peer.storage_}) {}
+  TcpStream(detail::Descriptor socket, const Address& peer, bool is_shared = false)
+      : DescriptorStream(std::move(socket), {.kind = detail::StreamTarget::Kind::tcp,
+                                             .is_shared = is_shared,
+                                             .peer = peer.storage_}) {}
 };
 
 }  // namespace fiberio

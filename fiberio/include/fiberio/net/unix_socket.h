@@ -52,10 +52,10 @@ class UnixListener {
   absl::StatusOr<int> release();
 
  private:
-  UnixListener(detail::Descriptor socket, std::unique_ptr<detail::SocketFile> file);
+  UnixListener(detail::Descriptor socket, std::shared_ptr<detail::SocketFile> file);
 
   detail::Descriptor socket_;
-  std::unique_ptr<detail::SocketFile> file_;
+  std::shared_ptr<detail::SocketFile> file_;
 };
 
 }  // namespace fiberio

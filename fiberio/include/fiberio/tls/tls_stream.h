@@ -33,7 +33,8 @@ class TlsStream final : public Stream {
   // First sends close_notify, waiting up to five seconds for the peer; but not if a write is under
   // way or has failed, or if the caller is interrupted.
   void close() override;
-  // Sends close_notify, and finishes the transport.
+  // Sends close_notify, and finishes the transport. Fails with errno ETIMEDOUT if there is no room
+  // for that within five seconds.
   absl::Status finish() override;
   [[nodiscard]] std::size_t in_transit() const override;  // As records.
 

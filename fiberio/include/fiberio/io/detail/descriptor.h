@@ -32,8 +32,8 @@ class Descriptor {
   [[nodiscard]] FdRef ref() const { return ref_; }
   [[nodiscard]] int fd() const;  // -1 once closed.
   [[nodiscard]] bool is_adopted() const { return is_adopted_; }
-  void close() const;  // Never waits, so the number may outlast it by a moment.
-  void close_and_wait() const;
+  void close() const;           // Never waits, so the number may outlast it by a moment.
+  bool close_and_wait() const;  // False if another call has closed it, or is doing so.
   absl::StatusOr<int> release() const;
 
  private:

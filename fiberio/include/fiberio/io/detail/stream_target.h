@@ -17,7 +17,7 @@ struct StreamTarget {
   };
 
   Kind kind;
-  bool is_shared = false;  // Other descriptors or processes are likely to use the same socket.
+  bool is_shared = false;  // It was adopted, so other descriptors may use the same socket.
   sockaddr_in6 peer = {};  // Or a sockaddr_in; only for TCP.
 };
 
