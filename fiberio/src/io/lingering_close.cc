@@ -208,7 +208,8 @@ absl::Status finish_connection(FdRef ref, const StreamTarget& target) {
     return absl::StrCat(what(), ", with ", delivery.unacknowledged(), " bytes unacknowledged");
   });
   if (delivery.error() == EPIPE) {
-    status.SetPayload(kMissedPayload, absl::Cord(absl::StrCat(delivery.unacknowledged())));
+    status.SetPayload(kMissedPayload,
+                      absl::Cord(absl::AlphaNum(delivery.unacknowledged()).Piece()));
   }
   return status;
 }

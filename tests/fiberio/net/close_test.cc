@@ -24,7 +24,7 @@ std::string write_what_fits(TcpStream& stream) {
 absl::StatusOr<std::string> read_and_answer(TcpStream& stream) {
   for (std::string all;;) {
     const absl::StatusOr<std::string> piece = read_some(stream);
-    if (!piece.ok()) return piece;
+    if (!piece.ok()) return piece.status();
     if (piece->empty()) return all;
     all += *piece;
     if (absl::Status answered = stream.write_all("+OK"); !answered.ok()) return answered;
