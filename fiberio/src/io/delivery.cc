@@ -48,12 +48,15 @@ bool Delivery::look() {
 }
 
 Outcome Delivery::wait() {
-  constexpr std::chrono::microseconds kLongestPause{32'000};
+  constexpr std::chrono::milliseconds kLongestPause{32};
   if (!has_looked_) look();
   for (; !is_over_; look()) {
-    const Outcome outcome = interruption_in(this_fiber::sleep_for(pause_));
+    // At multiples of the pause, so that a busy server wakes once for many of these.
+    const TimePoint latest = now() + pause_ + pause_ / 2;
+    const TimePoint time = latest - latest.time_since_epoch() % pause_;
+    const Outcome outcome = interruption_in(this_fiber::sleep_until(time));
     if (outcome != Outcome::ok) return outcome;
-    pause_ = std::min(2 * pause_, kLongestPause);
+    pause_ = std::min<std::chrono::nanoseconds>(2 * pause_, kLongestPause);
   }
   return Outcome::ok;
 }
@@ -61,6 +64,12 @@ Outcome Delivery::wait() {
 bool Delivery::is_over() {
   discard_input();
   if (peer_has_ended_ && !terms_.is_confirmed) return true;
+
+  const bool awaits_end = terms_.awaits_end && !terms_.is_shared && !peer_has_ended_ &&
+                          (has_had_input_ || !needs_input_to_await_end_);
+  // A nearby peer ends within moments, which spares the syscalls below.
+  constexpr std::chrono::milliseconds kMoments{10};
+  if (awaits_end && error_ == 0 && now() < start_ + kMoments) return false;
 
   const bool disconnected = is_disconnected(fd_);  // First, since the count then stands still.
   std::size_t count = unacknowledged_bytes(fd_);
@@ -72,8 +81,6 @@ bool Delivery::is_over() {
     return true;
   }
 
-  const bool awaits_end = terms_.awaits_end && !terms_.is_shared && !peer_has_ended_ &&
-                          (has_had_input_ || !needs_input_to_await_end_);
   if (count == 0 && !awaits_end) return true;
   if (now() < deadline()) return false;
   if (count == 0) return true;

@@ -41,7 +41,7 @@ class Delivery {
   [[nodiscard]] std::size_t unacknowledged() const { return unacknowledged_; }
 
  private:
-  static constexpr std::chrono::microseconds kFirstPause{250};
+  static constexpr std::chrono::milliseconds kFirstPause{1};
 
   bool is_over();
   void discard_input();
@@ -60,7 +60,7 @@ class Delivery {
   std::size_t unacknowledged_ = SIZE_MAX;
   TimePoint start_ = now();
   TimePoint last_progress_ = start_;
-  std::chrono::microseconds pause_ = kFirstPause;
+  std::chrono::nanoseconds pause_ = kFirstPause;
 };
 
 }  // namespace fiberio::detail
