@@ -11,6 +11,7 @@ fiberio_add_layer(fiberio fiberio
   src/io/descriptor_stream.cc
   src/io/edge_wait.cc
   src/io/events.cc
+  src/io/exit_entry.cc
   src/io/fd_case.cc
   src/io/fd_stream.cc
   src/io/file.cc

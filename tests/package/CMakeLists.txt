@@ -8,7 +8,7 @@ if(FIBERIO_URL)
   FetchContent_MakeAvailable(fiberio)
   set_property(DIRECTORY ${fiberio_SOURCE_DIR} PROPERTY EXCLUDE_FROM_ALL ON)  # Only what is linked.
 else()
-  find_package(fiberio 0.1 REQUIRED)
+  find_package(fiberio 0.1 REQUIRED)  # As the first release told programs to.
 endif()
 
 enable_testing()

@@ -1,11 +1,9 @@
 #include "io/lingering_close.h"
 
-#include <pthread.h>
-
-#include <algorithm>
-#include <cstdlib>
+#include <exception>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include <absl/strings/cord.h>
@@ -17,6 +15,7 @@
 #include <fiberio/runtime/timeout.h>
 
 #include "io/delivery.h"
+#include "io/exit_entry.h"
 #include "io/socket_option.h"
 #include "runtime/callback.h"
 #include "runtime/thread_strand.h"
@@ -27,77 +26,6 @@ namespace {
 using LastWrite = WriteTurn::LastWrite;
 
 constexpr absl::string_view kMissedPayload = "fiberio/missed";
-
-// Keeps a delivery that runs in the background listed, since exit may come first, and ends every
-// fiber and thread.
-class ExitEntry : public boost::intrusive::list_base_hook<> {
- public:
-  explicit ExitEntry(const Delivery& delivery) : delivery_(delivery) {
-    List& list = List::get();
-    const std::lock_guard guard(list.mutex);
-    list.entries.push_back(*this);
-    // Again if it has run already: a static's destructor may close a stream after that.
-    // Only for the exiting thread, or workers that run on could put the end off for ever.
-    if (!list.has_exit_handler && (list.exiting_thread == std::thread::id() ||
-                                   list.exiting_thread == std::this_thread::get_id())) {
-      list.has_exit_handler = std::atexit(deliver_all) == 0;
-    }
-  }
-  ExitEntry(const ExitEntry&) = delete;
-  ExitEntry& operator=(const ExitEntry&) = delete;
-  ~ExitEntry() {
-    List& list = List::get();
-    const std::lock_guard guard(list.mutex);
-    list.entries.erase(list.entries.iterator_to(*this));
-  }
-
- private:
-  struct List {
-    static List& get() {
-      static List& list = *new List;  // Never destroyed: fibers may outlast main.
-      return list;
-    }
-    List() {
-      // A forked child has none of those fibers and threads.
-      pthread_atfork(nullptr, nullptr, [] {
-        std::construct_at(&get().mutex);
-        std::construct_at(&get().entries);
-      });
-    }
-
-    std::timed_mutex mutex;
-    boost::intrusive::list<ExitEntry> entries;
-    bool has_exit_handler = false;
-    std::thread::id exiting_thread;  // Once the handler has run.
-  };
-
-  // The fibers' workers may be stuck, or be the very thread that is exiting, so this does their
-  // work on copies. Holding the mutex for a pass keeps those that still run from closing the
-  // sockets.
-  static void deliver_all() {
-    constexpr std::chrono::milliseconds kPause{1};
-    List& list = List::get();
-    for (bool is_first_pass = true;; is_first_pass = false, std::this_thread::sleep_for(kPause)) {
-      // A signal handler that calls exit may have interrupted the holder.
-      const std::unique_lock lock(list.mutex,
-                                  std::chrono::system_clock::now() + std::chrono::seconds(1));
-      if (!lock) return;
-      bool all_are_over = true;
-      for (ExitEntry& each : list.entries) {
-        // Workers that run on may add entries for ever.
-        each.is_awaited_ |= is_first_pass;
-        if (each.is_awaited_) all_are_over &= each.delivery_.look();
-      }
-      if (!all_are_over) continue;
-      list.has_exit_handler = false;
-      list.exiting_thread = std::this_thread::get_id();
-      return;
-    }
-  }
-
-  bool is_awaited_ = false;
-  Delivery delivery_;
-};
 
 // The worker that the caller is on, or has lent its thread to. Null if there is none.
 Worker* worker_at_hand() {
@@ -123,7 +51,7 @@ void continue_in_background(FdRef released, Delivery& delivery) noexcept {
     const Worker* worker = worker_at_hand();
     if (worker == nullptr) return std::thread(std::move(task)).detach();
     if (try_spawn(worker->runtime(), nullptr, std::move(task), &CallbackNames::get().close)) return;
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is done below instead.
   }
   deliver_and_close(released, delivery, nullptr);
 }

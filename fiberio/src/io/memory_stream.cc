@@ -141,6 +141,21 @@ absl::Status MemoryStream::shutdown_write() {
   });
 }
 
+absl::Status MemoryStream::finish() {
+  const Lane lane = out_;
+  if (!lane) return detail::errno_status(EBADF, kWrite);
+  absl::Status status = lane->gate.in_turn(kWrite, [&] {
+    const std::lock_guard lock(lane->mutex);
+    if (lane->writer_closed) return detail::errno_status(EBADF, kWrite);
+    if (lane->gate.is_torn()) return detail::torn_error(kWrite);
+    if (lane->was_reset) return detail::errno_status(ECONNRESET, kWrite);
+    const bool left_unread = lane->reader_closed && !lane->bytes.empty();
+    return left_unread ? detail::errno_status(EPIPE, kWrite) : absl::OkStatus();
+  });
+  close();
+  return status;
+}
+
 void MemoryStream::close() {
   const Lane in = in_;
   const Lane out = out_;

@@ -240,6 +240,24 @@ TEST_P(StreamTest, AfterATornWriteQueuedAndLaterWritesFailButReadsGoOn) {
   EXPECT_EQ(read_exactly(near_, 5).value(), "reply");
 }
 
+TEST_P(StreamTest, FinishWaitsForAWriteUnderWayAndEndsTheStream) {
+  auto writer = start_stalled_write();
+  auto finisher = start([&] { return near_.finish(); });
+  EXPECT_EQ(read_to_end(far_).size(), kMoreThanFits);
+  far_.close();
+  EXPECT_OK(writer.join());
+  EXPECT_OK(finisher.join());
+  EXPECT_ERRNO(near_.finish(), EBADF);
+}
+
+TEST_P(StreamTest, FinishReportsATornWriteAndStillCloses) {
+  auto writer = start_stalled_write();
+  writer.cancel();
+  EXPECT_CANCELLED(writer.join());
+  EXPECT_CODE(near_.finish(), kFailedPrecondition);
+  EXPECT_ERRNO(read_some(near_), EBADF);
+}
+
 TEST_P(StreamTest, AWriterInterruptedBeforeItsTurnTearsNothing) {
   auto writer = start_stalled_write();
   auto queued = start([&] { return near_.write_all("queued"); });

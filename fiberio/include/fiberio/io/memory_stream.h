@@ -27,6 +27,7 @@ class MemoryStream final : public Stream {
   absl::Status write_all(std::string_view data) override;
   absl::Status shutdown_write() override;
   void close() override;
+  absl::Status finish() override;
 
  private:
   using Lane = std::shared_ptr<detail::MemoryLane>;
