@@ -1,4 +1,15 @@
 fiberio_add_layer(fiberio fiberio
+  src/base/clock.cc
+  src/base/status.cc
+  src/base/words.cc
+  src/callbacks/events.cc
+  src/callbacks/post.cc
+  src/callbacks/signals.cc
+  src/callbacks/timer.cc
+  src/callbacks/timer_hub.cc
+  src/callbacks/trigger.cc
+  src/callbacks/watcher.cc
+  src/callbacks/watcher_state.cc
   src/context/sanitizers.cc
   src/context/saved_frame.cc
   src/context/slab.cc
@@ -10,7 +21,6 @@ fiberio_add_layer(fiberio fiberio
   src/io/descriptor.cc
   src/io/descriptor_stream.cc
   src/io/edge_wait.cc
-  src/io/events.cc
   src/io/exit_entry.cc
   src/io/fd_case.cc
   src/io/fd_stream.cc
@@ -18,13 +28,9 @@ fiberio_add_layer(fiberio fiberio
   src/io/lingering_close.cc
   src/io/memory_stream.cc
   src/io/readiness.cc
-  src/io/signals.cc
   src/io/stream.cc
   src/io/stream_target.cc
   src/io/transfer.cc
-  src/io/trigger.cc
-  src/io/watcher.cc
-  src/io/watcher_state.cc
   src/io/write_queue.cc
   src/net/address.cc
   src/net/blocking_accept.cc
@@ -40,40 +46,13 @@ fiberio_add_layer(fiberio fiberio
   src/net/udp_socket.cc
   src/net/unix_socket.cc
   src/runtime/backend.cc
-  src/runtime/callback.cc
-  src/runtime/clock.cc
-  src/runtime/coroutine.cc
   src/runtime/cpu_count.cc
   src/runtime/debugger_map.cc
-  src/runtime/fiber_handle.cc
-  src/runtime/fiber_local.cc
-  src/runtime/fiber_state.cc
-  src/runtime/hooks_link.cc
-  src/runtime/interruption.cc
-  src/runtime/lookout.cc
-  src/runtime/overflow.cc
-  src/runtime/placement.cc
-  src/runtime/poll_set.cc
-  src/runtime/post.cc
-  src/runtime/registry.cc
+  src/runtime/launcher.cc
   src/runtime/runtime.cc
   src/runtime/runtime_state.cc
-  src/runtime/scope.cc
-  src/runtime/spawn.cc
   src/runtime/stats.cc
-  src/runtime/status.cc
-  src/runtime/strand.cc
-  src/runtime/this_fiber.cc
-  src/runtime/thread_role.cc
-  src/runtime/thread_strand.cc
-  src/runtime/timeout.cc
-  src/runtime/timer.cc
-  src/runtime/timer_hub.cc
-  src/runtime/timer_queue.cc
   src/runtime/wait_description.cc
-  src/runtime/words.cc
-  src/runtime/worker_loop.cc
-  src/runtime/worker_switch.cc
   src/sync/barrier.cc
   src/sync/channel_core.cc
   src/sync/condition_variable.cc
@@ -84,7 +63,28 @@ fiberio_add_layer(fiberio fiberio
   src/sync/select.cc
   src/sync/semaphore.cc
   src/sync/shared_mutex.cc
-  src/sync/wait_group.cc)
+  src/sync/wait_group.cc
+  src/task/coroutine.cc
+  src/task/fiber_handle.cc
+  src/task/fiber_local.cc
+  src/task/fiber_state.cc
+  src/task/hooks_link.cc
+  src/task/overflow.cc
+  src/task/placement.cc
+  src/task/registry.cc
+  src/task/scope.cc
+  src/task/spawn.cc
+  src/wait/interruption.cc
+  src/wait/poll_set.cc
+  src/wait/this_fiber.cc
+  src/wait/thread_role.cc
+  src/wait/thread_waiter.cc
+  src/wait/timeout.cc
+  src/wait/waiter.cc
+  src/worker/monitor.cc
+  src/worker/timer_queue.cc
+  src/worker/worker_loop.cc
+  src/worker/worker_switch.cc)
 target_link_libraries(fiberio
   PUBLIC fiberio::reactor fiberio::schedulers absl::any_invocable absl::function_ref absl::status absl::statusor Threads::Threads
   PRIVATE fiberio::timers Boost::context absl::cleanup absl::cord absl::strings)

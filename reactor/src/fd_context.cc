@@ -18,8 +18,8 @@ constexpr std::uint32_t kFailure = EPOLLERR | EPOLLHUP;
 constexpr std::uint32_t kReadEdges = EPOLLIN | EPOLLRDHUP | EPOLLPRI;
 constexpr std::uint32_t kIrregular = kFailure | EPOLLRDHUP | EPOLLPRI;
 
-void cancel_those(WaiterQueue& operations, auto is_chosen) {
-  for (Waiter& each : operations) {
+void cancel_those(WaitNodeList& operations, auto is_chosen) {
+  for (WaitNode& each : operations) {
     auto& operation = static_cast<Operation&>(each);
     if (is_chosen(operation)) operation.ring.cancel(operation);
   }
@@ -110,10 +110,10 @@ bool FdContext::cancel_waiters(Direction direction, WakeList& chosen) {
   cancelled.cancellations.store(cancellations(direction) + 1, kRelaxed);
   bool any = false;
   const auto cancel_all_in = [&](WaitList& list) {
-    while (auto* waiter = static_cast<FdWaiter*>(list.choose_one())) {
-      waiter->cancelled = true;
-      any |= !waiter->is_trigger;
-      chosen.add(*waiter);
+    while (auto* wait_node = static_cast<FdWaitNode*>(list.choose_one())) {
+      wait_node->cancelled = true;
+      any |= !wait_node->is_trigger;
+      chosen.add(*wait_node);
     }
   };
   cancel_all_in(cancelled.waiters);
@@ -224,8 +224,8 @@ int FdContext::watch(Direction direction, Reactor& reactor) {
 void FdContext::leave_unneeded_reactors(const Reactor& except) {
   const auto is_needed = [&](const Reactor* reactor) {
     return reactor == &except || std::ranges::any_of(sides_, [&](const Side& each) {
-             return std::ranges::any_of(each.waiters.waiters(), [&](const Waiter& waiter) {
-               return static_cast<const FdWaiter&>(waiter).reactor == reactor;
+             return std::ranges::any_of(each.waiters.waiters(), [&](const WaitNode& wait_node) {
+               return static_cast<const FdWaitNode&>(wait_node).reactor == reactor;
              });
            });
   };

@@ -12,25 +12,25 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 }  // namespace
 
 bool Workers::is_idle(int worker) const {
-  using State = detail::Lane::State;
-  const State state = lanes_[worker]->state_.load(kRelaxed);
+  using State = detail::WorkerSlot::State;
+  const State state = slots_[worker]->state_.load(kRelaxed);
   return state == State::searching || state == State::sleeping;
 }
 
-bool Workers::is_absent(int worker) const { return lanes_[worker]->absent_.load(kRelaxed); }
+bool Workers::is_absent(int worker) const { return slots_[worker]->absent_.load(kRelaxed); }
 
 int Workers::started_fibers(int worker) const {
-  const detail::Lane& lane = *lanes_[worker];
-  return static_cast<int>(lane.arrivals_ - lane.emigrants_.load(kRelaxed));
+  const detail::WorkerSlot& slot = *slots_[worker];
+  return static_cast<int>(slot.arrivals_ - slot.emigrants_.load(kRelaxed));
 }
 
 namespace detail {
 
-[[gnu::tls_model("initial-exec")]] constinit thread_local Lane* current_lane = nullptr;
+[[gnu::tls_model("initial-exec")]] constinit thread_local WorkerSlot* current_slot = nullptr;
 
 // The usual case comes first, and saves hardly a register.
 [[gnu::noinline]] void RunnableAccess::schedule(Runnable& runnable, Wakeup wakeup) {
-  Lane* here = Lane::current_on_entry();
+  WorkerSlot* here = WorkerSlot::current_on_entry();
   Dispatcher* dispatcher = runnable.dispatcher_;
   if (here != nullptr && &here->dispatcher_ == dispatcher) [[likely]] {
     here->dispatch(runnable, wakeup);
@@ -41,7 +41,7 @@ namespace detail {
   }
 }
 
-void Dispatcher::start() { policy_->start(Workers(lanes_)); }
+void Dispatcher::start() { policy_->start(Workers(slots_)); }
 
 [[gnu::noinline]] void Dispatcher::dispatch_from_outside(Runnable& fiber, Wakeup wakeup) {
   const Visit visit(*this);
@@ -55,7 +55,7 @@ void Dispatcher::start() { policy_->start(Workers(lanes_)); }
   }
   const int pin = fiber.pin_;
   if (pin == kNoWorker || ignores_pins_) return policy_->enqueue(fiber, wakeup);
-  lanes_[pin]->pinned_.push(fiber, pin == wakeup.waker);
+  slots_[pin]->pinned_.push(fiber, pin == wakeup.waker);
   return pin;
 }
 
@@ -79,16 +79,16 @@ void Dispatcher::announce(int worker) {
   if (worker == kAnyWorker) {
     if (needs_searcher()) wake_any();
     // Only worker 0 is ever away. It is the last resort, since it may not be back soon.
-    if (idle_.load(kRelaxed) == 0) lanes_[0]->wake_if(Lane::State::away);
+    if (idle_.load(kRelaxed) == 0) slots_[0]->wake_if(WorkerSlot::State::away);
     return;
   }
-  if (worker < 0 || worker >= std::ssize(lanes_)) {
-    fatal(absl::StrCat("the policy chose worker ", worker, " of ", lanes_.size()));
+  if (worker < 0 || worker >= std::ssize(slots_)) {
+    fatal(absl::StrCat("the policy chose worker ", worker, " of ", slots_.size()));
   }
-  Lane& lane = *lanes_[worker];
-  if (lane.wake_if(Lane::State::sleeping)) return;
-  lane.wake_if(Lane::State::away);
-  if (lane.state_.load(kRelaxed) == Lane::State::running) share_spare_work();
+  WorkerSlot& slot = *slots_[worker];
+  if (slot.wake_if(WorkerSlot::State::sleeping)) return;
+  slot.wake_if(WorkerSlot::State::away);
+  if (slot.state_.load(kRelaxed) == WorkerSlot::State::running) share_spare_work();
 }
 
 bool Dispatcher::needs_searcher() const {
@@ -100,33 +100,33 @@ void Dispatcher::share_spare_work() {
 }
 
 void Dispatcher::wake_any() {
-  for (Lane* lane : lanes_) {
-    if (lane->wake_if(Lane::State::sleeping)) return;
+  for (WorkerSlot* slot : slots_) {
+    if (slot->wake_if(WorkerSlot::State::sleeping)) return;
   }
 }
 
-Lane::Lane(Dispatcher& dispatcher, bool has_peers, bool borrowed)
+WorkerSlot::WorkerSlot(Dispatcher& dispatcher, bool has_peers, bool borrowed)
     : dispatcher_(dispatcher),
       policy_(dispatcher.policy()),
-      index_(static_cast<std::int16_t>(dispatcher.lanes_.size())),
+      index_(static_cast<std::int16_t>(dispatcher.slots_.size())),
       has_peers_(has_peers),
       state_(borrowed ? State::away : State::running),
       absent_(borrowed) {
-  dispatcher.lanes_.push_back(this);
+  dispatcher.slots_.push_back(this);
 }
 
-[[gnu::noinline]] Lane* Lane::current() {
-  Lane* lane = current_lane;
-  asm volatile("" : "+r"(lane));
-  return lane;
+[[gnu::noinline]] WorkerSlot* WorkerSlot::current() {
+  WorkerSlot* slot = current_slot;
+  asm volatile("" : "+r"(slot));
+  return slot;
 }
 
-void Lane::wake() {
+void WorkerSlot::wake() {
   fence();
   if (!wake_if(State::sleeping)) wake_if(State::away);
 }
 
-bool Lane::wake_if(State state) {
+bool WorkerSlot::wake_if(State state) {
   const State woken = state == State::sleeping ? State::searching : State::running;
   if (state_.load(kRelaxed) != state || !state_.compare_exchange_strong(state, woken, kRelaxed)) {
     return false;
@@ -136,31 +136,31 @@ bool Lane::wake_if(State state) {
   return true;
 }
 
-Runnable* Lane::next_with_pinned() {
+Runnable* WorkerSlot::next_with_pinned() {
   policys_turn_ = !policys_turn_;
   Runnable* fiber = policys_turn_ ? policy_.dequeue(index_) : nullptr;
   return fiber != nullptr ? fiber : pinned_.pop();
 }
 
-void Lane::begin_search() {
+void WorkerSlot::begin_search() {
   state_.store(State::searching, kRelaxed);
   dispatcher_.idle_.fetch_add(1, kRelaxed);
   dispatcher_.searching_.fetch_add(1, kRelaxed);
 }
 
-void Lane::begin_sleep() {
+void WorkerSlot::begin_sleep() {
   state_.store(State::sleeping, kRelaxed);
   dispatcher_.searching_.fetch_sub(1, kRelaxed);
   fence();
 }
 
-bool Lane::end_sleep() {
+bool WorkerSlot::end_sleep() {
   if (state_.exchange(State::searching, kRelaxed) == State::searching) return true;
   dispatcher_.searching_.fetch_add(1, kRelaxed);
   return false;
 }
 
-void Lane::end_search() {
+void WorkerSlot::end_search() {
   state_.store(State::running, kRelaxed);
   dispatcher_.idle_.fetch_sub(1, kRelaxed);
   dispatcher_.searching_.fetch_sub(1, kRelaxed);
@@ -169,12 +169,12 @@ void Lane::end_search() {
   dispatcher_.share_spare_work();
 }
 
-void Lane::go_away() {
+void WorkerSlot::go_away() {
   state_.store(State::away, kRelaxed);
   fence();
 }
 
-void Lane::come_back() { state_.store(State::running, kRelaxed); }
+void WorkerSlot::come_back() { state_.store(State::running, kRelaxed); }
 
 }  // namespace detail
 }  // namespace fiberio

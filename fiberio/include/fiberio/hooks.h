@@ -4,7 +4,7 @@
 // fiberio::hooks, and turn them on: for a runtime with RuntimeOptions::hooks, for a fiber and those
 // that it spawns with SpawnOptions::hooks, or for a block with On. docs/hooks.md lists the calls.
 
-#include <fiberio/runtime/detail/hooks_block.h>
+#include <fiberio/task/detail/hooks_block.h>
 
 namespace fiberio::hooks {
 

@@ -15,9 +15,9 @@
 #include <absl/debugging/symbolize.h>
 #include <absl/strings/str_cat.h>
 
+#include "base/words.h"
 #include "context/sanitizers.h"
 #include "context/saved_frame.h"
-#include "runtime/words.h"
 
 namespace fiberio::detail {
 namespace {

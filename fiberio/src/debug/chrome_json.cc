@@ -3,7 +3,7 @@
 
 #include <fiberio/debug/trace.h>
 
-#include "runtime/words.h"
+#include "base/words.h"
 
 namespace fiberio::debug {
 namespace {

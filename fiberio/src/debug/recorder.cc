@@ -34,8 +34,8 @@ void Recorder::start(std::size_t ring_size) {
     throw std::invalid_argument(
         absl::StrCat("bytes_per_worker is ", ring_size, "; it must be from 4 KiB to 4 GiB"));
   }
-  std::vector<EventRing> rings(tracks_.size());
-  for (EventRing& ring : rings) ring = EventRing(ring_size);
+  std::vector<EventBuffer> rings(tracks_.size());
+  for (EventBuffer& ring : rings) ring = EventBuffer(ring_size);
   if (is_recording_.exchange(true)) {
     throw std::invalid_argument("the runtime is already being traced");
   }
@@ -50,15 +50,15 @@ void Recorder::start(std::size_t ring_size) {
 
 debug::Trace Recorder::stop() {
   const TraceMoment start = start_;
-  const std::vector<EventRing> rings = take_rings();
+  const std::vector<EventBuffer> rings = take_rings();
   return assemble_trace(rings, start, TraceMoment::now());
 }
 
 void Recorder::discard() { take_rings(); }
 
-std::vector<EventRing> Recorder::take_rings() {
+std::vector<EventBuffer> Recorder::take_rings() {
   set_listening(false);
-  std::vector<EventRing> rings(tracks_.size());
+  std::vector<EventBuffer> rings(tracks_.size());
   for (std::size_t index = 0; index < tracks_.size(); ++index) {
     const std::lock_guard guard(tracks_[index].lock);
     std::swap(rings[index], tracks_[index].ring);

@@ -8,7 +8,7 @@
 #include <fiberio/schedulers/detail/dispatcher.h>
 #include <fiberio/schedulers/detail/spin_lock.h>
 
-#include "debug/event_ring.h"
+#include "debug/event_buffer.h"
 
 namespace fiberio::detail {
 
@@ -41,14 +41,14 @@ class Recorder final : WakeupListener {
  private:
   struct alignas(64) Track {
     SpinLock lock;
-    EventRing ring;
+    EventBuffer ring;
   };
 
   void on_wakeup(Runnable& runnable, Wakeup wakeup) override;
   void begin_turn(Worker& worker, FiberState& fiber, const char* after);
   static void record(Track& track, TraceEvent event, std::string_view name = {});
   std::uint32_t number_of(FiberState& fiber);
-  std::vector<EventRing> take_rings();
+  std::vector<EventBuffer> take_rings();
   void set_listening(bool on);
 
   RuntimeState& runtime_;

@@ -16,7 +16,7 @@
 #include <mutex>
 
 #include "debug/doorbell.h"
-#include "runtime/worker.h"
+#include "worker/worker.h"
 
 namespace fiberio::detail {
 namespace {

@@ -11,7 +11,7 @@ class TraceAssembly {
  public:
   TraceAssembly(TraceMoment start, TraceMoment end) : start_(start), end_(end) {}
 
-  debug::Trace run(std::span<const EventRing> rings) && {
+  debug::Trace run(std::span<const EventBuffer> rings) && {
     trace_.workers = static_cast<int>(rings.size()) - 1;
     for (int index = 0; index <= trace_.workers; ++index) {
       read(rings[index], index < trace_.workers ? index : kNoWorker);
@@ -47,7 +47,7 @@ class TraceAssembly {
                                                    std::clamp(share, 0.0, 1.0));
   }
 
-  void read(const EventRing& ring, int worker) {
+  void read(const EventBuffer& ring, int worker) {
     std::uint64_t kept = 0;
     Nanoseconds time = Nanoseconds::max();
     ring.for_each_from_newest([&](const TraceEvent& event, std::string_view name) {
@@ -105,7 +105,8 @@ class TraceAssembly {
 
 }  // namespace
 
-debug::Trace assemble_trace(std::span<const EventRing> rings, TraceMoment start, TraceMoment end) {
+debug::Trace assemble_trace(std::span<const EventBuffer> rings, TraceMoment start,
+                            TraceMoment end) {
   return TraceAssembly(start, end).run(rings);
 }
 

@@ -10,6 +10,6 @@ namespace fiberio::detail {
 
 // Pairs the events up into turns, and links each wakeup to the turns on either side of it. There is
 // a ring for each worker, and last the one for other threads.
-debug::Trace assemble_trace(std::span<const EventRing> rings, TraceMoment start, TraceMoment end);
+debug::Trace assemble_trace(std::span<const EventBuffer> rings, TraceMoment start, TraceMoment end);
 
 }  // namespace fiberio::detail

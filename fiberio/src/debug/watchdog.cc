@@ -16,9 +16,9 @@
 
 #include <fiberio/debug/watchdog.h>
 
+#include "base/words.h"
 #include "debug/debug_service.h"
 #include "debug/sample.h"
-#include "runtime/words.h"
 
 namespace fiberio::debug {
 

@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "runtime/worker.h"
+#include "worker/worker.h"
 
 namespace fiberio::detail::hooks {
 
@@ -21,7 +21,7 @@ struct ThreadState {
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadState this_thread;
 
 inline FiberState* calling_fiber() {
-  return Lane::current_on_entry() == nullptr ? nullptr : Worker::current_fiber();
+  return WorkerSlot::current_on_entry() == nullptr ? nullptr : Worker::current_fiber();
 }
 
 bool is_forked_child();

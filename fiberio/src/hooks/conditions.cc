@@ -65,7 +65,7 @@ int wait_for_signal(FiberState& fiber, const void* condition, Lock* mutex, TimeP
   Line& line = line_for(condition);
   Sleeper sleeper;
   sleeper.condition = condition;
-  Waiter waiter(fiber);
+  WaitNode wait_node(fiber);
 
   std::unique_lock guard(line.lock);
   if (line.sleepers == nullptr) line.sleepers = new boost::intrusive::list<Sleeper>;
@@ -75,7 +75,7 @@ int wait_for_signal(FiberState& fiber, const void* condition, Lock* mutex, TimeP
   Outcome outcome = Outcome::ok;
   if (error == 0) {
     outcome = fiber.wait_in(
-        sleeper.alone, waiter, guard,
+        sleeper.alone, wait_node, guard,
         {.awaited = {"wait on a pthread condition variable", condition}, .until = end},
         Interruptible::no);
     guard.lock();
@@ -99,10 +99,10 @@ int wait_for_signal(FiberState& fiber, const void* condition, Lock* mutex, TimeP
       ++sleeper;
       continue;
     }
-    Waiter* waiter = sleeper->alone.choose_one();
+    WaitNode* wait_node = sleeper->alone.choose_one();
     sleeper = line.sleepers->erase(sleeper);
-    if (waiter == nullptr) continue;
-    chosen.add(*waiter);
+    if (wait_node == nullptr) continue;
+    chosen.add(*wait_node);
     if (!all) return;
   }
 }

@@ -13,7 +13,7 @@
 
 #include "hooks/caller.h"
 #include "hooks/real.h"
-#include "runtime/hooks_link.h"
+#include "task/hooks_link.h"
 
 // The CMake target names this with -u. The library is one object, so that brings in all of it.
 extern "C" [[gnu::visibility("default")]] void fiberio_hooks_anchor() {}

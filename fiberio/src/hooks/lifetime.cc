@@ -39,7 +39,7 @@ void spin_out_uses(FdRef ref, unsigned own_uses) {
 void take_from_stream(int fd) {
   const FdRef ref = FdArena::instance().borrow(fd);
   if (ref.context == nullptr || !ref.context->release(ref.generation)) return;
-  if (Lane::current_on_entry() != nullptr && hooked_fiber() == nullptr) {
+  if (WorkerSlot::current_on_entry() != nullptr && hooked_fiber() == nullptr) {
     spin_out_uses(ref, 0);
   } else {
     const Pin pin;

@@ -22,7 +22,7 @@ namespace {
 
 template <class Function, class... Args>
 int take_lock(Real<Function>& lock, Args... args) {
-  if (Lane::current_on_entry() == nullptr) return lock(args...);
+  if (WorkerSlot::current_on_entry() == nullptr) return lock(args...);
   const int error = lock(args...);
   if (error == 0 || error == EOWNERDEAD) count_lock();
   return error;
@@ -30,7 +30,7 @@ int take_lock(Real<Function>& lock, Args... args) {
 
 template <class Lock>
 int drop_lock(Real<int(Lock*)>& unlock, Lock* lock) {
-  if (Lane::current_on_entry() == nullptr) return unlock(lock);
+  if (WorkerSlot::current_on_entry() == nullptr) return unlock(lock);
   const int error = unlock(lock);
   if (error == 0) count_unlock();
   return error;
@@ -93,7 +93,7 @@ FIBERIO_HOOK(void, funlockfile, FILE* stream) {
 }
 
 FIBERIO_HOOK(int, pthread_once, pthread_once_t* once, void (*routine)()) {
-  if (Lane::current_on_entry() == nullptr) return real::pthread_once(once, routine);
+  if (WorkerSlot::current_on_entry() == nullptr) return real::pthread_once(once, routine);
   count_lock();
   const absl::Cleanup unlock = count_unlock;
   return real::pthread_once(once, routine);

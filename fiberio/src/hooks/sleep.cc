@@ -2,10 +2,10 @@
 
 #include <fiberio/reactor/detail/fd_arena.h>
 
+#include "base/simulation.h"
 #include "hooks/lifetime.h"
 #include "hooks/real.h"
 #include "hooks/wait.h"
-#include "runtime/simulation.h"
 
 namespace fiberio::detail::hooks {
 namespace {

@@ -20,8 +20,8 @@ bool Wait::EdgeCase::try_commit(WakeList& /*chosen*/) {
          error() != 0;
 }
 
-bool Wait::EdgeCase::get_ready_to_wait(Strand& strand) {
-  const int failure = watch(*strand.as_fiber(), ref_, direction_, waiter_);
+bool Wait::EdgeCase::get_ready_to_wait(Waiter& waiter) {
+  const int failure = watch(*waiter.as_fiber(), ref_, direction_, wait_node_);
   // It was closed unseen, which the next attempt will report.
   if (failure == EBADF) {
     --edges_;
@@ -54,7 +54,7 @@ int Wait::park(TimePoint until) {
   ++fruitless_;
   if (cases_.size() != 1) return park_on_many(until);
 
-  if (const int error = error_of(fiber_.admit())) return error;
+  if (const int error = error_of(fiber_.cancellation_point())) return error;
   EdgeCase& only = cases_.front();
   std::unique_lock guard(*only.lock());
   WakeList none;
@@ -76,8 +76,8 @@ void Wait::park_before_trying(TimePoint until) {
 
 int Wait::park_on_one(TimePoint until, std::unique_lock<SpinLock>& guard) {
   EdgeCase& only = cases_.front();
-  only.waiter()->runnable = &fiber_;
-  const Outcome outcome = fiber_.wait_in(*only.list(), *only.waiter(), guard,
+  only.wait_node()->runnable = &fiber_;
+  const Outcome outcome = fiber_.wait_in(*only.list(), *only.wait_node(), guard,
                                          {.awaited = only.awaited(), .until = until});
   return outcome == Outcome::ok ? only.error() : error_of(outcome);
 }

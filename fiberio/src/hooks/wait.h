@@ -62,9 +62,9 @@ class Wait {
 
     SpinLock* lock() override { return &ref_.context->lock(); }
     bool try_commit(WakeList& chosen) override;
-    bool get_ready_to_wait(Strand& strand) override;
+    bool get_ready_to_wait(Waiter& waiter) override;
     WaitList* list() override { return &ref_.context->waiters(direction_); }
-    Waiter* waiter() override { return &waiter_; }
+    WaitNode* wait_node() override { return &wait_node_; }
     [[nodiscard]] bool was_performed() const override { return true; }
     [[nodiscard]] Awaited awaited() const override;
     [[nodiscard]] int error() const;
@@ -78,7 +78,7 @@ class Wait {
     bool refused_ = false;  // The kernel had no room for the registration.
     std::uint32_t cancellations_;
     std::uint32_t edges_ = 0;
-    FdWaiter waiter_;
+    FdWaitNode wait_node_;
   };
 
   void count_as_watcher(int change);

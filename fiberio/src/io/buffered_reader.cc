@@ -5,7 +5,7 @@
 #include <fiberio/io/buffered_reader.h>
 
 #include "io/stream_errors.h"
-#include "runtime/strand.h"
+#include "wait/waiter.h"
 
 namespace fiberio {
 namespace {
@@ -58,7 +58,7 @@ absl::StatusOr<std::string> BufferedReader::read_until(std::string_view delimite
 }
 
 absl::StatusOr<std::string> BufferedReader::read_exact(std::size_t count) {
-  if (absl::Status status = detail::admit("read_exact"); !status.ok()) return status;
+  if (absl::Status status = detail::cancellation_point("read_exact"); !status.ok()) return status;
   while (buffered().size() < count) {
     const absl::StatusOr<std::size_t> size = fill();
     if (!size.ok()) return size.status();
@@ -70,7 +70,7 @@ absl::StatusOr<std::string> BufferedReader::read_exact(std::size_t count) {
 absl::StatusOr<std::size_t> BufferedReader::read(std::span<char> buffer) {
   if (buffer.empty()) return detail::empty_buffer_error("read");
   if (buffered().empty() && buffer.size() >= kFirstCapacity) return stream_->read(buffer);
-  absl::Status status = buffered().empty() ? fill().status() : detail::admit("read");
+  absl::Status status = buffered().empty() ? fill().status() : detail::cancellation_point("read");
   if (!status.ok()) return status;
   const std::size_t size = buffered().copy(buffer.data(), buffer.size());
   consume(size);
@@ -89,7 +89,7 @@ absl::StatusOr<std::size_t> BufferedReader::fill() {
 absl::StatusOr<std::size_t> BufferedReader::find(std::string_view delimiter,
                                                  std::string_view longest_ending,
                                                  const char* what) {
-  if (absl::Status status = detail::admit(what); !status.ok()) return status;
+  if (absl::Status status = detail::cancellation_point(what); !status.ok()) return status;
   for (std::size_t searched = 0;;) {
     const std::string_view text = buffered();
     const std::size_t found =

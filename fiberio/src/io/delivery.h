@@ -7,7 +7,7 @@
 
 #include <fiberio/runtime/clock.h>
 
-#include "runtime/status.h"
+#include "base/status.h"
 
 namespace fiberio::detail {
 

@@ -7,7 +7,7 @@
 #include <fiberio/io/detail/descriptor.h>
 #include <fiberio/reactor/detail/fd_arena.h>
 
-#include "runtime/strand.h"
+#include "wait/waiter.h"
 
 namespace fiberio::detail {
 
@@ -35,8 +35,8 @@ void Descriptor::close() const {
 void wait_until_released(FdRef ref) {
   std::unique_lock guard(ref.context->lock());
   if (!ref.context->is_in_use(ref.generation)) return;
-  Waiter waiter(Strand::current());
-  Strand::current().wait_in(ref.context->releasers(), waiter, guard,
+  WaitNode wait_node(Waiter::current());
+  Waiter::current().wait_in(ref.context->releasers(), wait_node, guard,
                             {Awaited::descriptor("release", ref.fd)}, Interruptible::no);
 }
 

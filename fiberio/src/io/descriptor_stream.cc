@@ -15,8 +15,8 @@ namespace fiberio {
 namespace {
 
 using detail::IoResult;
-using detail::Strand;
 using detail::StreamTarget;
+using detail::Waiter;
 using detail::WriteTurnGuard;
 using LastWrite = detail::WriteTurn::LastWrite;
 
@@ -45,11 +45,11 @@ enum class Amount : bool { some, all };
 absl::StatusOr<std::size_t> write_in_turn(const Handle stream, std::string_view first,
                                           std::span<const std::string_view> rest, Amount amount) {
   const auto what = stream.describe("write to ");
-  Strand& strand = Strand::current();
-  detail::EdgeWait writable(strand, stream.ref, detail::Direction::write);
-  IoResult result = IoResult::of(strand.admit());
+  Waiter& waiter = Waiter::current();
+  detail::EdgeWait writable(waiter, stream.ref, detail::Direction::write);
+  IoResult result = IoResult::of(waiter.cancellation_point());
   if (!result.ok()) return result.status(what);
-  WriteTurnGuard turn(strand, stream.ref);
+  WriteTurnGuard turn(waiter, stream.ref);
   if (!turn.result().ok()) return turn.result().status(what);
   if (turn.is_torn()) return detail::torn_error(what);
 
@@ -64,7 +64,7 @@ absl::StatusOr<std::size_t> write_in_turn(const Handle stream, std::string_view 
       return written;
     }
 
-    if (written > 0) result = IoResult::of(strand.admit());
+    if (written > 0) result = IoResult::of(waiter.cancellation_point());
     if (result.ok()) result = write_some(writable, stream.target.kind, first, rest);
     if (!result.ok()) break;
     written += result.value;
@@ -78,9 +78,9 @@ absl::StatusOr<std::size_t> write_in_turn(const Handle stream, std::string_view 
 absl::StatusOr<std::size_t> DescriptorStream::read_some(std::span<char> buffer) {
   const Handle stream = {descriptor_.ref(), target_};
   if (buffer.empty()) return detail::empty_buffer_error(stream.describe("read from "));
-  Strand& strand = Strand::current();
-  detail::EdgeWait readable(strand, stream.ref, detail::Direction::read);
-  IoResult result = IoResult::of(strand.admit());
+  Waiter& waiter = Waiter::current();
+  detail::EdgeWait readable(waiter, stream.ref, detail::Direction::read);
+  IoResult result = IoResult::of(waiter.cancellation_point());
   if (result.ok()) result = detail::read_some(readable, stream.target.kind, buffer);
   if (!result.ok()) return result.status(stream.describe("read from "));
   return result.value;
@@ -112,10 +112,10 @@ absl::Status DescriptorStream::write_vectored(std::span<const std::string_view> 
 
 absl::Status DescriptorStream::shutdown_write() {
   const Handle stream = {descriptor_.ref(), target_};
-  Strand& strand = Strand::current();
-  IoResult result = IoResult::of(strand.admit());
+  Waiter& waiter = Waiter::current();
+  IoResult result = IoResult::of(waiter.cancellation_point());
   if (result.ok()) {
-    const WriteTurnGuard turn(strand, stream.ref);
+    const WriteTurnGuard turn(waiter, stream.ref);
     result = turn.result().ok() ? shut_down_writing(stream.ref) : turn.result();
   }
   return result.status(stream.describe("shut down writing to "));
@@ -131,10 +131,10 @@ absl::Status DescriptorStream::finish() {
   const auto what = stream.describe("finish writing to ");
   drop_unread();
   const absl::Cleanup close_in_any_case = [&] { stream.close(); };
-  Strand& strand = Strand::current();
-  if (const IoResult admitted = IoResult::of(strand.admit()); !admitted.ok())
+  Waiter& waiter = Waiter::current();
+  if (const IoResult admitted = IoResult::of(waiter.cancellation_point()); !admitted.ok())
     return admitted.status(what);
-  const WriteTurnGuard turn(strand, stream.ref);
+  const WriteTurnGuard turn(waiter, stream.ref);
   if (!turn.result().ok()) return turn.result().status(what);
   if (turn.is_torn()) return detail::torn_error(what);
   if (stream.target.kind == StreamTarget::Kind::tcp)

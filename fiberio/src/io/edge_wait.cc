@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "runtime/poll_set.h"
 #include "runtime/runtime_state.h"
+#include "wait/poll_set.h"
 
 namespace fiberio::detail {
 namespace {
@@ -42,49 +42,49 @@ int probe_locked(FdRef ref, Direction direction) {
   return probe(ref.fd, direction) == 0 ? 0 : last_error();
 }
 
-int watch(FiberState& fiber, FdRef ref, Direction direction, FdWaiter& waiter) {
-  waiter.reactor = &reactor_for(fiber, ref);
-  return ref.context->watch(direction, *waiter.reactor);
+int watch(FiberState& fiber, FdRef ref, Direction direction, FdWaitNode& wait_node) {
+  wait_node.reactor = &reactor_for(fiber, ref);
+  return ref.context->watch(direction, *wait_node.reactor);
 }
 
 IoResult EdgeWait::wait(std::uint32_t edges) {
   // A stream of edges that others consume must not keep outrunning the deadline's timer.
   if (std::exchange(has_waited_, true)) {
-    if (const Outcome late = strand_.interruption(); late != Outcome::ok) return IoResult::of(late);
+    if (const Outcome late = waiter_.interruption(); late != Outcome::ok) return IoResult::of(late);
   }
-  FiberState* fiber = strand_.as_fiber();
+  FiberState* fiber = waiter_.as_fiber();
   if (fiber == nullptr) return wait_on_thread();
 
   std::unique_lock guard(ref_.context->lock());
   if (!ref_.context->is_open(ref_.generation)) return IoResult::failure(EBADF);
-  if (was_cancelled()) return IoResult::of(strand_.note_cancellation());
+  if (was_cancelled()) return IoResult::of(waiter_.note_cancellation());
   if (ref_.context->edges(direction_) != edges) return {};
-  FdWaiter waiter(strand_);
-  if (const int error = watch(*fiber, ref_, direction_, waiter)) return IoResult::failure(error);
-  return wait_in_list(waiter, guard, {});
+  FdWaitNode wait_node(waiter_);
+  if (const int error = watch(*fiber, ref_, direction_, wait_node)) return IoResult::failure(error);
+  return wait_in_list(wait_node, guard, {});
 }
 
 // Ring explains why the fiber stays until the completion, whatever else happens.
 IoResult EdgeWait::submit_to_ring(const Request& request) {
   if (ref_.context == nullptr) return IoResult::failure(EBADF);
   const ParkOptions options = {awaited_on(ref_, direction_)};
-  Operation operation(strand_, *strand_.as_fiber()->host().reactor().ring(), ref_, direction_,
+  Operation operation(waiter_, *waiter_.as_fiber()->host().reactor().ring(), ref_, direction_,
                       request);
   std::unique_lock guard(ref_.context->lock());
-  if (was_cancelled()) return IoResult::of(strand_.note_cancellation());
+  if (was_cancelled()) return IoResult::of(waiter_.note_cancellation());
   if (!ref_.context->begin(operation)) return IoResult::failure(EBADF);
-  strand_.open_wait(Interruptible::yes);
+  waiter_.open_wait(Interruptible::yes);
   guard.unlock();
   operation.ring.submit(operation);
 
-  const Outcome outcome = strand_.park(options);
+  const Outcome outcome = waiter_.park(options);
   if (outcome != Outcome::ok) [[unlikely]] {
     guard.lock();
     if (!operation.done) {
       operation.ring.cancel(operation);
-      strand_.open_wait(Interruptible::no);
+      waiter_.open_wait(Interruptible::no);
       guard.unlock();
-      strand_.park(options);
+      waiter_.park(options);
     }
   }
   if (operation.result >= 0) return {.value = static_cast<std::size_t>(operation.result)};
@@ -102,20 +102,20 @@ IoResult EdgeWait::submit_to_ring(const Request& request) {
   PollSet polled;
   std::unique_lock guard(ref_.context->lock());
   if (!ref_.context->is_open(ref_.generation)) return IoResult::failure(EBADF);
-  if (was_cancelled()) return IoResult::of(strand_.note_cancellation());
+  if (was_cancelled()) return IoResult::of(waiter_.note_cancellation());
   if (const int error = polled.add(poll_entry(ref_.fd, direction_))) {
     return IoResult::failure(error);
   }
-  FdWaiter waiter(strand_);
-  return wait_in_list(waiter, guard, polled.entries());
+  FdWaitNode wait_node(waiter_);
+  return wait_in_list(wait_node, guard, polled.entries());
 }
 
-inline IoResult EdgeWait::wait_in_list(FdWaiter& waiter, std::unique_lock<SpinLock>& guard,
+inline IoResult EdgeWait::wait_in_list(FdWaitNode& wait_node, std::unique_lock<SpinLock>& guard,
                                        std::span<pollfd> polled) {
   const Outcome outcome =
-      strand_.wait_in(ref_.context->waiters(direction_), waiter, guard,
+      waiter_.wait_in(ref_.context->waiters(direction_), wait_node, guard,
                       {.awaited = awaited_on(ref_, direction_), .polled = polled});
-  return IoResult::of(waiter.cancelled ? strand_.note_cancellation() : outcome);
+  return IoResult::of(wait_node.cancelled ? waiter_.note_cancellation() : outcome);
 }
 
 }  // namespace fiberio::detail

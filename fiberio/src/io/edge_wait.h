@@ -10,7 +10,7 @@
 #include <fiberio/reactor/detail/fd_context.h>
 
 #include "io/io_result.h"
-#include "runtime/worker.h"
+#include "worker/worker.h"
 
 namespace fiberio::detail {
 
@@ -34,7 +34,7 @@ int probe_locked(FdRef ref, Direction direction);
 
 // Chooses the fiber's reactor and has it report the direction's next edge. Needs the context's
 // lock, and returns the errno or 0.
-int watch(FiberState& fiber, FdRef ref, Direction direction, FdWaiter& waiter);
+int watch(FiberState& fiber, FdRef ref, Direction direction, FdWaitNode& wait_node);
 
 // Makes one syscall that does not wait. syscall() returns its result, or -1 with errno set.
 template <class Syscall>
@@ -45,11 +45,11 @@ IoResult call_on(FdRef ref, Syscall syscall) {
 }
 
 // The waits of one operation. Make it before the operation can first yield, so that no cancel_event
-// is missed, and admit the caller before using it.
+// is missed, and cancellation_point the caller before using it.
 class EdgeWait {
  public:
-  EdgeWait(Strand& strand, FdRef ref, Direction direction)
-      : strand_(strand),
+  EdgeWait(Waiter& waiter, FdRef ref, Direction direction)
+      : waiter_(waiter),
         ref_(ref),
         direction_(direction),
         cancellations_(ref.context != nullptr ? ref.context->cancellations(direction) : 0) {
@@ -67,7 +67,7 @@ class EdgeWait {
     for (;;) {
       // Even if it is ready: the canceller may have closed a bare descriptor, and reused its
       // number.
-      if (was_cancelled()) return IoResult::of(strand_.note_cancellation());
+      if (was_cancelled()) return IoResult::of(waiter_.note_cancellation());
       const std::uint32_t edges = ref_.context->edges(direction_);
       const IoResult result = call_on(ref_, [&] { return syscall(edges); });
       if (result.error == EINTR) continue;
@@ -90,7 +90,7 @@ class EdgeWait {
     return has_ring() ? submit_to_ring(request) : IoResult::failure(EAGAIN);
   }
   [[nodiscard]] bool has_ring() const {
-    const FiberState* fiber = strand_.as_fiber();
+    const FiberState* fiber = waiter_.as_fiber();
     return fiber != nullptr && fiber->host().reactor().ring() != nullptr;
   }
 
@@ -102,10 +102,10 @@ class EdgeWait {
   }
   IoResult submit_to_ring(const Request& request);
   IoResult wait_on_thread();
-  IoResult wait_in_list(FdWaiter& waiter, std::unique_lock<SpinLock>& guard,
+  IoResult wait_in_list(FdWaitNode& wait_node, std::unique_lock<SpinLock>& guard,
                         std::span<pollfd> polled);
 
-  Strand& strand_;
+  Waiter& waiter_;
   const FdRef ref_;
   const Direction direction_;
   bool has_waited_ = false;
@@ -115,9 +115,9 @@ class EdgeWait {
 // A whole operation that is one syscall.
 template <class Syscall>
 IoResult admit_and_retry(FdRef ref, Direction direction, Syscall syscall) {
-  Strand& strand = Strand::current();
-  EdgeWait wait(strand, ref, direction);
-  const Outcome outcome = strand.admit();
+  Waiter& waiter = Waiter::current();
+  EdgeWait wait(waiter, ref, direction);
+  const Outcome outcome = waiter.cancellation_point();
   return outcome == Outcome::ok ? wait.retry(syscall) : IoResult::of(outcome);
 }
 

@@ -6,7 +6,7 @@
 #include <fiberio/reactor/detail/fd_arena.h>
 
 #include "io/edge_wait.h"
-#include "runtime/fiber_state.h"
+#include "task/fiber_state.h"
 
 namespace fiberio::detail {
 
@@ -29,9 +29,9 @@ bool FdCase::try_commit(WakeList& /*chosen*/) {
   return error_ != EAGAIN;
 }
 
-bool FdCase::get_ready_to_wait(Strand& strand) {
-  FiberState* fiber = strand.as_fiber();
-  const int error = fiber != nullptr ? watch(*fiber, ref_, direction_, waiter_) : 0;
+bool FdCase::get_ready_to_wait(Waiter& waiter) {
+  FiberState* fiber = waiter.as_fiber();
+  const int error = fiber != nullptr ? watch(*fiber, ref_, direction_, wait_node_) : 0;
   if (error != 0) error_ = error;
   return error == 0;
 }
@@ -48,8 +48,8 @@ bool FdCase::to_poll(pollfd& entry) const {
 absl::Status FdCase::failure() const {
   if (error_ == 0) return absl::OkStatus();
   const auto what = [this] { return absl::StrCat("select on descriptor ", ref_.fd); };
-  return waiter_.cancelled || error_ == ECANCELED
-             ? interruption_status(Strand::current().note_cancellation(), what)
+  return wait_node_.cancelled || error_ == ECANCELED
+             ? interruption_status(Waiter::current().note_cancellation(), what)
              : errno_status(error_, what);
 }
 

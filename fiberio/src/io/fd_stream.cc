@@ -6,10 +6,10 @@
 #include <fiberio/io/fd_stream.h>
 #include <fiberio/reactor/detail/unique_fd.h>
 
+#include "base/simulation.h"
+#include "base/status.h"
 #include "io/blocking_file.h"
 #include "io/socket_option.h"
-#include "runtime/simulation.h"
-#include "runtime/status.h"
 
 namespace fiberio {
 

@@ -13,15 +13,15 @@
 #include <fiberio/reactor/detail/unique_fd.h>
 
 #include "io/edge_wait.h"
-#include "runtime/fiber_state.h"
 #include "sync/offload_pool.h"
+#include "task/fiber_state.h"
 
 namespace fiberio {
 namespace {
 
 using detail::IoResult;
 using detail::Request;
-using detail::Strand;
+using detail::Waiter;
 
 // `call` returns an IoResult, and may block. It is not made if the caller is interrupted while it
 // still waits for a thread.
@@ -33,7 +33,7 @@ IoResult off_the_worker(Call call) try {
       result = call();
     } while (result.error == EINTR);
   };
-  const detail::FiberState* fiber = Strand::current().as_fiber();
+  const detail::FiberState* fiber = Waiter::current().as_fiber();
   if (fiber == nullptr) {
     until_done();
     return result;
@@ -79,9 +79,10 @@ class File::Handle {
 
   [[nodiscard]] IoResult perform(const Request& request) const {
     const bool reads = request.call == Request::Call::pread;
-    detail::EdgeWait wait(strand_, ref_,
+    detail::EdgeWait wait(waiter_, ref_,
                           reads ? detail::Direction::read : detail::Direction::write);
-    if (const IoResult admitted = IoResult::of(strand_.admit()); !admitted.ok()) return admitted;
+    if (const IoResult admitted = IoResult::of(waiter_.cancellation_point()); !admitted.ok())
+      return admitted;
     if (const IoResult result = wait.submit(request); result.error != EAGAIN) return result;
     return off_the_worker([&] { return call_on(ref_, [&] { return request.attempt(ref_.fd); }); });
   }
@@ -117,7 +118,7 @@ class File::Handle {
   }
 
   absl::StatusOr<std::uint64_t> size() const {
-    IoResult result = IoResult::of(strand_.admit());
+    IoResult result = IoResult::of(waiter_.cancellation_point());
     if (result.ok()) {
       result = off_the_worker([&] {
         struct stat about = {};
@@ -156,7 +157,7 @@ class File::Handle {
                                                    " is negative or too large"));
   }
 
-  Strand& strand_ = Strand::current();
+  Waiter& waiter_ = Waiter::current();
   const detail::FdRef ref_;
   const std::shared_ptr<const std::string> path_;
 };
@@ -169,7 +170,7 @@ absl::StatusOr<File> File::open(const std::filesystem::path& path, Mode mode,
   if (name->find('\0') != std::string::npos) {
     return absl::InvalidArgumentError(what + ": the path has a NUL byte");
   }
-  IoResult result = IoResult::of(Strand::current().admit());
+  IoResult result = IoResult::of(Waiter::current().cancellation_point());
   if (result.ok()) {
     result = off_the_worker(
         [&] { return open_blocking(name->c_str(), mode, static_cast<mode_t>(permissions)); });

@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-#include "runtime/status.h"
+#include "base/status.h"
 
 namespace fiberio::detail {
 

@@ -17,8 +17,8 @@
 #include "io/delivery.h"
 #include "io/exit_entry.h"
 #include "io/socket_option.h"
-#include "runtime/callback.h"
-#include "runtime/thread_strand.h"
+#include "runtime/launcher.h"
+#include "wait/thread_waiter.h"
 
 namespace fiberio::detail {
 namespace {
@@ -30,7 +30,7 @@ constexpr absl::string_view kMissedPayload = "fiberio/missed";
 // The worker that the caller is on, or has lent its thread to. Null if there is none.
 Worker* worker_at_hand() {
   Worker* worker = Worker::current();
-  return worker != nullptr ? worker : ThreadStrand::current().lent_to();
+  return worker != nullptr ? worker : ThreadWaiter::current().lent_to();
 }
 
 void deliver_and_close(FdRef released, Delivery& delivery, std::unique_ptr<ExitEntry> entry) {

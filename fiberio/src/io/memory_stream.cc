@@ -7,8 +7,8 @@
 #include <fiberio/runtime/this_fiber.h>
 #include <fiberio/sync/condition_variable.h>
 
+#include "base/simulation.h"
 #include "io/write_gate.h"
-#include "runtime/simulation.h"
 
 namespace fiberio {
 namespace {
@@ -111,45 +111,45 @@ MemoryStream& MemoryStream::operator=(MemoryStream&& other) noexcept {
 
 absl::StatusOr<std::size_t> MemoryStream::read_some(std::span<char> buffer) {
   if (buffer.empty()) return detail::empty_buffer_error(kRead);
-  const Lane lane = in_;
-  return lane ? lane->read(buffer) : detail::errno_status(EBADF, kRead);
+  const WorkerSlot slot = in_;
+  return slot ? slot->read(buffer) : detail::errno_status(EBADF, kRead);
 }
 
 absl::StatusOr<std::size_t> MemoryStream::write(std::string_view data) {
-  const Lane lane = out_;
-  if (!lane) return detail::errno_status(EBADF, kWrite);
-  return lane->gate.in_turn(kWrite, [&] { return lane->write(data); });
+  const WorkerSlot slot = out_;
+  if (!slot) return detail::errno_status(EBADF, kWrite);
+  return slot->gate.in_turn(kWrite, [&] { return slot->write(data); });
 }
 
 absl::Status MemoryStream::write_all(std::string_view data) {
-  const Lane lane = out_;
-  if (!lane) return detail::errno_status(EBADF, kWrite);
-  return lane->gate.write_all(kWrite, data,
-                              [&](std::string_view rest) { return lane->write(rest); });
+  const WorkerSlot slot = out_;
+  if (!slot) return detail::errno_status(EBADF, kWrite);
+  return slot->gate.write_all(kWrite, data,
+                              [&](std::string_view rest) { return slot->write(rest); });
 }
 
 absl::Status MemoryStream::shutdown_write() {
-  const Lane lane = out_;
-  if (!lane) return detail::errno_status(EBADF, kWrite);
-  return lane->gate.in_turn(kWrite, [&] {
+  const WorkerSlot slot = out_;
+  if (!slot) return detail::errno_status(EBADF, kWrite);
+  return slot->gate.in_turn(kWrite, [&] {
     bool closed = false;
-    lane->change([&] {
-      lane->ended = true;
-      closed = lane->writer_closed;
+    slot->change([&] {
+      slot->ended = true;
+      closed = slot->writer_closed;
     });
     return closed ? detail::errno_status(EBADF, kWrite) : absl::OkStatus();
   });
 }
 
 absl::Status MemoryStream::finish() {
-  const Lane lane = out_;
-  if (!lane) return detail::errno_status(EBADF, kWrite);
-  absl::Status status = lane->gate.in_turn(kWrite, [&] {
-    const std::lock_guard lock(lane->mutex);
-    if (lane->writer_closed) return detail::errno_status(EBADF, kWrite);
-    if (lane->gate.is_torn()) return detail::torn_error(kWrite);
-    if (lane->was_reset) return detail::errno_status(ECONNRESET, kWrite);
-    const bool left_unread = lane->reader_closed && !lane->bytes.empty();
+  const WorkerSlot slot = out_;
+  if (!slot) return detail::errno_status(EBADF, kWrite);
+  absl::Status status = slot->gate.in_turn(kWrite, [&] {
+    const std::lock_guard lock(slot->mutex);
+    if (slot->writer_closed) return detail::errno_status(EBADF, kWrite);
+    if (slot->gate.is_torn()) return detail::torn_error(kWrite);
+    if (slot->was_reset) return detail::errno_status(ECONNRESET, kWrite);
+    const bool left_unread = slot->reader_closed && !slot->bytes.empty();
     return left_unread ? detail::errno_status(EPIPE, kWrite) : absl::OkStatus();
   });
   close();
@@ -157,8 +157,8 @@ absl::Status MemoryStream::finish() {
 }
 
 void MemoryStream::close() {
-  const Lane in = in_;
-  const Lane out = out_;
+  const WorkerSlot in = in_;
+  const WorkerSlot out = out_;
   if (!in) return;
   drop_unread();
   in->change([&] { in->reader_closed = true; });

@@ -13,7 +13,7 @@ using detail::IoResult;
 
 absl::Status wait_until_ready(int fd, Direction direction, const char* operation) {
   detail::refuse_in_simulation(operation);
-  // Before admit, which may yield: by then the number could be another file's.
+  // Before cancellation_point, which may yield: by then the number could be another file's.
   const detail::FdRef ref = detail::FdArena::instance().borrow(fd);
   const IoResult result =
       admit_and_retry(ref, direction, [&](auto) { return detail::probe(fd, direction); });

@@ -8,7 +8,7 @@
 #include <fiberio/io/stream.h>
 
 #include "io/stream_errors.h"
-#include "runtime/strand.h"
+#include "wait/waiter.h"
 
 namespace fiberio {
 namespace {
@@ -92,7 +92,7 @@ absl::StatusOr<std::size_t> Stream::try_read_again(std::span<char> buffer) {
 }
 
 absl::StatusOr<std::size_t> Stream::read_again(std::span<char> buffer) {
-  if (absl::Status status = detail::admit("read"); !status.ok()) return status;
+  if (absl::Status status = detail::cancellation_point("read"); !status.ok()) return status;
   absl::StatusOr<std::size_t> size = try_read_again(buffer);
   return size.value_or(1) > 0 ? size : read_some(buffer);
 }

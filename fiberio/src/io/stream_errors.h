@@ -2,7 +2,7 @@
 
 // Errors that every kind of stream words alike. `what` names the operation and its target.
 
-#include "runtime/status.h"
+#include "base/status.h"
 
 namespace fiberio::detail {
 

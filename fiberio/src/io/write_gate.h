@@ -4,8 +4,8 @@
 
 #include <fiberio/sync/semaphore.h>
 
+#include "base/status.h"
 #include "io/stream_errors.h"
-#include "runtime/status.h"
 
 namespace fiberio::detail {
 

@@ -17,9 +17,9 @@
 #include <fiberio/sync/condition_variable.h>
 #include <fiberio/sync/mutex.h>
 
-#include "runtime/status.h"
-#include "runtime/strand.h"
-#include "runtime/thread_role.h"
+#include "base/status.h"
+#include "wait/thread_role.h"
+#include "wait/waiter.h"
 
 namespace fiberio {
 namespace {
@@ -75,13 +75,13 @@ class WriteQueue::State {
   bool full_ = false;
   bool exiting_ = false;
   absl::Status error_;
-  // Relaxed, since it matters only to the strand that it names.
-  std::atomic<const detail::Strand*> sending_strand_ = nullptr;
+  // Relaxed, since it matters only to the waiter that it names.
+  std::atomic<const detail::Waiter*> sending_waiter_ = nullptr;
   Fiber<> sender_;
 };
 
 absl::Status WriteQueue::State::write(std::string_view data) {
-  if (absl::Status status = detail::admit(kQueueWrite); !status.ok()) return status;
+  if (absl::Status status = detail::cancellation_point(kQueueWrite); !status.ok()) return status;
   std::unique_lock lock(mutex_);
   if (!full_ || !error_.ok()) return append(data);
   WaitingWrite write;
@@ -115,7 +115,7 @@ void WriteQueue::State::flush_while_it_moves() {
   std::pair<std::uint64_t, std::size_t> position;
   TimePoint give_up_at = now() + kLongestStall;
   while (total_sent_ < total_queued_ && error_.ok()) {
-    if (detail::Strand::current().interruption() != detail::Outcome::ok) return;
+    if (detail::Waiter::current().interruption() != detail::Outcome::ok) return;
     const std::pair present(total_sent_, stream_.in_transit());
     if (std::exchange(position, present) != present) give_up_at = now() + kLongestStall;
     if (now() >= give_up_at) {
@@ -132,7 +132,7 @@ void WriteQueue::State::flush_while_it_moves() {
 
 // The caller may be exiting because it was interrupted, or be the sender itself.
 void WriteQueue::State::flush_for_exit() {
-  if (sending_strand_.load(std::memory_order_relaxed) == &detail::Strand::current()) return;
+  if (sending_waiter_.load(std::memory_order_relaxed) == &detail::Waiter::current()) return;
   const Shield shield;
   std::unique_lock lock(mutex_);
   exiting_ = true;
@@ -167,7 +167,7 @@ void WriteQueue::State::admit_waiting_writes() {
 }
 
 void WriteQueue::State::send_for_ever() {
-  sending_strand_.store(&detail::Strand::current(), std::memory_order_relaxed);
+  sending_waiter_.store(&detail::Waiter::current(), std::memory_order_relaxed);
   std::string batch;
   absl::Status status;
   while (status.ok()) {
@@ -197,7 +197,7 @@ void WriteQueue::State::send_for_ever() {
 
 void WriteQueue::State::fail(absl::Status status) {
   std::unique_lock lock(mutex_);
-  const bool cut_short = detail::Strand::current().interruption() != detail::Outcome::ok &&
+  const bool cut_short = detail::Waiter::current().interruption() != detail::Outcome::ok &&
                          total_sent_ < total_queued_;
   error_ = std::move(status);
   admit_waiting_writes();

@@ -6,14 +6,14 @@
 #include <fiberio/reactor/detail/fd_context.h>
 
 #include "io/io_result.h"
-#include "runtime/strand.h"
+#include "wait/waiter.h"
 
 namespace fiberio::detail {
 
 // Waits for the sole right to write to a stream, and passes it on in arrival order.
 class WriteTurnGuard {
  public:
-  WriteTurnGuard(Strand& strand, FdRef ref) : ref_(ref), result_(take(strand)) {}
+  WriteTurnGuard(Waiter& waiter, FdRef ref) : ref_(ref), result_(take(waiter)) {}
   WriteTurnGuard(const WriteTurnGuard&) = delete;
   WriteTurnGuard& operator=(const WriteTurnGuard&) = delete;
   ~WriteTurnGuard() {
@@ -30,17 +30,17 @@ class WriteTurnGuard {
   }
 
  private:
-  IoResult take(Strand& strand) {
+  IoResult take(Waiter& waiter) {
     if (ref_.context == nullptr) return IoResult::failure(EBADF);
     WriteTurn& turn = ref_.context->write_turn();
     std::unique_lock guard(ref_.context->lock());
     if (turn.taken && is_open()) [[unlikely]] {
-      FdWaiter waiter(strand);
+      FdWaitNode wait_node(waiter);
       const Outcome outcome =
-          strand.wait_in(turn.waiters, waiter, guard,
+          waiter.wait_in(turn.waiters, wait_node, guard,
                          {Awaited::descriptor("wait for the turn to write", ref_.fd)});
       if (outcome != Outcome::ok) return IoResult::of(outcome);
-      if (waiter.cancelled) return IoResult::of(strand.note_cancellation());
+      if (wait_node.cancelled) return IoResult::of(waiter.note_cancellation());
       guard.lock();
     }
     if (!is_open()) return IoResult::failure(EBADF);
@@ -53,7 +53,7 @@ class WriteTurnGuard {
     WriteTurn& turn = ref_.context->write_turn();
     std::unique_lock guard(ref_.context->lock());
     if (!is_open()) return;
-    const Waiter* next = turn.waiters.choose_one();
+    const WaitNode* next = turn.waiters.choose_one();
     turn.taken = next != nullptr;
     turn.last_write = last_write_;
     guard.unlock();

@@ -58,7 +58,7 @@ IoResult accept_on_thread(FdRef listener, absl::FunctionRef<int(int)> accept, Ti
     return IoResult::failure(ENOBUFS);
   }
   const bool end_has_come = waited.outcome == Outcome::deadline_exceeded &&
-                            Strand::current().interruption() == Outcome::ok;
+                            Waiter::current().interruption() == Outcome::ok;
   return answer.value_or(end_has_come ? IoResult::failure(EAGAIN) : waited);
 }
 

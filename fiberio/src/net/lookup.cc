@@ -14,8 +14,8 @@
 
 #include <fiberio/sync/event.h>
 
-#include "runtime/simulation.h"
-#include "runtime/status.h"
+#include "base/simulation.h"
+#include "base/status.h"
 
 namespace fiberio::detail {
 namespace {

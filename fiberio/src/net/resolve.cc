@@ -9,9 +9,9 @@
 
 #include <fiberio/net/address.h>
 
+#include "base/status.h"
 #include "net/endpoint.h"
 #include "net/lookup.h"
-#include "runtime/status.h"
 
 namespace fiberio {
 namespace {

@@ -14,7 +14,7 @@
 #include <fiberio/sync/condition_variable.h>
 #include <fiberio/sync/select.h>
 
-#include "runtime/status.h"
+#include "base/status.h"
 
 namespace fiberio::detail {
 namespace {

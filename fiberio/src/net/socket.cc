@@ -102,8 +102,8 @@ IoResult accept_socket(const Descriptor& socket, Address* peer) {
   const FdRef listener = socket.ref();
   const bool blocks =
       socket.is_adopted() && call_on(listener, [&] { return is_blocking(listener.fd); }).value != 0;
-  Strand& strand = Strand::current();
-  EdgeWait readable(strand, listener, Direction::read);
+  Waiter& waiter = Waiter::current();
+  EdgeWait readable(waiter, listener, Direction::read);
   sockaddr_in6 storage = {};
   auto* address = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = 0;
@@ -113,7 +113,7 @@ IoResult accept_socket(const Descriptor& socket, Address* peer) {
     return accepted >= 0 || peer != nullptr ? accepted : explain_empty_queue(fd);
   };
   for (;;) {
-    if (const Outcome outcome = strand.admit(); outcome != Outcome::ok)
+    if (const Outcome outcome = waiter.cancellation_point(); outcome != Outcome::ok)
       return IoResult::of(outcome);
     const IoResult result = blocks ? accept_from_blocking(readable, accept)
                                    : readable.retry([&](auto) { return accept(listener.fd); });

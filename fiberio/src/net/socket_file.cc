@@ -15,7 +15,7 @@
 
 #include <fiberio/reactor/detail/unique_fd.h>
 
-#include "runtime/status.h"
+#include "base/status.h"
 
 namespace fiberio::detail {
 namespace {

@@ -59,7 +59,8 @@ class Race {
   explicit Race(std::span<const Address> addresses) : order_(alternate_families(addresses)) {}
 
   absl::StatusOr<Attempt> run() {
-    if (absl::Status status = detail::admit("connect"); !status.ok()) return interrupted(status);
+    if (absl::Status status = detail::cancellation_point("connect"); !status.ok())
+      return interrupted(status);
     while (!winner_) {
       if (interruption_ != detail::Outcome::ok)
         return interrupted(to_status(interruption_, "connect"));
@@ -93,7 +94,7 @@ class Race {
     if (index > 0 || started_ < order_.size()) return advance(index);
 
     // With no rival left, it is an operation like any other.
-    detail::EdgeWait writable(detail::Strand::current(), running_[index].socket.ref(),
+    detail::EdgeWait writable(detail::Waiter::current(), running_[index].socket.ref(),
                               detail::Direction::write);
     const Request request = Request::connect(peer.data(), peer.size());
     const detail::IoResult result =

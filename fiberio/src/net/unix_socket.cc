@@ -9,7 +9,7 @@
 
 #include "net/socket.h"
 #include "net/socket_file.h"
-#include "runtime/strand.h"
+#include "wait/waiter.h"
 
 namespace fiberio {
 namespace {
@@ -38,7 +38,7 @@ absl::StatusOr<UnixStream> UnixStream::connect(std::string_view path) {
   const std::string what = describe("connect to", path);
   const absl::StatusOr<UnixAddress> peer = parse(path, what);
   if (!peer.ok()) return peer.status();
-  if (absl::Status status = detail::admit(what); !status.ok()) return status;
+  if (absl::Status status = detail::cancellation_point(what); !status.ok()) return status;
   UniqueFd fd = detail::open_socket(AF_UNIX, SOCK_STREAM);
   if (!fd) return errno_status(last_error(), what);
 

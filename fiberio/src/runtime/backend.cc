@@ -8,7 +8,7 @@
 #include <fiberio/reactor/detail/reactor.h>
 #include <fiberio/runtime/backend.h>
 
-#include "runtime/status.h"
+#include "base/status.h"
 
 namespace fiberio {
 

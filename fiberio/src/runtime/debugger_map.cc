@@ -5,8 +5,8 @@
 
 #include "context/sanitizers.h"
 #include "context/saved_frame.h"
-#include "runtime/registry.h"
-#include "runtime/worker.h"
+#include "task/registry.h"
+#include "worker/worker.h"
 
 namespace fiberio::detail {
 
@@ -71,11 +71,11 @@ void DebuggerMap::publish_offsets() {
   add("fiber.name", offsetof(FiberState, name_));
   add("fiber.worker", offsetof(Runnable, worker_));
   add("fiber.wait_word", offsetof(Runnable, wait_word_));
-  add("fiber.awaited", offsetof(Strand, parked_));
+  add("fiber.awaited", offsetof(Waiter, parked_));
   add("fiber.continuation", offsetof(FiberState, continuation_));
   static_assert(offsetof(Stack, top) == 0 && offsetof(NestedStack, stack) == 0);
   add("fiber.stack_top", offsetof(FiberState, stack_));
-  add("fiber.nested_stack", offsetof(Strand, nested_stack));
+  add("fiber.nested_stack", offsetof(Waiter, nested_stack));
   add("fiber.host", offsetof(FiberState, host_));
   add("worker.thread", offsetof(Worker, thread_));
   add("wait_word.open", WaitWord::kOpen);

@@ -9,7 +9,7 @@
 
 #include "runtime/cpu_count.h"
 #include "runtime/runtime_state.h"
-#include "runtime/thread_role.h"
+#include "wait/thread_role.h"
 
 namespace fiberio {
 namespace {
@@ -60,7 +60,7 @@ absl::Status Runtime::drain() {
   detail::refuse_in_simulation("draining another runtime", *this);
   if (state_->current_worker() != nullptr) detail::fatal("a fiber drains its own runtime");
   if (detail::offloading_for == state_) detail::fatal("an offloaded call drains its own runtime");
-  detail::Outcome outcome = detail::Strand::current().admit();
+  detail::Outcome outcome = detail::Waiter::current().cancellation_point();
   if (outcome == detail::Outcome::ok) {
     outcome = state_->registry().drain(detail::Interruptible::yes);
   }

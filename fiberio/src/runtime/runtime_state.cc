@@ -10,8 +10,8 @@
 
 #include <fiberio/schedulers/detail/fatal.h>
 
-#include "runtime/thread_strand.h"
-#include "runtime/words.h"
+#include "base/words.h"
+#include "wait/thread_waiter.h"
 
 namespace fiberio::detail {
 namespace {
@@ -41,12 +41,12 @@ RuntimeState::RuntimeState(Runtime& owner, RuntimeOptions options)
   }
   dispatcher_.start();
   if (has_peers && dispatcher_.policy().moves_fibers()) {
-    lookout_.emplace();
-    for (const auto& each : workers_) each->join_lookout(*lookout_);
+    monitor_.emplace();
+    for (const auto& each : workers_) each->join_monitor(*monitor_);
   }
   if (options.use_caller) {
     callers_signal_stack_.emplace();
-    caller_ = &ThreadStrand::current();
+    caller_ = &ThreadWaiter::current();
     caller_->lend_to(worker(0));
     worker(0).start();
   }
@@ -70,7 +70,7 @@ void RuntimeState::start_threads() {
 const char* RuntimeState::obstacle_to_shut_down() const {
   if (current_worker() != nullptr) return "a fiber destroys its own runtime";
   if (offloading_for == this) return "an offloaded call destroys its own runtime";
-  if (caller_ != nullptr && caller_ != &Strand::current()) {
+  if (caller_ != nullptr && caller_ != &Waiter::current()) {
     return "a use_caller runtime is destroyed by other than the thread that made it";
   }
   return nullptr;
@@ -139,7 +139,7 @@ Worker& RuntimeState::home_for_callback(int fd) {
 }
 
 Worker& RuntimeState::callers_worker(const char* operation) {
-  if (caller_ != &Strand::current()) {
+  if (caller_ != &Waiter::current()) {
     fatal(absl::StrCat(operation,
                        " is for the thread that made a use_caller runtime, outside fibers"));
   }
@@ -164,7 +164,7 @@ StackPool& RuntimeState::checked_stacks_for(const SpawnOptions& options) {
 
 void RuntimeState::ask_for_cached_stacks() {
   for (const auto& each : workers_) each->wake();
-  if (caller_ != nullptr && caller_ == ThreadStrand::current_if_any()) {
+  if (caller_ != nullptr && caller_ == ThreadWaiter::current_if_any()) {
     worker(0).stacks().share_if_exhausted();
   }
 }

@@ -12,18 +12,18 @@
 
 #include "context/stack_pool.h"
 #include "runtime/debugger_map.h"
-#include "runtime/hooks_link.h"
-#include "runtime/lookout.h"
-#include "runtime/observer.h"
-#include "runtime/overflow.h"
-#include "runtime/registry.h"
 #include "runtime/services.h"
-#include "runtime/thread_role.h"
-#include "runtime/worker.h"
+#include "task/hooks_link.h"
+#include "task/overflow.h"
+#include "task/registry.h"
+#include "wait/thread_role.h"
+#include "worker/monitor.h"
+#include "worker/observer.h"
+#include "worker/worker.h"
 
 namespace fiberio::detail {
 
-class ThreadStrand;
+class ThreadWaiter;
 
 // What a Runtime is made of.
 class RuntimeState {
@@ -100,7 +100,7 @@ class RuntimeState {
   Registry registry_;
   DebuggerMap debugger_map_{registry_};
   OverflowHandler overflow_handler_;
-  std::optional<Lookout> lookout_;
+  std::optional<Monitor> monitor_;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::vector<std::thread> threads_;
   const int offload_threads_;
@@ -110,7 +110,7 @@ class RuntimeState {
   std::atomic<unsigned> callbacks_dealt_ = 0;
 
   // With use_caller.
-  ThreadStrand* caller_ = nullptr;
+  ThreadWaiter* caller_ = nullptr;
   std::optional<SignalStack> callers_signal_stack_;
 };
 

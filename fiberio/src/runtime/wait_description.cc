@@ -4,8 +4,8 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "runtime/fiber_state.h"
-#include "runtime/words.h"
+#include "base/words.h"
+#include "task/fiber_state.h"
 
 namespace fiberio::detail {
 namespace {
@@ -72,13 +72,13 @@ std::string WaitDescriptions::describe(const Case& wait) const {
   if (addresses_ == Addresses::shown && awaited.object != nullptr) {
     absl::StrAppend(&text, " (0x", absl::Hex(awaited.object), ")");
   }
-  if (const Strand* holder = Strand::address_in(wait.holder)) {
+  if (const Waiter* holder = Waiter::address_in(wait.holder)) {
     text += ", held by " + label_at(holder, "a thread, a finished fiber or another runtime's");
   }
   return text;
 }
 
-std::string WaitDescriptions::label_at(const Strand* address, std::string_view otherwise) const {
+std::string WaitDescriptions::label_at(const Waiter* address, std::string_view otherwise) const {
   const auto found = index_by_address_.find(address);
   return found != index_by_address_.end() ? label(found->second) : std::string(otherwise);
 }

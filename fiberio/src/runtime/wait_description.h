@@ -8,12 +8,12 @@
 #include <vector>
 
 #include <fiberio/runtime/clock.h>
-#include <fiberio/runtime/detail/awaited.h>
+#include <fiberio/wait/detail/awaited.h>
 
 namespace fiberio::detail {
 
 class FiberState;
-class Strand;
+class Waiter;
 
 // Who waits for what, in words, for a dump or a report of a deadlock. First add every fiber, then
 // ask about each by the order of adding. Nothing is read from a fiber after its `add`.
@@ -49,11 +49,11 @@ class WaitDescriptions {
   };
 
   [[nodiscard]] std::string describe(const Case& wait) const;
-  [[nodiscard]] std::string label_at(const Strand* address, std::string_view otherwise) const;
+  [[nodiscard]] std::string label_at(const Waiter* address, std::string_view otherwise) const;
 
   Addresses addresses_;
   std::vector<Entry> fibers_;
-  std::unordered_map<const Strand*, std::size_t> index_by_address_;
+  std::unordered_map<const Waiter*, std::size_t> index_by_address_;
 };
 
 }  // namespace fiberio::detail

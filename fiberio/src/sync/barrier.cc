@@ -4,8 +4,8 @@
 
 #include <fiberio/sync/barrier.h>
 
-#include "runtime/strand.h"
-#include "runtime/thread_role.h"
+#include "wait/thread_role.h"
+#include "wait/waiter.h"
 
 namespace fiberio {
 
@@ -24,8 +24,8 @@ Barrier::~Barrier() {
 
 absl::Status Barrier::arrive_and_wait() {
   constexpr const char* kWhat = "wait at a Barrier";
-  detail::Strand& strand = detail::Strand::current();
-  if (const Outcome outcome = strand.admit(); outcome != Outcome::ok) {
+  detail::Waiter& waiter = detail::Waiter::current();
+  if (const Outcome outcome = waiter.cancellation_point(); outcome != Outcome::ok) {
     return to_status(outcome, kWhat);
   }
 
@@ -38,8 +38,8 @@ absl::Status Barrier::arrive_and_wait() {
     return absl::OkStatus();
   }
   const std::uint64_t round = round_;
-  detail::Waiter waiter(strand);
-  const Outcome outcome = strand.wait_in(waiters_, waiter, guard, {{kWhat, this}});
+  detail::WaitNode wait_node(waiter);
+  const Outcome outcome = waiter.wait_in(waiters_, wait_node, guard, {{kWhat, this}});
   if (outcome == Outcome::ok) return absl::OkStatus();
 
   // If the round has ended meanwhile, the others counted on this arrival, so it stands.

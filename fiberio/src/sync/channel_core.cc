@@ -12,8 +12,8 @@
 
 #include <fiberio/sync/detail/channel_core.h>
 
-#include "runtime/thread_role.h"
-#include "runtime/worker.h"
+#include "wait/thread_role.h"
+#include "worker/worker.h"
 
 namespace fiberio::detail {
 namespace {
@@ -31,9 +31,9 @@ Result result_of(Outcome interruption) {
 }
 
 Party* choose(WaitList& list, WakeList& chosen) {
-  Waiter* waiter = list.choose_one();
-  if (waiter != nullptr) chosen.add(*waiter);
-  return static_cast<Party*>(waiter);
+  WaitNode* wait_node = list.choose_one();
+  if (wait_node != nullptr) chosen.add(*wait_node);
+  return static_cast<Party*>(wait_node);
 }
 
 }  // namespace
@@ -102,13 +102,13 @@ inline Result ChannelCore::attempt(End end, void* item, WakeList& chosen) {
 // Each of these takes over the lock, and releases it even if a move throws.
 
 template <End kEnd>
-[[gnu::noinline]] Result ChannelCore::attempt_or_wait(Strand& strand, void* item) {
+[[gnu::noinline]] Result ChannelCore::attempt_or_wait(Waiter& waiter, void* item) {
   WakeList chosen;
   std::unique_lock guard(lock_, std::adopt_lock);
   const Result result = attempt(kEnd, item, chosen);
   if (result != Result::not_ready) return result;
   guard.release();
-  return wait<kEnd>(strand, item);
+  return wait<kEnd>(waiter, item);
 }
 
 template <End kEnd>
@@ -126,12 +126,12 @@ inline Result ChannelCore::hand_to(Party& receiver, void* item) {
 }
 
 template <End kEnd>
-[[gnu::always_inline]] inline Result ChannelCore::wait(Strand& strand, void* item) {
+[[gnu::always_inline]] inline Result ChannelCore::wait(Waiter& waiter, void* item) {
   std::unique_lock guard(lock_, std::adopt_lock);
   Party party;
-  party.runnable = &strand;
+  party.runnable = &waiter;
   party.item = item;
-  const Outcome outcome = strand.wait_in(waiters(kEnd), party, guard, {{operation(kEnd), this}});
+  const Outcome outcome = waiter.wait_in(waiters(kEnd), party, guard, {{operation(kEnd), this}});
   if (outcome == Outcome::ok) [[likely]] {
     return party.result;
   }
@@ -140,8 +140,8 @@ template <End kEnd>
 
 template <End kEnd>
 [[gnu::noinline]] Result ChannelCore::transfer(void* item) {
-  Strand& strand = Strand::current_on_entry();
-  if (const Outcome outcome = strand.admit(); outcome != Outcome::ok) [[unlikely]] {
+  Waiter& waiter = Waiter::current_on_entry();
+  if (const Outcome outcome = waiter.cancellation_point(); outcome != Outcome::ok) [[unlikely]] {
     return result_of(outcome);
   }
   const SimulationHold hold;  // An item's move or destructor may signal.
@@ -149,13 +149,13 @@ template <End kEnd>
   while (result == Result::not_ready) {
     lock_.lock();
     if (closed_ || (kEnd == End::receive && !senders_.empty())) [[unlikely]] {
-      result = attempt_or_wait<kEnd>(strand, item);
-    } else if (Waiter* receiver = kEnd == End::send ? receivers_.choose_one() : nullptr) {
+      result = attempt_or_wait<kEnd>(waiter, item);
+    } else if (WaitNode* receiver = kEnd == End::send ? receivers_.choose_one() : nullptr) {
       result = hand_to(static_cast<Party&>(*receiver), item);
     } else if (kEnd == End::send ? size_ < capacity_ : size_ > 0) {
       result = use_buffer<kEnd>(item);
     } else {
-      result = wait<kEnd>(strand, item);
+      result = wait<kEnd>(waiter, item);
     }
   }
   return result;

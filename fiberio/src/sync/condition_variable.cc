@@ -2,21 +2,22 @@
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/sync/condition_variable.h>
 
-#include "runtime/strand.h"
-#include "runtime/thread_role.h"
+#include "wait/thread_role.h"
+#include "wait/waiter.h"
 
 namespace fiberio {
 namespace {
 
 using detail::Outcome;
-using detail::Strand;
+using detail::Waiter;
 
 constexpr const char* kWhat = "wait on a ConditionVariable";
 
-// As Strand::admit, but the others need the mutex to make use of the turn that it yields.
-Outcome admit(Strand& strand, std::unique_lock<Mutex>& lock) {
+// As Waiter::cancellation_point, but the others need the mutex to make use of the turn that it
+// yields.
+Outcome cancellation_point(Waiter& waiter, std::unique_lock<Mutex>& lock) {
   if (!lock.owns_lock()) detail::fatal("a ConditionVariable is waited on without the lock");
-  const Outcome outcome = strand.interruption();
+  const Outcome outcome = waiter.interruption();
   if (outcome != Outcome::ok) {
     lock.unlock();
     this_fiber::yield();
@@ -33,27 +34,27 @@ ConditionVariable::~ConditionVariable() {
 }
 
 absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock) {
-  Strand& strand = Strand::current();
+  Waiter& waiter = Waiter::current();
   detail::simulation_point();
-  Outcome outcome = admit(strand, lock);
+  Outcome outcome = cancellation_point(waiter, lock);
   if (outcome != Outcome::ok) return to_status(outcome, kWhat);
 
-  detail::Waiter waiter(strand);
+  detail::WaitNode wait_node(waiter);
   std::unique_lock guard(lock_);
   {
     const detail::SimulationHold hold;
     lock.unlock();  // Under the guard, so that no notification fits in between.
   }
-  outcome = strand.wait_in(waiters_, waiter, guard, {{kWhat, this}});
+  outcome = waiter.wait_in(waiters_, wait_node, guard, {{kWhat, this}});
   lock.lock();
   return to_status(outcome, kWhat);
 }
 
 absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock,
                                      absl::FunctionRef<bool()> ready) {
-  Strand& strand = Strand::current();
-  strand.spend_budget();
-  absl::Status status = to_status(admit(strand, lock), kWhat);
+  Waiter& waiter = Waiter::current();
+  waiter.spend_budget();
+  absl::Status status = to_status(cancellation_point(waiter, lock), kWhat);
   while (status.ok() && !ready()) status = wait(lock);
   return status;
 }
@@ -61,9 +62,9 @@ absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock,
 void ConditionVariable::notify_one() {
   const detail::SimulationPoints points;
   std::unique_lock guard(lock_);
-  const detail::Waiter* waiter = waiters_.choose_one();
+  const detail::WaitNode* wait_node = waiters_.choose_one();
   guard.unlock();
-  if (waiter != nullptr) waiter->wake();
+  if (wait_node != nullptr) wait_node->wake();
 }
 
 void ConditionVariable::notify_all() {

@@ -1,7 +1,7 @@
 #include <fiberio/sync/event.h>
 
-#include "runtime/strand.h"
-#include "runtime/thread_role.h"
+#include "wait/thread_role.h"
+#include "wait/waiter.h"
 
 namespace fiberio {
 

@@ -10,8 +10,8 @@
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/sync/mutex.h>
 
-#include "runtime/thread_role.h"
-#include "runtime/worker.h"
+#include "wait/thread_role.h"
+#include "worker/worker.h"
 
 namespace fiberio {
 namespace {
@@ -20,8 +20,8 @@ constexpr const char* kLockMutex = "lock a Mutex";
 constexpr std::uintptr_t kWaiters = 1;
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
-struct MutexWaiter : detail::Waiter {
-  explicit MutexWaiter(detail::Strand& strand) : Waiter(strand), identity(strand.identity()) {}
+struct MutexNode : detail::WaitNode {
+  explicit MutexNode(detail::Waiter& waiter) : WaitNode(waiter), identity(waiter.identity()) {}
   std::uintptr_t identity;
   bool has_lost = false;
 };
@@ -44,21 +44,21 @@ inline bool Mutex::try_take(std::uintptr_t self) {
 }
 
 void Mutex::lock() {
-  detail::Strand& strand = detail::Strand::current();
-  strand.spend_budget();
-  if (!try_take(strand.identity())) [[unlikely]] {
+  detail::Waiter& waiter = detail::Waiter::current();
+  waiter.spend_budget();
+  if (!try_take(waiter.identity())) [[unlikely]] {
     lock_contended();
   }
 }
 
 bool Mutex::try_lock() {
   detail::simulation_point();
-  return try_take(detail::Strand::current().identity());
+  return try_take(detail::Waiter::current().identity());
 }
 
 void Mutex::unlock() {
   const detail::SimulationPoints points;
-  const std::uintptr_t self = detail::Strand::current().identity();
+  const std::uintptr_t self = detail::Waiter::current().identity();
   detail::tsan_release(&state_);
   if (std::uintptr_t state = self;
       !state_.compare_exchange_strong(state, 0, std::memory_order_release, kRelaxed)) [[unlikely]] {
@@ -78,14 +78,14 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
 }
 
 [[gnu::noinline]] void Mutex::lock_contended() {
-  detail::Strand& strand = detail::Strand::current();
-  const std::uintptr_t self = strand.identity();
+  detail::Waiter& waiter = detail::Waiter::current();
+  const std::uintptr_t self = waiter.identity();
   if (owner_in(state_.load(kRelaxed)) == self) detail::fatal("a Mutex is locked by its own holder");
 
-  const detail::FiberState* fiber = strand.as_fiber();
+  const detail::FiberState* fiber = waiter.as_fiber();
   if ((fiber == nullptr || fiber->host().has_peers()) && spin_for(self)) return;
 
-  MutexWaiter waiter(strand);
+  MutexNode wait_node(waiter);
   std::unique_lock guard(lock_);
   ++contenders_;
   for (bool woken = false;;) {
@@ -96,15 +96,15 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
     if (!state_.compare_exchange_weak(state, wanted, std::memory_order_acquire)) continue;
     if (state == 0) break;
 
-    strand.open_wait(detail::Interruptible::no);
-    waiter.has_lost = std::exchange(woken, true);
-    waiter.has_lost ? waiters_.push_front(waiter) : waiters_.push(waiter);
+    waiter.open_wait(detail::Interruptible::no);
+    wait_node.has_lost = std::exchange(woken, true);
+    wait_node.has_lost ? waiters_.push_front(wait_node) : waiters_.push(wait_node);
     guard.unlock();
-    const detail::Outcome outcome = strand.park({detail::Awaited::lock(kLockMutex, state_)});
+    const detail::Outcome outcome = waiter.park({detail::Awaited::lock(kLockMutex, state_)});
     guard.lock();
     // Only a simulation ends this wait early, to break a deadlock.
     if (outcome != detail::Outcome::ok) [[unlikely]] {
-      waiters_.leave(waiter);
+      waiters_.leave(wait_node);
       if (waiters_.empty()) state_.fetch_and(~kWaiters, kRelaxed);
       --contenders_;
       detail::simulation->unwind(kLockMutex);
@@ -119,7 +119,7 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
   if (owner_in(state_.load(kRelaxed)) != self) {
     detail::fatal("a Mutex is unlocked by other than its holder");
   }
-  const auto& next = static_cast<MutexWaiter&>(*waiters_.choose_one());
+  const auto& next = static_cast<MutexNode&>(*waiters_.choose_one());
   const std::uintptr_t others = waiters_.empty() ? 0 : kWaiters;
   state_.store(next.has_lost ? next.identity | others : 0, std::memory_order_release);
   guard.unlock();

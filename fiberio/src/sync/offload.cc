@@ -6,8 +6,8 @@
 #include <fiberio/sync/offload.h>
 
 #include "runtime/runtime_state.h"
-#include "runtime/thread_role.h"
 #include "sync/offload_pool.h"
+#include "wait/thread_role.h"
 
 namespace fiberio::detail {
 namespace {

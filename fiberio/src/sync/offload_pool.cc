@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "runtime/runtime_state.h"
-#include "runtime/thread_role.h"
+#include "wait/thread_role.h"
 
 namespace fiberio::detail {
 namespace {

@@ -11,8 +11,8 @@
 
 #include <fiberio/sync/event.h>
 
+#include "base/status.h"
 #include "runtime/services.h"
-#include "runtime/status.h"
 
 namespace fiberio::detail {
 

@@ -11,8 +11,8 @@
 
 #include <fiberio/sync/detail/select_case.h>
 
-#include "runtime/fiber_state.h"
-#include "runtime/poll_set.h"
+#include "task/fiber_state.h"
+#include "wait/poll_set.h"
 
 namespace fiberio::detail {
 namespace {
@@ -58,11 +58,11 @@ class Selection {
   }
 
   absl::StatusOr<SelectCase*> run() {
-    outcome_ = strand_.admit();
+    outcome_ = waiter_.cancellation_point();
     while (!is_interruption(outcome_)) {
       if (SelectCase* committed = round()) return committed;
       if (poll_error_ != 0) return errno_status(poll_error_, "select");
-      if (!is_interruption(outcome_)) outcome_ = strand_.interruption();
+      if (!is_interruption(outcome_)) outcome_ = waiter_.interruption();
     }
     return interruption_status(outcome_, "select");
   }
@@ -80,13 +80,13 @@ class Selection {
       }
       if (fallback_ != nullptr) return fallback_;
       if (!prepare_to_poll() || !join_lists()) return nullptr;
-      strand_.open_wait(Interruptible::yes);
+      waiter_.open_wait(Interruptible::yes);
     }
     return park();
   }
 
   bool prepare_to_poll() {
-    if (strand_.as_fiber() != nullptr) return true;
+    if (waiter_.as_fiber() != nullptr) return true;
     for (const SelectCase* each : cases_) {
       if (pollfd entry = {}; each->to_poll(entry)) poll_error_ = polled_.add(entry);
       if (poll_error_ != 0) return false;
@@ -97,15 +97,15 @@ class Selection {
   // One by one, since what a descriptor is registered for depends on who is listed.
   bool join_lists() {
     for (SelectCase* each : cases_) {
-      if (!each->get_ready_to_wait(strand_)) {
+      if (!each->get_ready_to_wait(waiter_)) {
         for (SelectCase* joined : cases_) {
-          if (WaitList* list = joined->list()) list->leave(*joined->waiter());
+          if (WaitList* list = joined->list()) list->leave(*joined->wait_node());
         }
         return false;
       }
       if (WaitList* list = each->list()) {
-        each->waiter()->runnable = &strand_;
-        list->push(*each->waiter());
+        each->wait_node()->runnable = &waiter_;
+        list->push(*each->wait_node());
       }
     }
     return true;
@@ -113,25 +113,25 @@ class Selection {
 
   SelectCase* park() {
     const auto* first_due = std::ranges::min_element(cases_, {}, &SelectCase::due);
-    outcome_ = strand_.park({.awaited = Awaited::any("select", awaited_),
+    outcome_ = waiter_.park({.awaited = Awaited::any("select", awaited_),
                              .until = cases_.empty() ? TimePoint::max() : (*first_due)->due(),
                              .polled = polled_.entries()});
     SelectCase* committed = outcome_ == Outcome::elapsed ? *first_due : nullptr;
     for (SelectCase* each : cases_) {
-      Waiter* waiter = each->waiter();
-      if (waiter == nullptr) continue;
+      WaitNode* wait_node = each->wait_node();
+      if (wait_node == nullptr) continue;
       // Whoever chose it may have destroyed its list by now.
-      if (waiter->chosen) {
+      if (wait_node->chosen) {
         if (each->was_performed()) committed = each;
       } else {
         const std::lock_guard guard(*each->lock());
-        each->list()->leave(*waiter);
+        each->list()->leave(*wait_node);
       }
     }
     return committed;
   }
 
-  Strand& strand_ = Strand::current();
+  Waiter& waiter_ = Waiter::current();
   PollSet polled_;  // Were it last, g++ 12 would mistake it for a larger vector, and warn.
   Cases cases_;
   absl::InlinedVector<Awaited, 8> awaited_;

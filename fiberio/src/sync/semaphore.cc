@@ -5,8 +5,8 @@
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/sync/semaphore.h>
 
-#include "runtime/strand.h"
-#include "runtime/thread_role.h"
+#include "wait/thread_role.h"
+#include "wait/waiter.h"
 
 namespace fiberio {
 
@@ -50,9 +50,9 @@ void Semaphore::release(std::ptrdiff_t permits) {
   const std::lock_guard guard(lock_);
   // A chosen waiter has its permit; only the rest are counted.
   for (; permits > 0; --permits) {
-    detail::Waiter* waiter = waiters_.choose_one();
-    if (waiter == nullptr) break;
-    chosen.add(*waiter);
+    detail::WaitNode* wait_node = waiters_.choose_one();
+    if (wait_node == nullptr) break;
+    chosen.add(*wait_node);
   }
   if (__builtin_add_overflow(permits_, permits, &permits_)) {
     detail::fatal("a Semaphore's count overflows");

@@ -1,16 +1,16 @@
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/sync/shared_mutex.h>
 
-#include "runtime/strand.h"
-#include "runtime/thread_role.h"
+#include "wait/thread_role.h"
+#include "wait/waiter.h"
 
 namespace fiberio {
 
-using detail::Strand;
+using detail::Waiter;
 
-struct SharedMutex::Request : detail::Waiter {
-  Request(Strand& strand, Access wanted)
-      : Waiter(strand), access(wanted), identity(strand.identity()) {}
+struct SharedMutex::Request : detail::WaitNode {
+  Request(Waiter& waiter, Access wanted)
+      : WaitNode(waiter), access(wanted), identity(waiter.identity()) {}
   Access access;
   std::uintptr_t identity;
 };
@@ -29,7 +29,7 @@ void SharedMutex::unlock() {
   const detail::SimulationPoints points;
   detail::WakeList chosen;
   const std::lock_guard guard(lock_);
-  if (writer_ != Strand::current().identity()) {
+  if (writer_ != Waiter::current().identity()) {
     detail::fatal("a SharedMutex is unlocked by other than its holder");
   }
   writer_.store(0, std::memory_order_relaxed);
@@ -46,14 +46,14 @@ void SharedMutex::unlock_shared() {
 }
 
 void SharedMutex::wait_for(Access access) {
-  Strand& strand = Strand::current();
-  strand.spend_budget();
+  Waiter& waiter = Waiter::current();
+  waiter.spend_budget();
   std::unique_lock guard(lock_);
-  if (waiters_.empty() && grant(access, strand.identity())) return;
-  if (writer_ == strand.identity()) detail::fatal("a SharedMutex is locked by its own holder");
-  Request request(strand, access);
+  if (waiters_.empty() && grant(access, waiter.identity())) return;
+  if (writer_ == waiter.identity()) detail::fatal("a SharedMutex is locked by its own holder");
+  Request request(waiter, access);
   const char* what = access == Access::shared ? "lock_shared a SharedMutex" : "lock a SharedMutex";
-  const detail::Outcome outcome = strand.wait_in(
+  const detail::Outcome outcome = waiter.wait_in(
       waiters_, request, guard, {detail::Awaited::lock(what, writer_)}, detail::Interruptible::no);
   // Only a simulation ends this wait early, to break a deadlock.
   if (outcome != detail::Outcome::ok) [[unlikely]] {
@@ -67,7 +67,7 @@ void SharedMutex::wait_for(Access access) {
 bool SharedMutex::try_for(Access access) {
   detail::simulation_point();
   const std::lock_guard guard(lock_);
-  return waiters_.empty() && grant(access, Strand::current().identity());
+  return waiters_.empty() && grant(access, Waiter::current().identity());
 }
 
 bool SharedMutex::grant(Access access, std::uintptr_t identity) {

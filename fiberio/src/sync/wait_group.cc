@@ -5,8 +5,8 @@
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/sync/wait_group.h>
 
-#include "runtime/strand.h"
-#include "runtime/thread_role.h"
+#include "wait/thread_role.h"
+#include "wait/waiter.h"
 
 namespace fiberio {
 

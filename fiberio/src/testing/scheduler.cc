@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/worker.h"
+#include "worker/worker.h"
 
 namespace fiberio::detail {
 namespace {
@@ -88,7 +88,7 @@ void SeededScheduler::take_strays() {
 
 void SeededScheduler::pass_time() {
   TimerQueue& timers = worker_->timers();
-  timers.ring_due(owner_.time);
+  timers.fire_due(owner_.time);
   if (chooser_->is_empty()) {
     spins_ = 0;
     leap_ = kFirstLeap;
@@ -102,7 +102,7 @@ void SeededScheduler::pass_time() {
 
 void SeededScheduler::move_clock(TimePoint time) {
   owner_.time = time;
-  worker_->timers().ring_due(time);
+  worker_->timers().fire_due(time);
 }
 
 }  // namespace fiberio::detail

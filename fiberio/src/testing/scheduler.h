@@ -10,7 +10,7 @@
 #include <fiberio/runtime/clock.h>
 #include <fiberio/schedulers/policy.h>
 
-#include "runtime/simulation.h"
+#include "base/simulation.h"
 #include "testing/pct_policy.h"
 
 namespace fiberio::detail {

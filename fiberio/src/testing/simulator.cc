@@ -9,11 +9,11 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
-#include "runtime/callback.h"
+#include "runtime/launcher.h"
 #include "runtime/runtime_state.h"
-#include "runtime/thread_strand.h"
 #include "runtime/wait_description.h"
 #include "testing/scheduler.h"
+#include "wait/thread_waiter.h"
 
 namespace fiberio::detail {
 namespace {
@@ -36,7 +36,7 @@ void Simulator::Retire::operator()(Simulator* simulator) const {
     delete simulator;
     return;
   }
-  ThreadStrand::current().take_back_from(simulator->state().worker(0));
+  ThreadWaiter::current().take_back_from(simulator->state().worker(0));
   // Its fibers may be listed in primitives that outlive the run, so it stays whole and reachable.
   static std::mutex mutex;
   static auto& abandoned = *new std::vector<Simulator*>;
@@ -156,7 +156,7 @@ bool Simulator::end_one_wait() {
   if (victim == nullptr) return false;
   used_force_ = true;
   if (!victim->wait_word().cancel(WaitWord::kUninterruptible)) return false;
-  Waiter(*victim).wake();
+  WaitNode(*victim).wake();
   return true;
 }
 
@@ -218,7 +218,7 @@ void Simulator::refuse(std::string_view what) {
 
 void Simulator::unwind(std::string_view what) {
   used_force_ = true;
-  throw absl::BadStatusOrAccess(interruption_status(Strand::current().note_cancellation(), what));
+  throw absl::BadStatusOrAccess(interruption_status(Waiter::current().note_cancellation(), what));
 }
 
 }  // namespace fiberio::detail

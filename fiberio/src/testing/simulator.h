@@ -20,7 +20,7 @@
 #include <fiberio/runtime/runtime.h>
 #include <fiberio/testing.h>
 
-#include "runtime/simulation.h"
+#include "base/simulation.h"
 #include "testing/random.h"
 
 namespace fiberio::detail {

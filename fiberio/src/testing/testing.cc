@@ -9,10 +9,10 @@
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/testing.h>
 
-#include "runtime/words.h"
-#include "runtime/worker.h"
+#include "base/words.h"
 #include "testing/crash_handlers.h"
 #include "testing/simulator.h"
+#include "worker/worker.h"
 
 namespace fiberio::detail {
 

@@ -14,13 +14,13 @@
 
 #include <fiberio/debug.h>
 
-#include "runtime/meter.h"
-#include "runtime/words.h"
+#include "base/words.h"
 #include "support/behaviour.h"
 #include "support/descriptors.h"
 #include "support/gate.h"
 #include "support/refuse_syscall.h"
 #include "support/temporary_folder.h"
+#include "worker/meter.h"
 
 namespace fiberio::test {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <fiberio/debug.h>
 
-#include "debug/event_ring.h"
+#include "debug/event_buffer.h"
 #include "support/behaviour.h"
 #include "support/descriptors.h"
 #include "support/gate.h"
@@ -153,9 +153,9 @@ TEST(TracerDeathTest, ThatOutlivesItsRuntimeStopsTheProcess) {
   EXPECT_DEATH(misuse(), "destroyed while its Tracer records");
 }
 
-TEST(EventRing, AlwaysHoldsTheNewestEventsWholeAndIsNearlyFull) {
+TEST(EventBuffer, AlwaysHoldsTheNewestEventsWholeAndIsNearlyFull) {
   std::minstd_rand random(1);
-  detail::EventRing ring(4096);
+  detail::EventBuffer ring(4096);
   std::vector<std::string> names;
   for (std::uint32_t index = 0; index < 1000; ++index) {
     names.emplace_back(random() % (index % 50 == 0 ? 400 : 20), static_cast<char>(index));

@@ -30,13 +30,13 @@ class MemoryStream final : public Stream {
   absl::Status finish() override;
 
  private:
-  using Lane = std::shared_ptr<detail::MemoryLane>;
-  MemoryStream(Lane in, Lane out) : in_(std::move(in)), out_(std::move(out)) {}
+  using WorkerSlot = std::shared_ptr<detail::MemoryLane>;
+  MemoryStream(WorkerSlot in, WorkerSlot out) : in_(std::move(in)), out_(std::move(out)) {}
 
   absl::StatusOr<std::size_t> read_some(std::span<char> buffer) override;
 
-  Lane in_;
-  Lane out_;
+  WorkerSlot in_;
+  WorkerSlot out_;
 };
 
 }  // namespace fiberio

@@ -5,7 +5,7 @@
 
 #include <absl/functional/any_invocable.h>
 
-#include <fiberio/runtime/detail/emptiness.h>
+#include <fiberio/base/detail/emptiness.h>
 
 namespace fiberio {
 

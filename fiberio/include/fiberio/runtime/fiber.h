@@ -8,7 +8,7 @@
 
 #include <absl/status/status.h>
 
-#include <fiberio/runtime/detail/fiber_handle.h>
+#include <fiberio/task/detail/fiber_handle.h>
 
 namespace fiberio {
 

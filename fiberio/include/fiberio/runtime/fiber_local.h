@@ -4,7 +4,7 @@
 #include <utility>
 
 #include <fiberio/runtime/callback.h>
-#include <fiberio/runtime/detail/local_slot.h>
+#include <fiberio/wait/detail/local_slot.h>
 
 namespace fiberio {
 

@@ -7,8 +7,8 @@
 #include <type_traits>
 #include <utility>
 
+#include <fiberio/base/detail/input_iterator.h>
 #include <fiberio/runtime/coroutine.h>
-#include <fiberio/runtime/detail/input_iterator.h>
 
 namespace fiberio {
 

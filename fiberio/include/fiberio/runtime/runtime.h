@@ -9,10 +9,10 @@
 
 #include <fiberio/context/stack_size.h>
 #include <fiberio/runtime/backend.h>
-#include <fiberio/runtime/detail/spawner.h>
 #include <fiberio/runtime/fiber.h>
 #include <fiberio/runtime/stats.h>
 #include <fiberio/schedulers/policies.h>
+#include <fiberio/task/detail/spawner.h>
 
 namespace fiberio {
 

@@ -5,9 +5,9 @@
 
 #include <absl/status/status.h>
 
-#include <fiberio/runtime/detail/run_scope.h>
-#include <fiberio/runtime/detail/scope_child.h>
 #include <fiberio/runtime/fiber.h>
+#include <fiberio/task/detail/run_scope.h>
+#include <fiberio/task/detail/scope_child.h>
 
 namespace fiberio {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <fiberio/runtime/clock.h>
-#include <fiberio/runtime/detail/limit.h>
+#include <fiberio/wait/detail/cancel_scope.h>
 
 namespace fiberio {
 

@@ -8,7 +8,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <fiberio/runtime/detail/input_iterator.h>
+#include <fiberio/base/detail/input_iterator.h>
 #include <fiberio/sync/detail/typed_channel.h>
 
 namespace fiberio {

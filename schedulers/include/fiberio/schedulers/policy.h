@@ -8,7 +8,7 @@ namespace fiberio {
 
 namespace detail {
 class Dispatcher;
-class Lane;
+class WorkerSlot;
 }  // namespace detail
 
 // What a policy may know about the workers of its runtime. Cheap to copy, safe on any thread.
@@ -16,7 +16,7 @@ class Workers {
  public:
   Workers() = default;
 
-  [[nodiscard]] int count() const { return static_cast<int>(lanes_.size()); }
+  [[nodiscard]] int count() const { return static_cast<int>(slots_.size()); }
 
   // Whether the worker is asleep or looking for work. One that is, and has been named by
   // Policy::enqueue, is on its way to its queue.
@@ -31,9 +31,9 @@ class Workers {
  private:
   friend class detail::Dispatcher;
 
-  explicit Workers(std::span<detail::Lane* const> lanes) : lanes_(lanes) {}
+  explicit Workers(std::span<detail::WorkerSlot* const> slots) : slots_(slots) {}
 
-  std::span<detail::Lane* const> lanes_;
+  std::span<detail::WorkerSlot* const> slots_;
 };
 
 // Decides where, and in which order, ready fibers run.

@@ -15,7 +15,7 @@ namespace fiberio {
 namespace detail {
 class DebuggerMap;
 class Dispatcher;
-class Lane;
+class WorkerSlot;
 struct RunnableAccess;
 }  // namespace detail
 
@@ -75,7 +75,7 @@ class Runnable : public detail::UncheckedHook {
   friend class SharedQueue;
   friend class detail::DebuggerMap;
   friend class detail::Dispatcher;
-  friend class detail::Lane;
+  friend class detail::WorkerSlot;
   friend struct detail::RunnableAccess;
 
   // Stands in for the dispatcher when there is none.

@@ -15,10 +15,10 @@ class FdCase : public PlainCase {
 
   SpinLock* lock() final;
   bool try_commit(WakeList& chosen) final;
-  bool get_ready_to_wait(Strand& strand) final;
+  bool get_ready_to_wait(Waiter& waiter) final;
   WaitList* list() final;
-  Waiter* waiter() final { return &waiter_; }
-  [[nodiscard]] bool was_performed() const final { return waiter_.cancelled; }
+  WaitNode* wait_node() final { return &wait_node_; }
+  [[nodiscard]] bool was_performed() const final { return wait_node_.cancelled; }
   [[nodiscard]] Awaited awaited() const final;
   bool to_poll(pollfd& entry) const final;
   [[nodiscard]] absl::Status failure() const final;
@@ -28,7 +28,7 @@ class FdCase : public PlainCase {
   Direction direction_;
   std::uint32_t cancellations_;
   int error_ = EAGAIN;  // 0 once it is ready.
-  FdWaiter waiter_;
+  FdWaitNode wait_node_;
 };
 
 }  // namespace fiberio::detail

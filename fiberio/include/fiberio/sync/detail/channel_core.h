@@ -16,7 +16,7 @@ class ChannelCore {
   enum class End : std::uint8_t { send, receive };
   enum class Result : std::uint8_t { not_ready, done, closed, cancelled, deadline_exceeded };
 
-  struct Party : Waiter {
+  struct Party : WaitNode {
     void* item = nullptr;
     Result result = Result::not_ready;  // Still so after a wakeup: try again.
   };
@@ -50,12 +50,12 @@ class ChannelCore {
   virtual void destroy_slot(std::size_t slot) = 0;
 
   template <End kEnd>
-  Result attempt_or_wait(Strand& strand, void* item);
+  Result attempt_or_wait(Waiter& waiter, void* item);
   template <End kEnd>
   Result use_buffer(void* item);
   Result hand_to(Party& receiver, void* item);
   template <End kEnd>
-  Result wait(Strand& strand, void* item);
+  Result wait(Waiter& waiter, void* item);
 
   // These need the lock.
   Result attempt(End end, void* item, WakeList& chosen);
@@ -81,7 +81,7 @@ class ChannelCase : public SelectCase {
   bool try_commit(WakeList& chosen) final;
   [[nodiscard]] Awaited awaited() const final;
   WaitList* list() final { return &channel_->waiters(end_); }
-  Waiter* waiter() final { return &party_; }
+  WaitNode* wait_node() final { return &party_; }
   [[nodiscard]] bool was_performed() const final {
     return party_.result != ChannelCore::Result::not_ready;
   }

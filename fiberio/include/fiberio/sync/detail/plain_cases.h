@@ -13,12 +13,12 @@ class EventCase : public PlainCase {
   bool try_commit(WakeList& /*chosen*/) final { return event_->set_; }
   [[nodiscard]] Awaited awaited() const final { return {"wait for an Event", &event_->lock_}; }
   WaitList* list() final { return &event_->waiters_; }
-  Waiter* waiter() final { return &waiter_; }
+  WaitNode* wait_node() final { return &wait_node_; }
   [[nodiscard]] bool was_performed() const final { return true; }
 
  private:
   Event* event_;
-  Waiter waiter_;
+  WaitNode wait_node_;
 };
 
 class TimeCase : public PlainCase {

@@ -10,13 +10,13 @@
 #include <absl/status/statusor.h>
 
 #include <fiberio/runtime/clock.h>
-#include <fiberio/runtime/detail/awaited.h>
 #include <fiberio/schedulers/detail/spin_lock.h>
 #include <fiberio/schedulers/detail/wait_list.h>
+#include <fiberio/wait/detail/awaited.h>
 
 namespace fiberio::detail {
 
-class Strand;
+class Waiter;
 
 // One way for a select to end. select.cc explains the order of the calls.
 class SelectCase {
@@ -28,9 +28,9 @@ class SelectCase {
   // Under the locks. try_commit performs the case if it can. If none could, each gets ready to
   // wait, or returns false to ask for another round.
   virtual bool try_commit(WakeList& /*chosen*/) { return false; }
-  virtual bool get_ready_to_wait(Strand& /*strand*/) { return true; }
+  virtual bool get_ready_to_wait(Waiter& /*waiter*/) { return true; }
   [[nodiscard]] virtual WaitList* list() { return nullptr; }
-  [[nodiscard]] virtual Waiter* waiter() { return nullptr; }
+  [[nodiscard]] virtual WaitNode* wait_node() { return nullptr; }
 
   // Whether being chosen from the list performed the case, rather than asking for another round.
   [[nodiscard]] virtual bool was_performed() const { return false; }

@@ -223,7 +223,7 @@ class alignas(64) FdContext : public UncheckedHook {
   std::uint32_t forks_before_ = 0;
   std::array<Side, 2> sides_;
   WriteTurn write_turn_;
-  WaiterQueue operations_;
+  WaitNodeList operations_;
   WaitList releasers_;
   absl::InlinedVector<Registration, 1> registrations_;
 };

@@ -21,8 +21,8 @@ struct FdRef {
   int fd = -1;
 };
 
-struct FdWaiter : Waiter {
-  using Waiter::Waiter;
+struct FdWaitNode : WaitNode {
+  using WaitNode::WaitNode;
   Reactor* reactor = nullptr;  // Null for a plain thread, which polls for itself.
   bool is_trigger = false;
   bool cancelled = false;  // By FdContext::cancel_waiters.

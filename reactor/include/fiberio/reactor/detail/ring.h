@@ -32,9 +32,9 @@ using CancellationHook =
                                      boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
 // A request in flight. It lives on its fiber's stack.
-struct Operation : Waiter, CancellationHook {
+struct Operation : WaitNode, CancellationHook {
   Operation(Runnable& fiber, Ring& on, FdRef descriptor, Direction side, const Request& what)
-      : Waiter(fiber), ring(on), ref(descriptor), request(what), direction(side) {}
+      : WaitNode(fiber), ring(on), ref(descriptor), request(what), direction(side) {}
 
   Ring& ring;
   const FdRef ref;

@@ -3,7 +3,7 @@
 // The dispatcher stands between whoever makes a fiber ready and the policy. It keeps pinned fibers
 // to itself, and sees to it that no worker sleeps while work waits for it.
 //
-// Each worker has a lane, in one of four states:
+// Each worker has a slot, in one of four states:
 //
 //   running    has a fiber; looks at its queues at the next switch
 //   searching  has none, and is looking
@@ -23,7 +23,7 @@
 //
 // Simpler designs fail. Tickling on every publish costs a syscall per wakeup. Without the last
 // look, work published between an empty search and the announcement is lost. Without the question,
-// a searcher that finds other work strands what was left to it.
+// a searcher that finds other work waiters what was left to it.
 
 #include <atomic>
 #include <cstdint>
@@ -35,7 +35,7 @@
 
 namespace fiberio::detail {
 
-[[gnu::tls_model("initial-exec")]] extern constinit thread_local Lane* current_lane;
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local WorkerSlot* current_slot;
 
 // Hears of each fiber that becomes ready, on the waker's thread, before any worker can take it.
 class WakeupListener {
@@ -50,7 +50,7 @@ class Dispatcher {
  public:
   explicit Dispatcher(std::unique_ptr<Policy> policy) : policy_(std::move(policy)) {}
 
-  // Call once, when every lane exists.
+  // Call once, when every slot exists.
   void start();
 
   // A thread that dispatches the last fiber may still be tickling when that fiber has finished. It
@@ -65,10 +65,10 @@ class Dispatcher {
    private:
     std::atomic<int>& visitors_;
   };
-  // Call this before destroying any lane.
+  // Call this before destroying any slot.
   void wait_for_visitors() const;
 
-  // Any thread; null for none. It may still be called after that, so it must outlive the lanes.
+  // Any thread; null for none. It may still be called after that, so it must outlive the slots.
   void set_listener(WakeupListener* listener) {
     listener_.store(listener, std::memory_order_release);
   }
@@ -79,7 +79,7 @@ class Dispatcher {
   [[nodiscard]] Policy& policy() const { return *policy_; }
 
  private:
-  friend class Lane;
+  friend class WorkerSlot;
   friend struct RunnableAccess;
 
   // Queues the fiber and says which worker to wake.
@@ -92,10 +92,10 @@ class Dispatcher {
 
   std::unique_ptr<Policy> policy_;
   std::atomic<WakeupListener*> listener_ = nullptr;
-  std::vector<Lane*> lanes_;
+  std::vector<WorkerSlot*> slots_;
   bool ignores_pins_ = false;
 
-  // Summaries of the lanes' states, updated just after them. `searching_` may lag low, even below
+  // Summaries of the slots' states, updated just after them. `searching_` may lag low, even below
   // zero, which only costs a needless tickle.
   alignas(64) std::atomic<int> searching_ = 0;
   std::atomic<int> idle_ = 0;  // Searching or sleeping.
@@ -104,16 +104,16 @@ class Dispatcher {
 };
 
 // The dispatcher's side of one worker. Only that worker may call it, except where noted.
-class Lane {
+class WorkerSlot {
  public:
-  Lane(const Lane&) = delete;
-  Lane& operator=(const Lane&) = delete;
+  WorkerSlot(const WorkerSlot&) = delete;
+  WorkerSlot& operator=(const WorkerSlot&) = delete;
 
-  // The lane that the calling thread is driving, or null. Never inlined or merged: compilers keep
+  // The slot that the calling thread is driving, or null. Never inlined or merged: compilers keep
   // a thread_local's address across calls, and a fiber may change threads in one.
-  static Lane* current();
+  static WorkerSlot* current();
   // The same, only for the start of a function that is never inlined, before it can switch.
-  static Lane* current_on_entry() { return current_lane; }
+  static WorkerSlot* current_on_entry() { return current_slot; }
 
   [[nodiscard]] int index() const { return index_; }
   [[nodiscard]] bool has_peers() const { return has_peers_; }
@@ -128,12 +128,12 @@ class Lane {
   void wake();
 
  protected:
-  Lane(Dispatcher& dispatcher, bool has_peers, bool borrowed);
-  ~Lane() = default;
+  WorkerSlot(Dispatcher& dispatcher, bool has_peers, bool borrowed);
+  ~WorkerSlot() = default;
 
-  // Whether the calling thread is driving this lane.
+  // Whether the calling thread is driving this slot.
   void set_driven(bool driven) {
-    current_lane = driven ? this : nullptr;
+    current_slot = driven ? this : nullptr;
     absent_.store(!driven, std::memory_order_relaxed);
   }
 
@@ -177,7 +177,7 @@ class Lane {
   // Book-keeping for Runnable::worker and Workers::started_fibers.
   void adopt(Runnable& fiber) {
     if (fiber.started()) [[unlikely]] {
-      dispatcher_.lanes_[fiber.worker_]->emigrants_.fetch_add(1, std::memory_order_relaxed);
+      dispatcher_.slots_[fiber.worker_]->emigrants_.fetch_add(1, std::memory_order_relaxed);
     }
     fiber.worker_ = index_;
     count_arrival(1);

@@ -27,11 +27,11 @@ struct RunnableAccess {
 };
 
 // One wait's place in one list. It lives on the waiter's stack.
-struct Waiter : UncheckedHook {
+struct WaitNode : UncheckedHook {
   enum class State : std::uint8_t { unlisted, listed, passed_over };
 
-  Waiter() = default;
-  explicit Waiter(Runnable& who) : runnable(&who) {}
+  WaitNode() = default;
+  explicit WaitNode(Runnable& who) : runnable(&who) {}
 
   // Lets a chosen waiter go on. Call it with the list's lock released, and touch neither the waiter
   // nor the list's owner afterwards: both may be gone.
@@ -46,7 +46,7 @@ struct Waiter : UncheckedHook {
   bool chosen = false;
 };
 
-using WaiterQueue = boost::intrusive::list<Waiter, boost::intrusive::constant_time_size<false>>;
+using WaitNodeList = boost::intrusive::list<WaitNode, boost::intrusive::constant_time_size<false>>;
 
 // Chosen waiters, woken when this goes out of scope. Declare it before the lock's guard.
 class WakeList {
@@ -55,21 +55,21 @@ class WakeList {
   WakeList(const WakeList&) = delete;
   WakeList& operator=(const WakeList&) = delete;
   ~WakeList() {
-    while (const Waiter* waiter = take()) waiter->wake(wakeup_);
+    while (const WaitNode* wait_node = take()) wait_node->wake(wakeup_);
   }
 
-  void add(Waiter& waiter) { chosen_.push_back(waiter); }
+  void add(WaitNode& wait_node) { chosen_.push_back(wait_node); }
 
   // Removes the first waiter, whose waking falls to the caller.
-  Waiter* take() {
+  WaitNode* take() {
     if (is_empty(chosen_)) return nullptr;
-    Waiter& waiter = chosen_.front();
+    WaitNode& wait_node = chosen_.front();
     chosen_.pop_front();
-    return &waiter;
+    return &wait_node;
   }
 
  private:
-  WaiterQueue chosen_;
+  WaitNodeList chosen_;
   Wakeup wakeup_;
 };
 
@@ -77,51 +77,51 @@ class WakeList {
 class WaitList {
  public:
   // The waiter's wait must be open by the time the lock is released.
-  void push(Waiter& waiter) {
-    waiter.chosen = false;
-    waiter.state = Waiter::State::listed;
-    waiters_.push_back(waiter);
+  void push(WaitNode& wait_node) {
+    wait_node.chosen = false;
+    wait_node.state = WaitNode::State::listed;
+    waiters_.push_back(wait_node);
   }
-  void push_front(Waiter& waiter) {
-    waiter.chosen = false;
-    waiter.state = Waiter::State::listed;
-    waiters_.push_front(waiter);
+  void push_front(WaitNode& wait_node) {
+    wait_node.chosen = false;
+    wait_node.state = WaitNode::State::listed;
+    waiters_.push_front(wait_node);
   }
 
   // Claims the first wait that is still open. The caller owes its waiter a wake.
-  Waiter* choose_one() {
+  WaitNode* choose_one() {
     while (!empty()) {
-      Waiter& waiter = waiters_.front();
+      WaitNode& wait_node = waiters_.front();
       waiters_.pop_front();
-      if (RunnableAccess::wait_word(*waiter.runnable).claim()) [[likely]] {
-        waiter.state = Waiter::State::unlisted;
-        waiter.chosen = true;
-        return &waiter;
+      if (RunnableAccess::wait_word(*wait_node.runnable).claim()) [[likely]] {
+        wait_node.state = WaitNode::State::unlisted;
+        wait_node.chosen = true;
+        return &wait_node;
       }
-      waiter.state = Waiter::State::passed_over;
+      wait_node.state = WaitNode::State::passed_over;
       ++passed_over_;
     }
     return nullptr;
   }
 
   void choose_all(WakeList& chosen) {
-    while (Waiter* waiter = choose_one()) chosen.add(*waiter);
+    while (WaitNode* wait_node = choose_one()) chosen.add(*wait_node);
   }
 
   // For a waiter whose wait ended some other way. A chosen one need not come back.
-  void leave(Waiter& waiter) {
-    if (waiter.state == Waiter::State::listed) waiters_.erase(waiters_.iterator_to(waiter));
-    if (waiter.state == Waiter::State::passed_over) --passed_over_;
-    waiter.state = Waiter::State::unlisted;
+  void leave(WaitNode& wait_node) {
+    if (wait_node.state == WaitNode::State::listed) waiters_.erase(waiters_.iterator_to(wait_node));
+    if (wait_node.state == WaitNode::State::passed_over) --passed_over_;
+    wait_node.state = WaitNode::State::unlisted;
   }
 
   [[nodiscard]] bool empty() const { return is_empty(waiters_); }
   // Whether any waiter will touch the list again.
   [[nodiscard]] bool in_use() const { return !empty() || passed_over_ != 0; }
-  [[nodiscard]] const WaiterQueue& waiters() const { return waiters_; }
+  [[nodiscard]] const WaitNodeList& waiters() const { return waiters_; }
 
  private:
-  WaiterQueue waiters_;
+  WaitNodeList waiters_;
   int passed_over_ = 0;
 };
 

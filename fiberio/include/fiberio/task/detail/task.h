@@ -1,0 +1,120 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <new>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <variant>
+
+#include <absl/status/statusor.h>
+
+#include <fiberio/base/detail/emptiness.h>
+
+namespace fiberio::detail {
+
+// A fiber's callable and result. It is stored in the same block as the fiber's record.
+class Task {
+ public:
+  Task() = default;
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+  virtual ~Task() = default;
+
+  // Calls the callable and destroys it, both on the fiber.
+  virtual void run() = 0;
+  // Makes the status the result, if the result's type can hold one.
+  virtual bool fail_with(const absl::Status& /*status*/) { return false; }
+  virtual void discard_result() {}
+};
+
+template <class T>
+inline constexpr bool kHoldsStatus = std::is_same_v<T, absl::Status>;
+template <class T>
+inline constexpr bool kHoldsStatus<absl::StatusOr<T>> = true;
+
+template <class T>
+class TaskWithResult : public Task {
+ public:
+  bool fail_with([[maybe_unused]] const absl::Status& status) final {
+    constexpr bool kFits = kHoldsStatus<std::remove_cv_t<T>>;
+    if constexpr (kFits) result_.emplace(status);
+    return kFits;
+  }
+  void discard_result() final { result_.reset(); }
+
+  T take_result() {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): a fiber without a result has thrown.
+    if constexpr (!std::is_void_v<T>) return std::move(*result_);
+  }
+
+ protected:
+  std::optional<std::conditional_t<std::is_void_v<T>, std::monostate, std::remove_cv_t<T>>> result_;
+};
+
+// A callable that is destroyed by its call, which it must get.
+template <class F>
+class OneShot {
+ public:
+  template <class Source>
+  OneShot(std::in_place_t /*tag*/, Source&& function) : function_(std::forward<Source>(function)) {}
+  OneShot(const OneShot&) = delete;
+  OneShot& operator=(const OneShot&) = delete;
+  ~OneShot() {}  // NOLINT(modernize-use-equals-default): the call destroys the union's member.
+
+  std::invoke_result_t<F> operator()() {
+    const auto destroy = [](F* function) { std::destroy_at(function); };
+    const std::unique_ptr<F, decltype(destroy)> function(std::addressof(function_), destroy);
+    return std::invoke(std::move(*function));
+  }
+
+ private:
+  union {
+    F function_;  // NOLINT(readability-identifier-naming): it is private, through the union.
+  };
+};
+
+template <class F>
+class TaskFor final : public TaskWithResult<std::invoke_result_t<F>> {
+ public:
+  template <class Source>
+  TaskFor(std::in_place_t tag, Source&& body) : body_(tag, std::forward<Source>(body)) {}
+
+  void run() override {
+    if constexpr (std::is_void_v<std::invoke_result_t<F>>) {
+      body_();
+    } else {
+      this->result_.emplace(body_());
+    }
+  }
+
+ private:
+  OneShot<F> body_;
+};
+
+// How to build a Task in storage that the runtime provides. It refers to the caller's callable.
+struct TaskRecipe {
+  template <template <class> class Kind = TaskFor, class F>
+  static TaskRecipe of(F&& body) {
+    using Made = Kind<std::decay_t<F>>;
+    static_assert(!std::is_reference_v<std::invoke_result_t<std::decay_t<F>>>,
+                  "a fiber cannot return a reference; return a pointer or std::ref");
+    if (is_empty_callable(body)) throw_empty("a fiber's body");
+    using Source = std::remove_reference_t<F>;
+    return {sizeof(Made), alignof(Made),
+            const_cast<void*>(reinterpret_cast<const void*>(std::addressof(body))),
+            [](void* storage, void* callable) -> Task* {
+              return ::new (storage)
+                  Made(std::in_place, std::forward<F>(*reinterpret_cast<Source*>(callable)));
+            }};
+  }
+
+  std::size_t size;
+  std::size_t alignment;
+  void* source;
+  Task* (*build)(void* storage, void* source);
+};
+
+}  // namespace fiberio::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <span>
+
+namespace fiberio::detail {
+
+class FiberState;
+
+// What a wait is for, as plain data that a dump or a debugger can read while the waiter is parked.
+struct Awaited {
+  enum class Kind : std::uint8_t { object, descriptor, fiber, lock, any };
+
+  static Awaited descriptor(const char* what, int fd) {
+    return {.what = what, .number = fd, .kind = Kind::descriptor};
+  }
+  // It may be freed as soon as it has finished, so only compare its address.
+  static Awaited fiber(const char* what, const FiberState* which) {
+    return {.what = what, .object = which, .kind = Kind::fiber};
+  }
+  // `holder` is a Waiter::identity or zero, apart from its lowest bit.
+  static Awaited lock(const char* what, const std::atomic<std::uintptr_t>& holder) {
+    return {.what = what, .object = &holder, .kind = Kind::lock};
+  }
+  static Awaited any(const char* what, std::span<const Awaited> cases) {
+    return {.what = what,
+            .object = cases.data(),
+            .number = static_cast<int>(cases.size()),
+            .kind = Kind::any};
+  }
+
+  const char* what = "wait";     // The operation, as in "receive from a Channel".
+  const void* object = nullptr;  // Tells one from another; may be null.
+  int number = 0;
+  Kind kind = Kind::object;
+};
+
+}  // namespace fiberio::detail

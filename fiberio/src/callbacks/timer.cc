@@ -1,0 +1,108 @@
+#include <stdexcept>
+#include <vector>
+
+#include <absl/strings/str_cat.h>
+
+#include <fiberio/runtime/timer.h>
+
+#include "callbacks/timer_hub.h"
+#include "runtime/runtime_state.h"
+
+namespace fiberio {
+namespace {
+
+using detail::TimerHub;
+using detail::TimerState;
+using Condition = std::optional<std::weak_ptr<const void>>;
+
+class TimerHubs final : public detail::Service {
+ public:
+  static constexpr Kind kKind = Kind::timers;
+
+  explicit TimerHubs(detail::RuntimeState& runtime) {
+    hubs_.reserve(runtime.worker_count());
+    for (int index = 0; index < runtime.worker_count(); ++index) {
+      hubs_.emplace_back(new TimerHub(runtime.worker(index)));
+    }
+  }
+
+  void shut_down() override {
+    for (const auto& hub : hubs_) hub->shut_down();
+  }
+
+  TimerHub& of(const detail::Worker& worker) { return *hubs_[worker.index()]; }
+
+ private:
+  struct Abandon {
+    void operator()(TimerHub* hub) const { hub->abandon(); }
+  };
+  std::vector<std::unique_ptr<TimerHub, Abandon>> hubs_;
+};
+
+void check_period(Duration period) {
+  if (const auto count = period.nanoseconds().count(); count <= 0) {
+    throw std::invalid_argument(
+        absl::StrCat("a recurring timer's period is ", count, " ns; it must be more than zero"));
+  }
+}
+
+Timer start(Runtime& runtime, Duration duration, bool recurring, Condition&& condition,
+            Callback<void()>&& callback) {
+  detail::refuse_in_simulation("a timer on another runtime", runtime);
+  const detail::SimulationPoints points;
+  if (!callback) detail::throw_empty("a timer's callback");
+  if (recurring) check_period(duration);
+  detail::RuntimeState& state = detail::RuntimeState::of(runtime);
+  TimerHub& hub = state.service<TimerHubs>().of(state.home_for_callback());
+  auto* timer = new TimerState(hub, duration, recurring, std::move(callback));
+  timer->condition = std::move(condition);
+  hub.add(*timer);
+  return timer->make_handle();
+}
+
+}  // namespace
+
+Timer::~Timer() {
+  if (state_ != nullptr) detail::simulation_point(detail::Point::signal);
+  if (state_ != nullptr) state_->hub.destroy(*state_);
+}
+
+bool Timer::cancel() {
+  const detail::SimulationPoints points;
+  return state_ != nullptr && state_->hub.cancel(*state_);
+}
+
+void Timer::reset(Duration duration) {
+  const detail::SimulationPoints points;
+  if (state_ == nullptr) return;
+  if (state_->recurring) check_period(duration);
+  state_->hub.reset(*state_, duration);
+}
+
+void Timer::refresh() {
+  if (state_ != nullptr) reset(state_->original);
+}
+
+void Timer::detach() {
+  if (TimerState* state = std::exchange(state_, nullptr)) state->hub.detach(*state);
+}
+
+Timer call_after(Runtime& runtime, Duration delay, Callback<void()> callback) {
+  return start(runtime, delay, false, std::nullopt, std::move(callback));
+}
+
+Timer call_every(Runtime& runtime, Duration period, Callback<void()> callback) {
+  return start(runtime, period, true, std::nullopt, std::move(callback));
+}
+
+Timer call_after(Runtime& runtime, Duration delay, std::weak_ptr<const void> owner,
+                 Callback<void()> callback) {
+  return start(runtime, delay, false, std::move(owner), std::move(callback));
+}
+
+Timer call_every(Runtime& runtime, Duration period, std::weak_ptr<const void> owner,
+                 Callback<void()> callback) {
+  return start(runtime, period, true, std::move(owner), std::move(callback));
+}
+
+}  // namespace fiberio

@@ -1,0 +1,36 @@
+#include "runtime/launcher.h"
+
+#include <stdexcept>
+#include <string>
+
+#include <fiberio/base/detail/emptiness.h>
+
+namespace fiberio::detail {
+
+void throw_empty(const char* what) { throw std::invalid_argument(std::string(what) + " is empty"); }
+
+const CallbackNames& CallbackNames::get() {
+  static const CallbackNames& names = *new CallbackNames;
+  return names;
+}
+
+void Launcher::launch() {
+  Worker& home = home_;
+  RuntimeState& runtime = home.runtime();
+  SpawnOptions options = {.fd = fd_};
+  if (pinned_) options.worker = home.index();
+  if (try_spawn(runtime, &options, [this] { run(); }, &name_)) [[likely]] {
+    return;
+  }
+  const Dispatcher::Visit visit(runtime.dispatcher());
+  runtime.registry().hold();
+  home.arm(*this, now() + kSpawnRetryDelay);
+}
+
+void Launcher::fire() {
+  Registry& registry = home_.runtime().registry();
+  launch();
+  registry.release();
+}
+
+}  // namespace fiberio::detail

@@ -1,0 +1,86 @@
+#pragma once
+
+// What timers, descriptor callbacks and posted functions share: each waits without a stack, and
+// gets a fiber only when it has something to do.
+
+#include <chrono>
+#include <exception>
+#include <string>
+#include <utility>
+
+#include <absl/status/statusor.h>
+
+#include "runtime/runtime_state.h"
+
+namespace fiberio::detail {
+
+// When stacks have run out there is no caller to tell, so the spawn is tried again after this.
+inline constexpr std::chrono::milliseconds kSpawnRetryDelay{10};
+
+// What dumps and reports call the fibers of callbacks. They share these, so naming one is free.
+struct CallbackNames {
+  static const CallbackNames& get();  // Never destroyed.
+
+  std::string close = "lingering close";
+  std::string event = "add_event callback";
+  std::string post = "posted function";
+  std::string timer = "Timer callback";
+  std::string watcher = "Watcher callback";
+};
+
+// Spawns a detached fiber. False if that failed, and then `body` is as it was.
+template <class F>
+bool try_spawn(RuntimeState& runtime, SpawnOptions* options, F&& body,
+               const std::string* name = nullptr) noexcept {
+  FiberState* fiber = nullptr;
+  try {
+    fiber = &runtime.create_fiber(options, TaskRecipe::of(std::forward<F>(body)));
+  } catch (const std::exception&) {
+    return false;
+  }
+  fiber->lend_name(name);
+  fiber->spawned_with_hooks = runtime.wants_hooks();  // Whichever fiber happens to be the caller.
+  fiber->detach();
+  runtime.launch(*fiber);
+  return true;
+}
+
+// Calls the user's callback. An exception goes on to terminate the process, except that an
+// interruption thrown by value() only ends the callback, as it would end a fiber.
+template <class F, class... Args>
+void invoke_callback(F& callback, Args&&... args) {
+  try {
+    callback(std::forward<Args>(args)...);
+  } catch (const absl::BadStatusOrAccess& error) {
+    if (!Waiter::current().explains(error.status())) throw;
+  }
+}
+
+// Gets run() called on a new fiber, however long that takes.
+class Launcher : Alarm {
+ public:
+  Launcher(const Launcher&) = delete;
+  Launcher& operator=(const Launcher&) = delete;
+
+ protected:
+  Launcher(Worker& home, const std::string& name, int fd, bool pinned)
+      : home_(home), name_(name), fd_(fd), pinned_(pinned) {}
+  ~Launcher() = default;
+
+  // Any thread, once per run. Something must keep the runtime in being until the call has begun.
+  void launch();
+  virtual void run() = 0;
+
+  [[nodiscard]] Worker& home() const { return home_; }
+
+ private:
+  bool should_fire() final { return true; }
+  void fire() final;
+
+  Worker& home_;
+  const std::string& name_;
+  const int fd_;
+  const bool pinned_;
+};
+
+}  // namespace fiberio::detail

@@ -1,0 +1,33 @@
+#include "task/hooks_link.h"
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include <fiberio/task/detail/hooks_block.h>
+
+#include "worker/worker.h"
+
+namespace fiberio::detail {
+
+constinit const HooksLink* hooks_link = nullptr;
+
+void require_hooks(const char* asker) {
+  if (hooks_link == nullptr) {
+    throw std::invalid_argument(std::string(asker) +
+                                " asks for the hooks, and the program is not linked with "
+                                "fiberio::hooks (fiberio-hooks in pkg-config)");
+  }
+  hooks_link->check();
+}
+
+HooksBlock::HooksBlock(bool on) {
+  if (on) require_hooks("hooks::On");
+  FiberState* fiber = Worker::current_fiber();
+  if (fiber == nullptr) return;
+  setting_ =
+      fiber->nested_stack != nullptr ? &fiber->nested_stack->hooks_block : &fiber->hooks_block;
+  former_ = std::exchange(*setting_, on);
+}
+
+}  // namespace fiberio::detail

@@ -1,0 +1,46 @@
+#include <fiberio/runtime/this_fiber.h>
+#include <fiberio/schedulers/detail/fatal.h>
+
+#include "worker/worker.h"
+
+namespace fiberio::this_fiber {
+namespace {
+
+using detail::Outcome;
+using detail::Waiter;
+
+absl::Status sleep(TimePoint start, TimePoint end) {
+  Waiter& waiter = Waiter::current();
+  Outcome outcome = waiter.cancellation_point();
+  if (outcome == Outcome::ok && end <= start) {
+    yield();
+  } else if (outcome == Outcome::ok) {
+    waiter.open_wait(detail::Interruptible::yes);
+    outcome = waiter.park({.awaited = {"sleep"}, .until = end});
+  }
+  return to_status(outcome, "sleep");
+}
+
+}  // namespace
+
+absl::Status sleep_for(Duration duration) {
+  const TimePoint start = now();
+  return sleep(start, duration.after(start));
+}
+
+absl::Status sleep_until(TimePoint time) { return sleep(now(), time); }
+
+absl::Status check() {
+  detail::simulation_point();
+  return to_status(Waiter::current().interruption(), "check");
+}
+
+TimePoint deadline() { return Waiter::current().deadline(); }
+
+int worker() {
+  const detail::Worker* worker = detail::Worker::current();
+  if (worker == nullptr) detail::fatal("this_fiber::worker is called outside a fiber");
+  return worker->index();
+}
+
+}  // namespace fiberio::this_fiber
