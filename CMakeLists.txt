@@ -28,7 +28,8 @@ if(FIBERIO_WITH_IO_URING AND NOT fiberio_liburing_FOUND)
 endif()
 
 set(CMAKE_CXX_EXTENSIONS OFF)
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
+  $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety-analysis>)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fiberio)
 

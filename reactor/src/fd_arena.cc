@@ -54,7 +54,7 @@ int FdArena::highest_number() { return highest_entered.load(std::memory_order_re
 bool FdArena::is_owned(int fd) {
   FdContext* context = find(fd);
   if (context == nullptr) return false;
-  const std::lock_guard guard(context->lock_);
+  const SpinGuard guard(context->lock_);
   return context->is_open_as(fd) && context->owned_;
 }
 
@@ -66,7 +66,7 @@ FdRef FdArena::adopt(UniqueFd fd) {
     // An open context under this number is about a file that was closed unseen, or about this one
     // from when it was bare. It must not touch the number again.
     if (FdContext* former = find(fd.get())) {
-      const std::lock_guard former_guard(former->lock_);
+      const SpinGuard former_guard(former->lock_);
       if (former->is_open_as(fd.get())) {
         former->owned_ = false;
         stale = {.context = former, .generation = former->generation()};
@@ -83,7 +83,7 @@ FdRef FdArena::borrow(int fd) {
   if (fd < 0) return {.fd = fd};
   for (Backoff backoff;; backoff.pause()) {
     if (FdContext* context = find(fd)) {
-      const std::lock_guard guard(context->lock_);
+      const SpinGuard guard(context->lock_);
       if (context->is_open_as(fd)) {
         return {.context = context, .generation = context->generation(), .fd = fd};
       }

@@ -28,7 +28,7 @@ void cancel_those(WaitNodeList& operations, auto is_chosen) {
 }  // namespace
 
 FdRef FdContext::open(int fd, std::uint32_t generation, bool owned) {
-  const std::lock_guard guard(lock_);
+  const SpinGuard guard(lock_);
   fd_ = fd;
   owned_ = owned;
   watchers_ = 0;
@@ -53,7 +53,7 @@ bool FdContext::retire(std::uint32_t generation, bool keep_open) {
   WakeList chosen;  // Woken last, so that they usually find the number closed.
   const FdUse use({.context = this, .generation = generation});
   if (!use) return false;
-  std::unique_lock guard(lock_);
+  SpinGuard guard(lock_);
   if (!is_open(generation)) return false;
   if (keep_open) owned_ = false;
   state_.fetch_or(kClosed, kRelaxed);
@@ -76,7 +76,7 @@ bool FdContext::retire(std::uint32_t generation, bool keep_open) {
 
 void FdContext::complete(Operation& operation, int result) {
   const bool is_for_file = operation.request.is_for_file();
-  std::unique_lock guard(lock_);
+  SpinGuard guard(lock_);
   if (operation.cancelling) operation.ring.forget_cancellation(operation);
   operations_.erase(operations_.iterator_to(operation));
   if (result < 0) [[unlikely]] {
@@ -131,14 +131,14 @@ void FdContext::dispose() {
   if (owned_) {
     libc.close(fd_);
   } else {
-    const std::lock_guard guard(lock_);
+    const SpinGuard guard(lock_);
     releasers_.choose_all(chosen);
   }
   FdArena::instance().recycle(*this);
 }
 
 void FdContext::notify(std::uint32_t generation, std::uint32_t events) {
-  std::unique_lock guard(lock_);
+  SpinGuard guard(lock_);
   if (!is_open(generation)) return;
   WakeList chosen({.reason = Wakeup::Reason::io, .fd = fd_});
   const auto report = [&](Side& ready) {
@@ -174,7 +174,7 @@ bool FdContext::forget_other_threads() {
 }
 
 void FdContext::forget(const Reactor& reactor) {
-  const std::lock_guard guard(lock_);
+  const SpinGuard guard(lock_);
   const auto* found = std::ranges::find(registrations_, &reactor, &Registration::reactor);
   if (found != registrations_.end()) registrations_.erase(found);
 }

@@ -162,7 +162,7 @@ class UringRing final : public Ring {
 
   void cancel(Operation& operation) override {
     if (std::exchange(operation.cancelling, true)) return;
-    std::unique_lock guard(lock_);
+    SpinGuard guard(lock_);
     unsent_.push_back(operation);
     const bool is_first = !has_unsent_.exchange(true, std::memory_order_relaxed);
     guard.unlock();
@@ -170,7 +170,7 @@ class UringRing final : public Ring {
   }
 
   void forget_cancellation(Operation& operation) override {
-    const std::lock_guard guard(lock_);
+    const SpinGuard guard(lock_);
     operation.CancellationHook::unlink();
   }
 
@@ -221,7 +221,7 @@ class UringRing final : public Ring {
 
   void queue_cancellations() {
     while (has_unsent_.load(std::memory_order_relaxed)) {
-      std::unique_lock guard(lock_);
+      SpinGuard guard(lock_);
       if (unsent_.empty()) {
         has_unsent_.store(false, std::memory_order_relaxed);
         return;
@@ -239,7 +239,7 @@ class UringRing final : public Ring {
   // The kernel missed some operation, which was running or about to. One on a file ends by itself,
   // but one on a socket may go back to waiting.
   void cancel_again() {
-    const std::lock_guard guard(lock_);
+    const SpinGuard guard(lock_);
     sent_.remove_and_dispose_if([](const Operation& each) { return !each.request.is_for_file(); },
                                 [this](Operation* each) { unsent_.push_back(*each); });
     has_unsent_.store(true, std::memory_order_relaxed);

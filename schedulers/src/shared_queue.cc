@@ -30,13 +30,13 @@ inline void SharedQueue::unlink(Runnable& fiber) {
 }
 
 void SharedQueue::push(Runnable& fiber) {
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   link(fiber);
 }
 
 Runnable* SharedQueue::pop() {
   if (empty()) return nullptr;
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   if (detail::is_empty(fibers_)) return nullptr;
   Runnable& fiber = fibers_.front();
   unlink(fiber);
@@ -46,7 +46,7 @@ Runnable* SharedQueue::pop() {
 
 Runnable* SharedQueue::rotate(Runnable& fiber) {
   if (empty()) return &fiber;
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   if (detail::is_empty(fibers_)) return &fiber;
   link(fiber);
   Runnable& next = fibers_.front();
@@ -59,7 +59,7 @@ Runnable* SharedQueue::steal_from(SharedQueue& victim) {
   if (victim.empty()) return nullptr;
   RunQueue loot;
   {
-    const std::lock_guard guard(victim.lock_);
+    const detail::SpinGuard guard(victim.lock_);
     for (auto count = std::min((victim.size() + 1) / 2, kLargestTheft); count > 0; --count) {
       Runnable& fiber = victim.fibers_.front();
       victim.unlink(fiber);
@@ -69,7 +69,7 @@ Runnable* SharedQueue::steal_from(SharedQueue& victim) {
   if (loot.empty()) return nullptr;
   Runnable& first = loot.front();
   loot.pop_front();
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   loot.clear_and_dispose([this](Runnable* fiber) { link(*fiber); });
   return &first;
 }
@@ -77,7 +77,7 @@ Runnable* SharedQueue::steal_from(SharedQueue& victim) {
 bool SharedQueue::withdraw(Runnable& fiber) {
   SharedQueue* queue = fiber.queue_.load(std::memory_order_relaxed);
   if (queue == nullptr) return false;
-  const std::lock_guard guard(queue->lock_);
+  const detail::SpinGuard guard(queue->lock_);
   if (fiber.queue_.load(std::memory_order_relaxed) != queue || fiber.started()) return false;
   if (&fiber == &queue->fibers_.front() && queue->size() > kLongQueue) return false;
   queue->unlink(fiber);

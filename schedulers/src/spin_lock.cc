@@ -1,3 +1,9 @@
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <ctime>
 #include <thread>
 
 #include <fiberio/schedulers/detail/spin_lock.h>
@@ -6,13 +12,22 @@ namespace fiberio::detail {
 
 void Backoff::pause() {
   constexpr int kSpinningRounds = 5;
-  constexpr int kFirstPause = 24;
-  if (rounds_ == kSpinningRounds) {
+  constexpr int kFirstSpins = 24;
+  constexpr int kRoundsBeforeSleep = 64;
+  constexpr long kSleepNanoseconds = 50'000;
+  if (rounds_ < kSpinningRounds) {
+    // Long pauses let a busy holder keep its cache lines for several turns.
+    for (int spins = kFirstSpins << rounds_; spins > 0; --spins) relax_cpu();
+  } else if (rounds_ < kRoundsBeforeSleep) {
     std::this_thread::yield();
-    return;
+  } else {
+    // The bare syscall, because fiberio::hooks would turn libc's sleep into a fiber's wait.
+    const int callers_errno = errno;
+    const timespec duration = {.tv_sec = 0, .tv_nsec = kSleepNanoseconds};
+    syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &duration, nullptr);
+    errno = callers_errno;
   }
-  // Long pauses let a busy holder keep its cache lines for several turns.
-  for (int spins = kFirstPause << rounds_++; spins > 0; --spins) relax_cpu();
+  rounds_ = std::min(rounds_ + 1, kRoundsBeforeSleep);
 }
 
 void SpinLock::lock_contended() {

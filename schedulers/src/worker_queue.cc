@@ -5,13 +5,13 @@
 namespace fiberio {
 
 void WorkerQueue::post(Runnable& fiber) {
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   inbox_.push_back(fiber);
   has_mail_.store(true, std::memory_order_relaxed);
 }
 
 void WorkerQueue::collect() {
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   own_.splice(own_.end(), inbox_);
   has_mail_.store(false, std::memory_order_relaxed);
 }

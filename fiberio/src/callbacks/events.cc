@@ -109,7 +109,7 @@ template <class Act>
 bool with_context(int fd, Act act) {
   FdContext* context = fd >= 0 ? FdArena::find(fd) : nullptr;
   if (context == nullptr) return false;
-  const std::lock_guard guard(context->lock());
+  const SpinGuard guard(context->lock());
   return context->is_open_as(fd) && act(*context);
 }
 

@@ -23,7 +23,7 @@ class Mailbox final : Launcher {
   explicit Mailbox(Worker& worker) : Launcher(worker, CallbackNames::get().post, -1, true) {}
 
   void add(std::span<Function> functions) {
-    std::unique_lock guard(lock_);
+    SpinGuard guard(lock_);
     waiting_.insert(waiting_.end(), std::move_iterator(functions.begin()),
                     std::move_iterator(functions.end()));
     const bool was_idle = !std::exchange(pumping_, true);
@@ -56,7 +56,7 @@ class Mailbox final : Launcher {
   bool take_waiting() {
     constexpr std::size_t kMostKept = 1024;
     if (taken_.capacity() > kMostKept) taken_.shrink_to_fit();
-    const std::lock_guard guard(lock_);
+    const SpinGuard guard(lock_);
     taken_.swap(waiting_);
     pumping_ = !taken_.empty();
     return pumping_;

@@ -66,7 +66,7 @@ class TimerHub final : Alarm {
   void abandon();
 
  private:
-  using Lock = std::unique_lock<SpinLock>;
+  using Lock = SpinGuard;
 
   ~TimerHub() = default;
 

@@ -10,7 +10,7 @@ class Triggers final : public Service {
   explicit Triggers(RuntimeState& runtime) : registry_(runtime.registry()) {}
 
   bool add(Trigger& trigger) {
-    const std::lock_guard guard(lock_);
+    const SpinGuard guard(lock_);
     if (shut_down_) return false;
     triggers_.push_back(trigger);
     if (trigger.holds_runtime_) registry_.hold();
@@ -18,19 +18,19 @@ class Triggers final : public Service {
   }
 
   void remove(Trigger& trigger) {
-    const std::lock_guard guard(lock_);
+    const SpinGuard guard(lock_);
     triggers_.erase(triggers_.iterator_to(trigger));
     if (trigger.holds_runtime_) registry_.release();
   }
 
   void shut_down() override {
     WakeList chosen;
-    const std::lock_guard guard(lock_);
+    const SpinGuard guard(lock_);
     shut_down_ = true;
     for (Trigger& trigger : triggers_) {
       // Another thread may have claimed its wait and not yet have launched its step.
       if (!std::exchange(trigger.holds_runtime_, true)) registry_.hold();
-      const std::lock_guard trigger_guard(trigger.context().lock());
+      const SpinGuard trigger_guard(trigger.context().lock());
       trigger.stop(chosen);
     }
   }

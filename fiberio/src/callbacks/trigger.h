@@ -27,7 +27,7 @@ class Trigger : Runnable, Launcher, public TriggerHook {
   virtual ~Trigger() = default;
 
  protected:
-  using Lock = std::unique_lock<SpinLock>;
+  using Lock = SpinGuard;
 
   Trigger(RuntimeState& runtime, const std::string& name, FdRef ref, bool holds_up_drain);
 

@@ -107,7 +107,7 @@ class Dump {
   }
 
   void add(FiberState& fiber) {
-    const std::lock_guard hold_still(fiber.lock());
+    const SpinGuard hold_still(fiber.lock());
     Continuation continuation = fiber.continuation();
     State state = fiber.started() ? State::running : State::not_started;
     if (continuation != nullptr) {

@@ -41,7 +41,7 @@ void Recorder::start(std::size_t ring_size) {
   }
   start_ = TraceMoment::now();
   for (std::size_t index = 0; index < tracks_.size(); ++index) {
-    const std::lock_guard guard(tracks_[index].lock);
+    const SpinGuard guard(tracks_[index].lock);
     tracks_[index].ring = std::move(rings[index]);
   }
   set_listening(true);
@@ -60,7 +60,7 @@ std::vector<EventBuffer> Recorder::take_rings() {
   set_listening(false);
   std::vector<EventBuffer> rings(tracks_.size());
   for (std::size_t index = 0; index < tracks_.size(); ++index) {
-    const std::lock_guard guard(tracks_[index].lock);
+    const SpinGuard guard(tracks_[index].lock);
     std::swap(rings[index], tracks_[index].ring);
   }
   is_recording_ = false;
@@ -75,7 +75,7 @@ void Recorder::set_listening(bool on) {
 }
 
 inline void Recorder::record(Track& track, TraceEvent event, std::string_view name) {
-  const std::lock_guard guard(track.lock);
+  const SpinGuard guard(track.lock);
   event.ticks = read_ticks();
   if (track.ring) track.ring.push(event, name);
 }

@@ -67,7 +67,7 @@ int wait_for_signal(FiberState& fiber, const void* condition, Lock* mutex, TimeP
   sleeper.condition = condition;
   WaitNode wait_node(fiber);
 
-  std::unique_lock guard(line.lock);
+  SpinGuard guard(line.lock);
   if (line.sleepers == nullptr) line.sleepers = new boost::intrusive::list<Sleeper>;
   line.sleepers->push_back(sleeper);
   line.length.fetch_add(1, std::memory_order_relaxed);
@@ -93,7 +93,7 @@ int wait_for_signal(FiberState& fiber, const void* condition, Lock* mutex, TimeP
 [[gnu::noinline]] void wake_line(Line& line, const void* condition, bool all) {
   if (!has_runtime_in_this_process()) return;
   WakeList chosen;
-  const std::lock_guard guard(line.lock);
+  const SpinGuard guard(line.lock);
   for (auto sleeper = line.sleepers->begin(); sleeper != line.sleepers->end();) {
     if (sleeper->condition != condition) {
       ++sleeper;

@@ -11,7 +11,7 @@ namespace fiberio::detail::hooks {
 
 void Wait::EdgeCase::count_as_watcher(int change) const {
   WakeList chosen;
-  const std::lock_guard guard(ref_.context->lock());
+  const SpinGuard guard(ref_.context->lock());
   if (ref_.context->is_open(ref_.generation)) ref_.context->count_watcher(change, chosen);
 }
 
@@ -56,7 +56,7 @@ int Wait::park(TimePoint until) {
 
   if (const int error = error_of(fiber_.cancellation_point())) return error;
   EdgeCase& only = cases_.front();
-  std::unique_lock guard(*only.lock());
+  SpinGuard guard(*only.lock());
   WakeList none;
   if (only.try_commit(none) || !only.get_ready_to_wait(fiber_)) return only.error();
   return park_on_one(until, guard);
@@ -67,14 +67,14 @@ void Wait::park_before_trying(TimePoint until) {
   const Pin pin;
   this_thread.calls_without_a_wait = 0;
   EdgeCase& only = cases_.front();
-  std::unique_lock guard(*only.lock());
+  SpinGuard guard(*only.lock());
   only.note_edges();
   WakeList none;
   if (only.try_commit(none) || only.is_edge_triggered()) return;
   if (only.get_ready_to_wait(fiber_) && only.is_pollable()) park_on_one(until, guard);
 }
 
-int Wait::park_on_one(TimePoint until, std::unique_lock<SpinLock>& guard) {
+int Wait::park_on_one(TimePoint until, SpinGuard& guard) {
   EdgeCase& only = cases_.front();
   only.wait_node()->runnable = &fiber_;
   const Outcome outcome = fiber_.wait_in(*only.list(), *only.wait_node(), guard,

@@ -82,7 +82,7 @@ class Wait {
   };
 
   void count_as_watcher(int change);
-  int park_on_one(TimePoint until, std::unique_lock<SpinLock>& guard);
+  int park_on_one(TimePoint until, SpinGuard& guard);
   int park_on_many(TimePoint until);
 
   FiberState& fiber_;

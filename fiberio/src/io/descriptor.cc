@@ -33,7 +33,7 @@ void Descriptor::close() const {
 }
 
 void wait_until_released(FdRef ref) {
-  std::unique_lock guard(ref.context->lock());
+  SpinGuard guard(ref.context->lock());
   if (!ref.context->is_in_use(ref.generation)) return;
   WaitNode wait_node(Waiter::current());
   Waiter::current().wait_in(ref.context->releasers(), wait_node, guard,

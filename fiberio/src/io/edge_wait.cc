@@ -55,7 +55,7 @@ IoResult EdgeWait::wait(std::uint32_t edges) {
   FiberState* fiber = waiter_.as_fiber();
   if (fiber == nullptr) return wait_on_thread();
 
-  std::unique_lock guard(ref_.context->lock());
+  SpinGuard guard(ref_.context->lock());
   if (!ref_.context->is_open(ref_.generation)) return IoResult::failure(EBADF);
   if (was_cancelled()) return IoResult::of(waiter_.note_cancellation());
   if (ref_.context->edges(direction_) != edges) return {};
@@ -70,7 +70,7 @@ IoResult EdgeWait::submit_to_ring(const Request& request) {
   const ParkOptions options = {awaited_on(ref_, direction_)};
   Operation operation(waiter_, *waiter_.as_fiber()->host().reactor().ring(), ref_, direction_,
                       request);
-  std::unique_lock guard(ref_.context->lock());
+  SpinGuard guard(ref_.context->lock());
   if (was_cancelled()) return IoResult::of(waiter_.note_cancellation());
   if (!ref_.context->begin(operation)) return IoResult::failure(EBADF);
   waiter_.open_wait(Interruptible::yes);
@@ -100,7 +100,7 @@ IoResult EdgeWait::submit_to_ring(const Request& request) {
 // it may run fibers meanwhile that wait for uses to end.
 [[gnu::noinline]] IoResult EdgeWait::wait_on_thread() {
   PollSet polled;
-  std::unique_lock guard(ref_.context->lock());
+  SpinGuard guard(ref_.context->lock());
   if (!ref_.context->is_open(ref_.generation)) return IoResult::failure(EBADF);
   if (was_cancelled()) return IoResult::of(waiter_.note_cancellation());
   if (const int error = polled.add(poll_entry(ref_.fd, direction_))) {
@@ -110,7 +110,7 @@ IoResult EdgeWait::submit_to_ring(const Request& request) {
   return wait_in_list(wait_node, guard, polled.entries());
 }
 
-inline IoResult EdgeWait::wait_in_list(FdWaitNode& wait_node, std::unique_lock<SpinLock>& guard,
+inline IoResult EdgeWait::wait_in_list(FdWaitNode& wait_node, SpinGuard& guard,
                                        std::span<pollfd> polled) {
   const Outcome outcome =
       waiter_.wait_in(ref_.context->waiters(direction_), wait_node, guard,

@@ -102,8 +102,7 @@ class EdgeWait {
   }
   IoResult submit_to_ring(const Request& request);
   IoResult wait_on_thread();
-  IoResult wait_in_list(FdWaitNode& wait_node, std::unique_lock<SpinLock>& guard,
-                        std::span<pollfd> polled);
+  IoResult wait_in_list(FdWaitNode& wait_node, SpinGuard& guard, std::span<pollfd> polled);
 
   Waiter& waiter_;
   const FdRef ref_;

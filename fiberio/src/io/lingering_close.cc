@@ -71,7 +71,7 @@ bool is_delivered_soon(FdRef released, Delivery& delivery) {
 // Nothing if a plain close will do, or is what the program has asked for.
 std::optional<Delivery::Terms> terms_for_close(FdRef ref, const StreamTarget& target) {
   FdContext& context = *ref.context;
-  std::unique_lock guard(context.lock());
+  SpinGuard guard(context.lock());
   const bool is_mid_write = context.write_turn().taken;
   const LastWrite last_write = context.write_turn().last_write;
   guard.unlock();

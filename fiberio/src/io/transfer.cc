@@ -53,7 +53,7 @@ enum class MayWait : bool { no, yes };
   for (Backoff backoff;; backoff.pause()) {
     const bool is_settled = !context.is_in_use(ref.generation) || !has_hung_up(ref);
     const int failure = context.failure();
-    std::unique_lock guard(context.lock());
+    SpinGuard guard(context.lock());
     if (!context.is_open(ref.generation)) return IoResult::failure(EBADF);
     if (failure != 0) return IoResult::failure(failure);
     if (is_settled) {

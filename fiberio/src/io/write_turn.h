@@ -33,7 +33,7 @@ class WriteTurnGuard {
   IoResult take(Waiter& waiter) {
     if (ref_.context == nullptr) return IoResult::failure(EBADF);
     WriteTurn& turn = ref_.context->write_turn();
-    std::unique_lock guard(ref_.context->lock());
+    SpinGuard guard(ref_.context->lock());
     if (turn.taken && is_open()) [[unlikely]] {
       FdWaitNode wait_node(waiter);
       const Outcome outcome =
@@ -51,7 +51,7 @@ class WriteTurnGuard {
 
   void pass_on() {
     WriteTurn& turn = ref_.context->write_turn();
-    std::unique_lock guard(ref_.context->lock());
+    SpinGuard guard(ref_.context->lock());
     if (!is_open()) return;
     const WaitNode* next = turn.waiters.choose_one();
     turn.taken = next != nullptr;

@@ -117,7 +117,7 @@ class UdpSocket::Peer {
     sockaddr_in6 storage = {};
     auto* address = reinterpret_cast<sockaddr*>(&storage);
     socklen_t size = sizeof storage;
-    const std::lock_guard guard(lock_);
+    const detail::SpinGuard guard(lock_);
     address_.reset();
     if (::getpeername(fd, address, &size) == 0) address_.emplace(address, size);
   }
@@ -131,7 +131,7 @@ class UdpSocket::Peer {
 
  private:
   bool matches(const Address& sender) {
-    const std::lock_guard guard(lock_);
+    const detail::SpinGuard guard(lock_);
     return !address_ || *address_ == sender;
   }
 

@@ -18,7 +18,7 @@ Barrier::Barrier(std::ptrdiff_t parties) : parties_(parties) {
 }
 
 Barrier::~Barrier() {
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   if (waiters_.in_use()) detail::destroyed_with_waiters("a Barrier");
 }
 
@@ -30,7 +30,7 @@ absl::Status Barrier::arrive_and_wait() {
   }
 
   detail::WakeList chosen;
-  std::unique_lock guard(lock_);
+  detail::SpinGuard guard(lock_);
   if (++arrived_ == parties_) {
     arrived_ = 0;
     ++round_;

@@ -47,7 +47,7 @@ ChannelCore::ChannelCore(std::size_t capacity, std::size_t item_size) : capacity
 
 void ChannelCore::shut_down() {
   {
-    const std::lock_guard guard(lock_);
+    const SpinGuard guard(lock_);
     if (senders_.in_use() || receivers_.in_use()) destroyed_with_waiters("a Channel");
   }
   for (std::size_t index = 0; index < size_; ++index) destroy_slot((head_ + index) % capacity_);
@@ -127,7 +127,12 @@ inline Result ChannelCore::hand_to(Party& receiver, void* item) {
 
 template <End kEnd>
 [[gnu::always_inline]] inline Result ChannelCore::wait(Waiter& waiter, void* item) {
-  std::unique_lock guard(lock_, std::adopt_lock);
+  lock_.unlock();
+  SpinGuard guard(lock_);
+  if (closed_ || !waiters(kEnd == End::send ? End::receive : End::send).empty() ||
+      (kEnd == End::send ? size_ < capacity_ : size_ > 0)) {
+    return Result::not_ready;
+  }
   Party party;
   party.runnable = &waiter;
   party.item = item;
@@ -168,7 +173,7 @@ absl::Status ChannelCore::try_transfer(End end, void* item) {
   simulation_point();
   const SimulationHold hold;
   WakeList chosen;
-  std::unique_lock guard(lock_);
+  SpinGuard guard(lock_);
   const Result result = attempt(end, item, chosen);
   guard.unlock();
   return to_status(end, result);
@@ -197,7 +202,7 @@ absl::Status ChannelCore::try_transfer(End end, void* item) {
 void ChannelCore::close() {
   const SimulationPoints points;
   WakeList chosen;
-  const std::lock_guard guard(lock_);
+  const SpinGuard guard(lock_);
   closed_ = true;
   for (WaitList* list : {&senders_, &receivers_}) {
     while (Party* party = choose(*list, chosen)) party->result = Result::closed;
@@ -206,13 +211,13 @@ void ChannelCore::close() {
 
 bool ChannelCore::is_closed() const {
   simulation_point();
-  const std::lock_guard guard(lock_);
+  const SpinGuard guard(lock_);
   return closed_;
 }
 
 std::size_t ChannelCore::size() const {
   simulation_point();
-  const std::lock_guard guard(lock_);
+  const SpinGuard guard(lock_);
   return size_;
 }
 

@@ -29,7 +29,7 @@ Outcome cancellation_point(Waiter& waiter, std::unique_lock<Mutex>& lock) {
 }  // namespace
 
 ConditionVariable::~ConditionVariable() {
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   if (waiters_.in_use()) detail::destroyed_with_waiters("a ConditionVariable");
 }
 
@@ -40,7 +40,7 @@ absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock) {
   if (outcome != Outcome::ok) return to_status(outcome, kWhat);
 
   detail::WaitNode wait_node(waiter);
-  std::unique_lock guard(lock_);
+  detail::SpinGuard guard(lock_);
   {
     const detail::SimulationHold hold;
     lock.unlock();  // Under the guard, so that no notification fits in between.
@@ -61,7 +61,7 @@ absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock,
 
 void ConditionVariable::notify_one() {
   const detail::SimulationPoints points;
-  std::unique_lock guard(lock_);
+  detail::SpinGuard guard(lock_);
   const detail::WaitNode* wait_node = waiters_.choose_one();
   guard.unlock();
   if (wait_node != nullptr) wait_node->wake();
@@ -70,7 +70,7 @@ void ConditionVariable::notify_one() {
 void ConditionVariable::notify_all() {
   const detail::SimulationPoints points;
   detail::WakeList chosen;
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   waiters_.choose_all(chosen);
 }
 

@@ -6,27 +6,27 @@
 namespace fiberio {
 
 Event::~Event() {
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   if (waiters_.in_use()) detail::destroyed_with_waiters("an Event");
 }
 
 void Event::set() {
   const detail::SimulationPoints points;
   detail::WakeList chosen;
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   set_ = true;
   waiters_.choose_all(chosen);
 }
 
 void Event::reset() {
   const detail::SimulationPoints points;
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   set_ = false;
 }
 
 bool Event::is_set() const {
   detail::simulation_point();
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   return set_;
 }
 

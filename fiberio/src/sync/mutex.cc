@@ -31,7 +31,7 @@ std::uintptr_t owner_in(std::uintptr_t state) { return state & ~kWaiters; }
 }  // namespace
 
 Mutex::~Mutex() {
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   if (contenders_ != 0) detail::destroyed_with_waiters("a Mutex");
 }
 
@@ -86,7 +86,7 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
   if ((fiber == nullptr || fiber->host().has_peers()) && spin_for(self)) return;
 
   MutexNode wait_node(waiter);
-  std::unique_lock guard(lock_);
+  detail::SpinGuard guard(lock_);
   ++contenders_;
   for (bool woken = false;;) {
     std::uintptr_t state = state_.load(kRelaxed);
@@ -115,7 +115,7 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
 }
 
 [[gnu::noinline]] void Mutex::unlock_contended(std::uintptr_t self) {
-  std::unique_lock guard(lock_);
+  detail::SpinGuard guard(lock_);
   if (owner_in(state_.load(kRelaxed)) != self) {
     detail::fatal("a Mutex is unlocked by other than its holder");
   }

@@ -124,7 +124,7 @@ class Selection {
       if (wait_node->chosen) {
         if (each->was_performed()) committed = each;
       } else {
-        const std::lock_guard guard(*each->lock());
+        const SpinGuard guard(*each->lock());
         each->list()->leave(*wait_node);
       }
     }

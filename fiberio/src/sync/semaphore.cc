@@ -17,7 +17,7 @@ Semaphore::Semaphore(std::ptrdiff_t permits) : permits_(permits) {
 }
 
 Semaphore::~Semaphore() {
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   if (waiters_.in_use()) detail::destroyed_with_waiters("a Semaphore");
 }
 
@@ -39,7 +39,7 @@ absl::StatusOr<Semaphore::Permit> Semaphore::acquire_permit() {
 
 bool Semaphore::try_acquire() {
   detail::simulation_point();
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   return take_permit();
 }
 
@@ -47,7 +47,7 @@ void Semaphore::release(std::ptrdiff_t permits) {
   const detail::SimulationPoints points;
   if (permits < 0) detail::fatal("Semaphore::release is given a negative count");
   detail::WakeList chosen;
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   // A chosen waiter has its permit; only the rest are counted.
   for (; permits > 0; --permits) {
     detail::WaitNode* wait_node = waiters_.choose_one();

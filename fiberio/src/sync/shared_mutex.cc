@@ -16,7 +16,7 @@ struct SharedMutex::Request : detail::WaitNode {
 };
 
 SharedMutex::~SharedMutex() {
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   if (waiters_.in_use()) detail::destroyed_with_waiters("a SharedMutex");
 }
 
@@ -28,7 +28,7 @@ bool SharedMutex::try_lock_shared() { return try_for(Access::shared); }
 void SharedMutex::unlock() {
   const detail::SimulationPoints points;
   detail::WakeList chosen;
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   if (writer_ != Waiter::current().identity()) {
     detail::fatal("a SharedMutex is unlocked by other than its holder");
   }
@@ -39,7 +39,7 @@ void SharedMutex::unlock() {
 void SharedMutex::unlock_shared() {
   const detail::SimulationPoints points;
   detail::WakeList chosen;
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   if (readers_ == 0) detail::fatal("unlock_shared on a SharedMutex that has no readers");
   --readers_;
   grant_to_waiters(chosen);
@@ -48,7 +48,7 @@ void SharedMutex::unlock_shared() {
 void SharedMutex::wait_for(Access access) {
   Waiter& waiter = Waiter::current();
   waiter.spend_budget();
-  std::unique_lock guard(lock_);
+  detail::SpinGuard guard(lock_);
   if (waiters_.empty() && grant(access, waiter.identity())) return;
   if (writer_ == waiter.identity()) detail::fatal("a SharedMutex is locked by its own holder");
   Request request(waiter, access);
@@ -58,7 +58,7 @@ void SharedMutex::wait_for(Access access) {
   // Only a simulation ends this wait early, to break a deadlock.
   if (outcome != detail::Outcome::ok) [[unlikely]] {
     detail::WakeList chosen;
-    const std::lock_guard again(lock_);
+    const detail::SpinGuard again(lock_);
     grant_to_waiters(chosen);
     detail::simulation->unwind(what);
   }
@@ -66,7 +66,7 @@ void SharedMutex::wait_for(Access access) {
 
 bool SharedMutex::try_for(Access access) {
   detail::simulation_point();
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   return waiters_.empty() && grant(access, Waiter::current().identity());
 }
 

@@ -17,14 +17,14 @@ WaitGroup::WaitGroup(std::ptrdiff_t count) : count_(count) {
 }
 
 WaitGroup::~WaitGroup() {
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   if (waiters_.in_use()) detail::destroyed_with_waiters("a WaitGroup");
 }
 
 void WaitGroup::add(std::ptrdiff_t count) {
   const detail::SimulationPoints points;
   detail::WakeList chosen;
-  const std::lock_guard guard(lock_);
+  const detail::SpinGuard guard(lock_);
   if (__builtin_add_overflow(count_, count, &count_))
     detail::fatal("a WaitGroup's count overflows");
   if (count_ < 0) detail::fatal("a WaitGroup's count goes negative");

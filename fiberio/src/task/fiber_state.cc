@@ -51,8 +51,8 @@ const FiberState* FiberState::run(WakeList& joiners) noexcept {
 
   Registry& registry = host_->runtime().registry();
   bool was_last = false;
-  std::unique_lock listed(registry.lock_for(*this));
-  std::unique_lock guard(lock_);
+  SpinGuard listed(registry.lock_for(*this));
+  SpinGuard guard(lock_);
   if (detached_) {
     guard.unlock();
     listed.unlock();
@@ -92,7 +92,7 @@ int FiberState::home() const {
 Outcome FiberState::wait_until_finished(Interruptible interruptible, bool lend_turn) {
   Waiter& caller = Waiter::current();
   if (&caller == this) fatal("fiber " + in_quotes(name()) + " joins itself");
-  std::unique_lock guard(lock_);
+  SpinGuard guard(lock_);
   if (finished_.load(std::memory_order_relaxed)) return Outcome::ok;
   WaitNode wait_node(caller);
   const bool same_runtime = RunnableAccess::dispatcher(caller) == RunnableAccess::dispatcher(*this);
@@ -131,7 +131,7 @@ void FiberState::detach() {
     lock_.wait_until_unlocked();
     check_for_waiters();
   } else {
-    const std::lock_guard guard(lock_);
+    const SpinGuard guard(lock_);
     detached_ = !finished_.load(std::memory_order_relaxed);
     check_for_waiters();
     if (detached_) return;

@@ -12,13 +12,13 @@ bool Registry::is_empty() const {
 
 void Registry::wake_drainers() {
   WakeList chosen;
-  const std::lock_guard guard(lock_);
+  const SpinGuard guard(lock_);
   if (is_empty()) drainers_.choose_all(chosen);
 }
 
 Outcome Registry::drain(Interruptible interruptible, TimePoint until) {
   Waiter& caller = Waiter::current();
-  std::unique_lock guard(lock_);
+  SpinGuard guard(lock_);
   if (is_empty()) return Outcome::ok;
   WaitNode wait_node(caller);
   return caller.wait_in(drainers_, wait_node, guard,
@@ -33,7 +33,7 @@ void Registry::for_each(absl::FunctionRef<void(FiberState&)> visit) {
   for (Shard& shard : shards_) {
     for (std::size_t step = 0;; ++step) {
       if (step % kStepsPerPause == kStepsPerPause - 1) std::this_thread::yield();
-      const std::lock_guard guard(shard.lock);
+      const SpinGuard guard(shard.lock);
       if (step == 0) shard.cursor = shard.fibers.empty() ? nullptr : &shard.fibers.back();
       FiberState* fiber = shard.cursor;
       if (fiber == nullptr) break;
@@ -45,7 +45,7 @@ void Registry::for_each(absl::FunctionRef<void(FiberState&)> visit) {
 
 void Registry::cancel_all() {
   for (Shard& shard : shards_) {
-    const std::lock_guard guard(shard.lock);
+    const SpinGuard guard(shard.lock);
     shard.cancelled = true;
     for (FiberState& fiber : shard.fibers) {
       if (!fiber.is_child()) fiber.cancel();

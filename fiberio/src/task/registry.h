@@ -25,7 +25,7 @@ class Registry {
   void add(FiberState& fiber, int shard_index) {
     Shard& shard = shards_[shard_index];
     fiber.shard_ = static_cast<std::int16_t>(shard_index);
-    const std::lock_guard guard(shard.lock);
+    const SpinGuard guard(shard.lock);
     if (detail::is_empty(shard.fibers) && !shard.lingers) hold();
     shard.fibers.push_back(fiber);
     if (shard.cancelled && !fiber.is_child()) fiber.cancel();
@@ -49,7 +49,7 @@ class Registry {
   void end_lingering(int worker) {
     Shard& shard = shards_[worker];
     if (!shard.lingers) return;
-    std::unique_lock guard(shard.lock);
+    SpinGuard guard(shard.lock);
     shard.lingers = false;
     const bool was_last = detail::is_empty(shard.fibers) && vacate();
     guard.unlock();

@@ -30,7 +30,7 @@ ScopeState::ScopeState(FiberState& owner, const ErrorHandler* on_error)
       owner_(owner),
       runtime_(owner.host().runtime()),
       on_error_(on_error) {
-  const std::lock_guard guard(owner_.lock());
+  const SpinGuard guard(owner_.lock());
   enclosing_ = std::exchange(owner_.innermost_scope, this);
 }
 
@@ -54,7 +54,7 @@ void ScopeState::spawn_child(SpawnOptions* options, const TaskRecipe& task) {
   child.fiber = &fiber;
   fiber.make_child_of(*this);
   {
-    const std::lock_guard guard(owner_.lock());
+    const SpinGuard guard(owner_.lock());
     children_.push_back(child);
   }
   runtime_.launch(fiber);
@@ -63,7 +63,7 @@ void ScopeState::spawn_child(SpawnOptions* options, const TaskRecipe& task) {
 void ScopeState::run_child(ScopeChild& child) {
   settle([&] { return child.call(); }, on_error_ != nullptr);
   child.fiber->destroy_locals();
-  const std::lock_guard guard(owner_.lock());
+  const SpinGuard guard(owner_.lock());
   children_.erase(children_.iterator_to(child));
 }
 
@@ -99,7 +99,7 @@ void ScopeState::settle(absl::FunctionRef<absl::Status()> member, bool isolated)
 
 void ScopeState::report(absl::Status status) {
   Waiter& waiter = Waiter::current();
-  std::unique_lock guard(owner_.lock());
+  SpinGuard guard(owner_.lock());
   if (std::exchange(reporting_, true)) {
     WaitNode wait_node(waiter);
     waiter.wait_in(reporters_, wait_node, guard, {{"report to a Scope", this}}, Interruptible::no);
@@ -127,14 +127,14 @@ void ScopeState::fail(absl::Status status, std::exception_ptr exception) {
 
 void ScopeState::cancel_all() {
   // Set under the lock, which the owner takes before it destroys the scope.
-  const std::lock_guard guard(owner_.lock());
+  const SpinGuard guard(owner_.lock());
   if (!cancelled.exchange(true)) owner_.cancel_waits(shields, enclosing_);
 }
 
 // Children are born detached, and free themselves. The owner takes back one at a time and joins it,
 // which lets it run in the owner's turn.
 void ScopeState::join_children() {
-  std::unique_lock guard(owner_.lock());
+  SpinGuard guard(owner_.lock());
   while (!children_.empty()) {
     FiberState& fiber = *children_.front().fiber;
     fiber.reattach();

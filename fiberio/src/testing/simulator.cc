@@ -146,7 +146,7 @@ bool Simulator::end_one_wait() {
   FiberState* shielded = nullptr;
   FiberState* locking = nullptr;
   state().registry().for_each([&](FiberState& fiber) {
-    const std::lock_guard guard(fiber.lock());
+    const SpinGuard guard(fiber.lock());
     if (fiber.phase() != FiberState::Phase::waiting) return;
     if (scheduler_->is_holding_back() && (&fiber == body_ || !fiber.is_unowned())) return;
     if (shielded == nullptr && fiber.is_interruptible()) shielded = &fiber;

@@ -56,7 +56,7 @@ bool Waiter::explains(const absl::Status& status) {
 }
 
 void Waiter::cancel() {
-  const std::lock_guard guard(lock_);
+  const SpinGuard guard(lock_);
   if (!own_limit_.cancelled.exchange(true)) cancel_waits(own_limit_.shields, nullptr);
 }
 
@@ -75,7 +75,7 @@ void Waiter::nudge() {
     if (!waiter.wait_word().nudge()) return;
     RunnableAccess::schedule(waiter, {.reason = Wakeup::Reason::timer});
   };
-  const std::lock_guard guard(lock_);
+  const SpinGuard guard(lock_);
   nudge_wait(*this);
   ScopeState::for_each_descendant(innermost_scope, nullptr, WaitWord::kUninterruptible, nudge_wait);
 }

@@ -27,7 +27,7 @@ Guard::~Guard() {
 }
 
 void Guard::move_deadline(TimePoint time) {
-  const std::lock_guard guard(lock_);
+  const SpinGuard guard(lock_);
   // A wait that is due later than its alarm finds that out when the alarm rings.
   if (time < deadline.exchange(time) && waiter_ != nullptr) waiter_->nudge();
 }
@@ -37,7 +37,7 @@ Guard* Guard::lift(Waiter& waiter, const Limit* base) {
   Guard* lifted = nullptr;
   while (waiter.innermost_ != base) {
     auto* top = static_cast<Guard*>(waiter.innermost_);
-    const std::lock_guard guard(top->lock_);
+    const SpinGuard guard(top->lock_);
     waiter.innermost_ = std::exchange(top->previous_, static_cast<Limit*>(lifted));
     top->waiter_ = nullptr;
     lifted = top;
@@ -47,7 +47,7 @@ Guard* Guard::lift(Waiter& waiter, const Limit* base) {
 
 void Guard::replace(Waiter& waiter, Guard* outermost) {
   while (Guard* next = outermost) {
-    const std::lock_guard guard(next->lock_);
+    const SpinGuard guard(next->lock_);
     outermost = static_cast<Guard*>(next->previous_);
     next->nest_in(waiter);
   }

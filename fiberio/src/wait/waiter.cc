@@ -90,9 +90,4 @@ Outcome Waiter::park_with_care(const ParkOptions& options, bool woken) {
   }
 }
 
-void Waiter::leave(WaitList& list, WaitNode& wait_node, SpinLock& lock) {
-  const std::lock_guard guard(lock);
-  list.leave(wait_node);
-}
-
 }  // namespace fiberio::detail

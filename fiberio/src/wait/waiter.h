@@ -112,16 +112,18 @@ class Waiter : public Runnable {
   [[nodiscard]] bool is_interruptible() const { return interruptible_; }
 
   // `guard` holds the list's lock, and is released on return.
-  [[gnu::always_inline]] Outcome wait_in(WaitList& list, WaitNode& wait_node,
-                                         std::unique_lock<SpinLock>& guard,
+  [[gnu::always_inline]] Outcome wait_in(WaitList& list, WaitNode& wait_node, SpinGuard& guard,
                                          const ParkOptions& options,
-                                         Interruptible interruptible = Interruptible::yes) {
+                                         Interruptible interruptible = Interruptible::yes)
+      ABSL_UNLOCK_FUNCTION(guard) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     open_wait(interruptible);
     list.push(wait_node);
     guard.unlock();
     const Outcome outcome = park(options);
     if (!wait_node.chosen) [[unlikely]] {
-      leave(list, wait_node, *guard.mutex());
+      guard.lock();
+      list.leave(wait_node);
+      guard.unlock();
     }
     return outcome;
   }
@@ -200,7 +202,6 @@ class Waiter : public Runnable {
   Outcome admit_under_limits();
   static std::uint16_t next_serial();
   void renew_budget();
-  static void leave(WaitList& list, WaitNode& wait_node, SpinLock& lock);
   [[nodiscard]] Review review(TimePoint until, bool woken) const;
   [[nodiscard]] bool is_fiber() const { return RunnableAccess::dispatcher(*this) != nullptr; }
   bool prepare_to_park(TimePoint until);  // False for a thread, or if the wait is to end at once.
@@ -231,7 +232,7 @@ absl::Status wait_unless(const char* what, SpinLock& lock, WaitList& list, Ready
   Waiter& waiter = Waiter::current();
   Outcome outcome = waiter.cancellation_point();
   if (outcome == Outcome::ok) {
-    std::unique_lock guard(lock);
+    SpinGuard guard(lock);
     WaitNode wait_node(waiter);
     if (!ready()) outcome = waiter.wait_in(list, wait_node, guard, {{what, &lock}});
   }

@@ -5,7 +5,7 @@
 namespace fiberio::detail {
 
 bool TimerQueue::arm(Alarm& alarm, TimePoint time) {
-  const std::lock_guard guard(lock_);
+  const SpinGuard guard(lock_);
   wheel_.insert(alarm, to_ticks(time));
   if (time >= next()) return false;
   next_.store(time, std::memory_order_relaxed);
@@ -13,7 +13,7 @@ bool TimerQueue::arm(Alarm& alarm, TimePoint time) {
 }
 
 bool TimerQueue::disarm(Alarm& alarm) {
-  const std::lock_guard guard(lock_);
+  const SpinGuard guard(lock_);
   if (!alarm.is_linked()) return false;
   wheel_.erase(alarm);
   publish_next();
@@ -23,7 +23,7 @@ bool TimerQueue::disarm(Alarm& alarm) {
 int TimerQueue::fire_due(TimePoint now) {
   int fired = 0;
   while (next() <= now) {
-    std::unique_lock guard(lock_);
+    SpinGuard guard(lock_);
     auto* alarm = static_cast<Alarm*>(wheel_.pop_due(to_ticks(now)));
     publish_next();
     if (alarm == nullptr || !alarm->should_fire()) continue;

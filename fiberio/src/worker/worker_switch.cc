@@ -21,7 +21,7 @@ inline bool Worker::loop_is_due() {
 
 [[gnu::noinline]] void Worker::take_care(FiberState* next) {
   const auto has = [all = cares()](Care care) { return (all & static_cast<int>(care)) != 0; };
-  if (next != nullptr && has(Care::inspected)) const std::lock_guard pass_through(next->lock());
+  if (next != nullptr && has(Care::inspected)) const SpinGuard pass_through(next->lock());
   if (has(Care::observed)) runtime_.observer()->on_switch(*this, next);
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>  // The guards, for whoever takes a lock.
+
+#include <absl/base/thread_annotations.h>
 
 #include <fiberio/schedulers/detail/delay_point.h>
 #include <fiberio/schedulers/detail/tsan.h>
@@ -27,8 +28,9 @@ inline void fence() {
   delay_point();
 }
 
-// Paces a loop that waits for another thread to finish a few instructions. It soon gives up the
-// processor, in case that thread needs it.
+// Paces a loop that waits for another thread to finish a few instructions. It spins, then yields
+// the processor, and then sleeps: a thread that was preempted by a higher priority gets no turn
+// from a yield.
 class Backoff {
  public:
   void pause();
@@ -39,9 +41,9 @@ class Backoff {
 
 // For short sections that never park. Unlocking is one store and the holder's last access, so
 // whoever takes the lock next may destroy it.
-class SpinLock {
+class ABSL_LOCKABLE SpinLock {
  public:
-  void lock() {
+  void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
     delay_point();
     if (locked_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
       lock_contended();
@@ -49,7 +51,7 @@ class SpinLock {
     tsan_acquire(this);
   }
 
-  void unlock() {
+  void unlock() ABSL_UNLOCK_FUNCTION() {
     tsan_release(this);
     locked_.store(false, std::memory_order_release);
     delay_point();
@@ -65,6 +67,33 @@ class SpinLock {
   void lock_contended();
 
   std::atomic<bool> locked_ = false;
+};
+
+// Holds a SpinLock, as std::unique_lock would, in a way that clang's thread safety analysis
+// follows.
+class ABSL_SCOPED_LOCKABLE SpinGuard {
+ public:
+  explicit SpinGuard(SpinLock& lock) ABSL_EXCLUSIVE_LOCK_FUNCTION(lock) : lock_(lock) {
+    lock.lock();
+  }
+  SpinGuard(const SpinGuard&) = delete;
+  SpinGuard& operator=(const SpinGuard&) = delete;
+  ~SpinGuard() ABSL_UNLOCK_FUNCTION() {
+    if (is_held_) lock_.unlock();
+  }
+
+  void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
+    lock_.lock();
+    is_held_ = true;
+  }
+  void unlock() ABSL_UNLOCK_FUNCTION() {
+    is_held_ = false;
+    lock_.unlock();
+  }
+
+ private:
+  SpinLock& lock_;
+  bool is_held_ = true;
 };
 
 }  // namespace fiberio::detail
