@@ -13,6 +13,7 @@ fiberio_add_layer(fiberio fiberio
   src/context/sanitizers.cc
   src/context/saved_frame.cc
   src/context/slab.cc
+  src/context/stack_allocator.cc
   src/context/stack_pool.cc
   src/context/switch.cc
   src/io/blocking_file.cc
@@ -65,26 +66,31 @@ fiberio_add_layer(fiberio fiberio
   src/sync/shared_mutex.cc
   src/sync/wait_group.cc
   src/task/coroutine.cc
-  src/task/fiber_handle.cc
+  src/task/executor.cc
   src/task/fiber_local.cc
-  src/task/fiber_state.cc
   src/task/hooks_link.cc
+  src/task/join.cc
   src/task/overflow.cc
   src/task/placement.cc
   src/task/registry.cc
+  src/task/run.cc
   src/task/scope.cc
   src/task/spawn.cc
-  src/wait/interruption.cc
+  src/task/sweeper.cc
+  src/wait/cancel_group.cc
+  src/wait/cancel_scope.cc
   src/wait/poll_set.cc
   src/wait/this_fiber.cc
+  src/wait/thread_parker.cc
   src/wait/thread_role.cc
-  src/wait/thread_waiter.cc
   src/wait/timeout.cc
   src/wait/waiter.cc
+  src/worker/driver.cc
+  src/worker/idler.cc
   src/worker/monitor.cc
+  src/worker/switcher.cc
   src/worker/timer_queue.cc
-  src/worker/worker_loop.cc
-  src/worker/worker_switch.cc)
+  src/worker/worker.cc)
 target_link_libraries(fiberio
   PUBLIC fiberio::reactor fiberio::schedulers absl::any_invocable absl::function_ref absl::status absl::statusor Threads::Threads
   PRIVATE fiberio::timers Boost::context absl::cleanup absl::cord absl::strings)

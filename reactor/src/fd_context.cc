@@ -85,7 +85,7 @@ void FdContext::complete(Operation& operation, int result) {
   operation.result = result;
   operation.done = true;
   // This fails if the fiber has been interrupted, and is on its way to the lock.
-  const bool claimed = RunnableAccess::wait_word(*operation.runnable).claim();
+  const bool claimed = operation.runnable->wait_word().claim();
   const Wakeup wakeup = {.reason = Wakeup::Reason::io, .fd = fd_};
   guard.unlock();
   end_use();

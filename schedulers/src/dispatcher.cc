@@ -2,58 +2,56 @@
 
 #include <fiberio/schedulers/detail/dispatcher.h>
 #include <fiberio/schedulers/detail/fatal.h>
-#include <fiberio/schedulers/detail/wait_list.h>
 
-namespace fiberio {
+namespace fiberio::detail {
 namespace {
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
 }  // namespace
 
-bool Workers::is_idle(int worker) const {
-  using State = detail::WorkerSlot::State;
-  const State state = slots_[worker]->state_.load(kRelaxed);
-  return state == State::searching || state == State::sleeping;
-}
-
-bool Workers::is_absent(int worker) const { return slots_[worker]->absent_.load(kRelaxed); }
-
-int Workers::started_fibers(int worker) const {
-  const detail::WorkerSlot& slot = *slots_[worker];
-  return static_cast<int>(slot.arrivals_ - slot.emigrants_.load(kRelaxed));
-}
-
-namespace detail {
-
 [[gnu::tls_model("initial-exec")]] constinit thread_local WorkerSlot* current_slot = nullptr;
 
-// The usual case comes first, and saves hardly a register.
-[[gnu::noinline]] void RunnableAccess::schedule(Runnable& runnable, Wakeup wakeup) {
+// Most wakeups come from the fiber's own worker. That case comes first, and saves no register.
+[[gnu::noinline]] void Wakeable::schedule(Wakeup wakeup) {
   WorkerSlot* here = WorkerSlot::current_on_entry();
-  Dispatcher* dispatcher = runnable.dispatcher_;
-  if (here != nullptr && &here->dispatcher_ == dispatcher) [[likely]] {
-    here->dispatch(runnable, wakeup);
-  } else if (dispatcher != nullptr) {
-    dispatcher->dispatch_from_outside(runnable, wakeup);
+  if (here == nullptr || here != home()) [[unlikely]] {
+    return schedule_from_afar(wakeup);
+  }
+  here->status().count(WorkerStatus::waiting, -1, true);
+  here->dispatch(*this, wakeup);
+}
+
+[[gnu::noinline]] void Wakeable::schedule_from_afar(Wakeup wakeup) {
+  WorkerSlot* slot = home();
+  if (slot == nullptr) return wake_directly_(*this);
+  slot->status().count(WorkerStatus::waiting, -1, false);
+  WorkerSlot* here = WorkerSlot::current_on_entry();
+  if (here != nullptr && &here->dispatcher() == &slot->dispatcher()) {
+    here->dispatch(*this, wakeup);
   } else {
-    runnable.wake_directly();
+    slot->dispatcher().dispatch_from_outside(*this, wakeup);
   }
 }
 
-void Dispatcher::start() { policy_->start(Workers(slots_)); }
+void Dispatcher::start() { policy_->start(Workers(statuses_)); }
 
-[[gnu::noinline]] void Dispatcher::dispatch_from_outside(Runnable& fiber, Wakeup wakeup) {
+void Dispatcher::attach(Observer::Tool tool, Observer& observer) {
+  observers_[static_cast<int>(tool)].store(&observer, std::memory_order_release);
+  observer.on_attach();
+}
+
+[[gnu::noinline]] void Dispatcher::dispatch_from_outside(Wakeable& fiber, Wakeup wakeup) {
   const Visit visit(*this);
   announce(place(fiber, wakeup));
 }
 
-[[gnu::noinline]] int Dispatcher::place(Runnable& fiber, Wakeup wakeup) {
-  WakeupListener* listener = listener_.load(std::memory_order_acquire);
-  if (listener != nullptr && wakeup.reason != Wakeup::Reason::yield) {
-    listener->on_wakeup(fiber, wakeup);
+[[gnu::noinline]] int Dispatcher::place(Wakeable& fiber, Wakeup wakeup) {
+  const WorkerSlot& slot = wakeup.waker != kNoWorker ? *slots_[wakeup.waker] : *fiber.home();
+  if ((slot.slow_path() & WorkerSlot::traced) != 0 && wakeup.reason != Wakeup::Reason::yield) {
+    tell_observers(&Observer::on_wakeup, fiber, wakeup);
   }
-  const int pin = fiber.pin_;
+  const int pin = fiber.pin();
   if (pin == kNoWorker || ignores_pins_) return policy_->enqueue(fiber, wakeup);
   slots_[pin]->pinned_.push(fiber, pin == wakeup.waker);
   return pin;
@@ -88,7 +86,7 @@ void Dispatcher::announce(int worker) {
   WorkerSlot& slot = *slots_[worker];
   if (slot.wake_if(WorkerSlot::State::sleeping)) return;
   slot.wake_if(WorkerSlot::State::away);
-  if (slot.state_.load(kRelaxed) == WorkerSlot::State::running) share_spare_work();
+  if (slot.status_.state.load(kRelaxed) == WorkerSlot::State::running) share_spare_work();
 }
 
 bool Dispatcher::needs_searcher() const {
@@ -109,9 +107,10 @@ WorkerSlot::WorkerSlot(Dispatcher& dispatcher, bool has_peers, bool borrowed)
     : dispatcher_(dispatcher),
       policy_(dispatcher.policy()),
       index_(static_cast<std::int16_t>(dispatcher.slots_.size())),
-      has_peers_(has_peers),
-      state_(borrowed ? State::away : State::running),
-      absent_(borrowed) {
+      has_peers_(has_peers) {
+  if (borrowed) status_.state.store(State::away, kRelaxed);
+  status_.is_absent = borrowed;
+  dispatcher.statuses_.push_back(&status_);
   dispatcher.slots_.push_back(this);
 }
 
@@ -121,6 +120,11 @@ WorkerSlot::WorkerSlot(Dispatcher& dispatcher, bool has_peers, bool borrowed)
   return slot;
 }
 
+void WorkerSlot::set_slow_path(SlowPath reason, bool on) {
+  on ? slow_path_.fetch_or(reason, std::memory_order_release)
+     : slow_path_.fetch_and(static_cast<std::uint8_t>(~reason), std::memory_order_release);
+}
+
 void WorkerSlot::wake() {
   fence();
   if (!wake_if(State::sleeping)) wake_if(State::away);
@@ -128,7 +132,8 @@ void WorkerSlot::wake() {
 
 bool WorkerSlot::wake_if(State state) {
   const State woken = state == State::sleeping ? State::searching : State::running;
-  if (state_.load(kRelaxed) != state || !state_.compare_exchange_strong(state, woken, kRelaxed)) {
+  if (status_.state.load(kRelaxed) != state ||
+      !status_.state.compare_exchange_strong(state, woken, kRelaxed)) {
     return false;
   }
   if (woken == State::searching) dispatcher_.searching_.fetch_add(1, kRelaxed);
@@ -143,25 +148,25 @@ Runnable* WorkerSlot::next_with_pinned() {
 }
 
 void WorkerSlot::begin_search() {
-  state_.store(State::searching, kRelaxed);
+  status_.state.store(State::searching, kRelaxed);
   dispatcher_.idle_.fetch_add(1, kRelaxed);
   dispatcher_.searching_.fetch_add(1, kRelaxed);
 }
 
 void WorkerSlot::begin_sleep() {
-  state_.store(State::sleeping, kRelaxed);
+  status_.state.store(State::sleeping, kRelaxed);
   dispatcher_.searching_.fetch_sub(1, kRelaxed);
   fence();
 }
 
 bool WorkerSlot::end_sleep() {
-  if (state_.exchange(State::searching, kRelaxed) == State::searching) return true;
+  if (status_.state.exchange(State::searching, kRelaxed) == State::searching) return true;
   dispatcher_.searching_.fetch_add(1, kRelaxed);
   return false;
 }
 
 void WorkerSlot::end_search() {
-  state_.store(State::running, kRelaxed);
+  status_.state.store(State::running, kRelaxed);
   dispatcher_.idle_.fetch_sub(1, kRelaxed);
   dispatcher_.searching_.fetch_sub(1, kRelaxed);
   if (!has_peers_) return;
@@ -170,11 +175,10 @@ void WorkerSlot::end_search() {
 }
 
 void WorkerSlot::go_away() {
-  state_.store(State::away, kRelaxed);
+  status_.state.store(State::away, kRelaxed);
   fence();
 }
 
-void WorkerSlot::come_back() { state_.store(State::running, kRelaxed); }
+void WorkerSlot::come_back() { status_.state.store(State::running, kRelaxed); }
 
-}  // namespace detail
-}  // namespace fiberio
+}  // namespace fiberio::detail

@@ -57,20 +57,20 @@ Runnable* SharedQueue::rotate(Runnable& fiber) {
 
 Runnable* SharedQueue::steal_from(SharedQueue& victim) {
   if (victim.empty()) return nullptr;
-  RunQueue loot;
+  RunQueue stolen;
   {
     const detail::SpinGuard guard(victim.lock_);
     for (auto count = std::min((victim.size() + 1) / 2, kLargestTheft); count > 0; --count) {
       Runnable& fiber = victim.fibers_.front();
       victim.unlink(fiber);
-      loot.push_back(fiber);
+      stolen.push_back(fiber);
     }
   }
-  if (loot.empty()) return nullptr;
-  Runnable& first = loot.front();
-  loot.pop_front();
+  if (stolen.empty()) return nullptr;
+  Runnable& first = stolen.front();
+  stolen.pop_front();
   const detail::SpinGuard guard(lock_);
-  loot.clear_and_dispose([this](Runnable* fiber) { link(*fiber); });
+  stolen.clear_and_dispose([this](Runnable* fiber) { link(*fiber); });
   return &first;
 }
 

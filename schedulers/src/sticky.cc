@@ -55,13 +55,14 @@ class Sticky final : public Policy {
 
   Runnable* steal(int thief) override {
     Home& home = homes_[thief];
-    if (home.loot > 0) {
-      home.loot_was_trifling = Clock::now() - home.last_theft < (home.loot + 1) * kTrifle;
-      home.loot = 0;
+    if (home.stolen > 0) {
+      home.theft_was_wasted =
+          Clock::now() - home.last_theft < (home.stolen + 1) * kShortestFiberWorthStealing;
+      home.stolen = 0;
     }
     Runnable* fiber = fresh_.steal(thief, [&](int victim) { give_head_start(victim, thief); });
     if (fiber != nullptr) {
-      home.loot = static_cast<int>(home.fresh->size()) + 1;
+      home.stolen = static_cast<int>(home.fresh->size()) + 1;
       home.last_theft = Clock::now();
     }
     return fiber;
@@ -81,7 +82,7 @@ class Sticky final : public Policy {
 
   static constexpr int kLongestReviewGap = 32;
   // A fiber this short runs sooner than its cache lines can change cores.
-  static constexpr std::chrono::microseconds kTrifle{1};
+  static constexpr std::chrono::microseconds kShortestFiberWorthStealing{1};
 
   struct Home {
     WorkerQueue started;
@@ -89,8 +90,8 @@ class Sticky final : public Policy {
     alignas(64) int spawns_until_review = 0;
     // Then a fiber that was placed elsewhere would only be fetched back by its joiner.
     bool turn_is_fork_join = false;
-    bool loot_was_trifling = false;
-    int loot = 0;  // How many it stole last, until it is back for more.
+    bool theft_was_wasted = false;
+    int stolen = 0;  // How many it stole last, until it is back for more.
     Clock::time_point last_theft;
   };
 
@@ -135,7 +136,7 @@ class Sticky final : public Policy {
     constexpr std::chrono::microseconds kHeadStart{100};
     if (workers_.is_absent(victim)) return;
     Home& home = homes_[thief];
-    const bool holds_back = std::exchange(home.loot_was_trifling, false);
+    const bool holds_back = std::exchange(home.theft_was_wasted, false);
     const bool has_more =
         workers_.started_fibers(thief) > most_beside(workers_.started_fibers(victim));
     const auto is_waiting = [&] {

@@ -14,8 +14,6 @@ namespace fiberio::test {
 namespace {
 
 struct Item final : Runnable {
-  Item() : Runnable(nullptr, kNoWorker, 0, -1) {}
-
   int times_taken = 0;  // Plain, so that TSan checks the queue's ordering.
 };
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <fiberio/runtime/clock.h>
+#include <fiberio/schedulers/detail/observer.h>
 
 namespace fiberio {
 class Runtime;
@@ -14,16 +15,9 @@ class Runtime;
 
 namespace fiberio::detail {
 
-// A place where a simulation may run another fiber. At the first two it may also throw, to unwind a
-// fiber that spins on after its run has failed.
-enum class Point : std::uint8_t {
-  query,   // A wait, an attempt or a look.
-  yield,   // The caller is about to switch anyway.
-  signal,  // An operation that destructors use.
-};
-
-// What the core asks of fiberio::testing on a thread that is running a simulation.
-class Simulation {
+// The observer of fiberio::testing. Besides hearing of each Point, it stands in for the clock and
+// for chance. Operations find it through their thread, since they may have no runtime at hand.
+class Simulation : public Observer {
  public:
   // What befalls one read or write of a MemoryStream.
   struct Disturbance {
@@ -32,8 +26,6 @@ class Simulation {
     bool reset = false;
   };
 
-  // Another fiber may run before this returns. The caller holds no SpinLock.
-  virtual void offer_switch(Point point) = 0;
   // The seed's next number.
   virtual std::uint64_t random() = 0;
   virtual Disturbance disturb(std::size_t bytes) = 0;
@@ -56,7 +48,7 @@ class Simulation {
 // Comes first in every operation on a primitive.
 inline void simulation_point(Point point = Point::query) {
   if (simulation != nullptr) [[unlikely]] {
-    simulation->offer_switch(point);
+    simulation->on_point(point);
   }
 }
 

@@ -1,8 +1,10 @@
 #include "base/status.h"
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
+#include <memory>
 #include <new>
 #include <string>
 #include <system_error>
@@ -12,6 +14,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/runtime/errors.h>
+#include <fiberio/schedulers/detail/tsan.h>
 
 namespace fiberio {
 namespace {
@@ -82,6 +85,32 @@ absl::Status interruption_status(Outcome outcome, const What& what) noexcept try
   return make_interruption(outcome, what.text());
 } catch (const std::bad_alloc&) {
   return outcome == Outcome::cancelled ? Spares::get().cancelled : Spares::get().deadline_exceeded;
+}
+
+// An open-addressed table that only grows. An entry is published with release and read with
+// acquire.
+absl::Status shared_interruption_status(Outcome outcome, const char* literal) noexcept try {
+  struct Entry {
+    const char* literal;
+    absl::Status cancelled = make_interruption(Outcome::cancelled, literal);
+    absl::Status deadline_exceeded = make_interruption(Outcome::deadline_exceeded, literal);
+  };
+  static constinit std::array<std::atomic<const Entry*>, 127> table = {};
+  for (std::size_t probe = 0; probe < table.size(); ++probe) {
+    auto& place = table[(reinterpret_cast<std::uintptr_t>(literal) + probe) % table.size()];
+    const Entry* entry = place.load(std::memory_order_acquire);
+    if (entry == nullptr) {
+      auto made = std::make_unique<const Entry>(Entry{literal});
+      tsan_release(&place);
+      if (place.compare_exchange_strong(entry, made.get())) entry = made.release();
+    }
+    if (entry->literal != literal) continue;
+    tsan_acquire(&place);
+    return outcome == Outcome::cancelled ? entry->cancelled : entry->deadline_exceeded;
+  }
+  return interruption_status(outcome, literal);
+} catch (const std::bad_alloc&) {
+  return interruption_status(outcome, literal);
 }
 
 absl::Status errno_status(int error, const What& what) noexcept try {

@@ -60,8 +60,12 @@ class What {
 
 [[gnu::cold]] absl::Status to_status(const std::system_error& error);
 
-inline absl::Status to_status(Outcome outcome, std::string_view what) {
-  return is_interruption(outcome) ? interruption_status(outcome, what) : absl::OkStatus();
+// As interruption_status, for an operation that a string literal names. Such a status is made once
+// and shared, so failing with it allocates nothing.
+absl::Status shared_interruption_status(Outcome outcome, const char* literal) noexcept;
+
+inline absl::Status to_status(Outcome outcome, const char* literal) {
+  return is_interruption(outcome) ? shared_interruption_status(outcome, literal) : absl::OkStatus();
 }
 
 // The same code and errno.

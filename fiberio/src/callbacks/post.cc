@@ -28,7 +28,7 @@ class Mailbox final : Launcher {
                     std::move_iterator(functions.end()));
     const bool was_idle = !std::exchange(pumping_, true);
     // From now, not from the launch: another poster may return, and drain, before that.
-    if (was_idle) home().runtime().registry().hold();
+    if (was_idle) RuntimeState::of(home()).registry().hold();
     guard.unlock();
     if (was_idle) launch();
   }
@@ -38,13 +38,13 @@ class Mailbox final : Launcher {
   static constexpr int kSpawnsPerTurn = 64;
 
   void run() override {
-    home().runtime().registry().release();  // This fiber holds it from here.
+    RuntimeState::of(home()).registry().release();  // This fiber holds it from here.
     const Shield shield;
     SpawnOptions options = {.worker = home().index()};
     for (int spawned = 0; take_waiting(); taken_.clear()) {
       for (Function& function : taken_) {
         // NOLINTNEXTLINE(bugprone-use-after-move): a failed spawn leaves it as it was.
-        while (!try_spawn(home().runtime(), &options, std::move(function),
+        while (!try_spawn(RuntimeState::of(home()), &options, std::move(function),
                           &CallbackNames::get().post)) {
           this_fiber::sleep_for(kSpawnRetryDelay).IgnoreError();
         }

@@ -25,8 +25,8 @@ inline void TimerHub::set_pending(TimerState& timer, bool pending) {
   if (timer.is_linked()) wheel_.erase(timer);
   if (std::exchange(timer.pending, pending) == pending) return;
   if (timer.recurring || worker_ == nullptr) return;
-  if (pending && ++pending_one_shots_ == 1) worker_->runtime().registry().hold();
-  if (!pending && --pending_one_shots_ == 0) worker_->runtime().registry().release();
+  if (pending && ++pending_one_shots_ == 1) RuntimeState::of(*worker_).registry().hold();
+  if (!pending && --pending_one_shots_ == 0) RuntimeState::of(*worker_).registry().release();
 }
 
 inline void TimerHub::schedule(TimerState& timer, TimePoint due) {
@@ -109,7 +109,8 @@ void TimerHub::fire() {
   for (int count = 0; count < kMostPerFiring; ++count) {
     auto* timer = static_cast<TimerState*>(wheel_.pop_due(to_ticks(time)));
     if (timer == nullptr) break;
-    if (!try_spawn(worker_->runtime(), nullptr, [this, timer] { run(*timer); }, &callback_name_)) {
+    if (!try_spawn(
+            RuntimeState::of(*worker_), nullptr, [this, timer] { run(*timer); }, &callback_name_)) {
       wheel_.insert(*timer, to_ticks(timer->due));
       soonest += kSpawnRetryDelay;
       break;
@@ -152,7 +153,7 @@ void TimerHub::shut_down() {
   Lock lock(lock_);
   Worker& worker = *std::exchange(worker_, nullptr);
   worker.timers().disarm(*this);
-  if (pending_one_shots_ > 0) worker.runtime().registry().release();
+  if (pending_one_shots_ > 0) RuntimeState::of(worker).registry().release();
   while (auto* timer = static_cast<TimerState*>(wheel_.pop_due(TimerWheel::kNever))) {
     timer->pending = false;
     free_if_unused(*timer, lock);  // The runtime's reference keeps the hub.

@@ -43,7 +43,7 @@ class Triggers final : public Service {
 };
 
 Trigger::Trigger(RuntimeState& runtime, const std::string& name, FdRef ref, bool holds_up_drain)
-    : Runnable(nullptr, kNoWorker, 0, ref.fd),
+    : Wakeable([](Wakeable& self) { static_cast<Trigger&>(self).launch(); }),
       Launcher(runtime.home_for_callback(ref.fd), name, ref.fd, false),
       ref_(ref),
       holds_runtime_(holds_up_drain),
@@ -56,14 +56,14 @@ Trigger::Trigger(RuntimeState& runtime, const std::string& name, FdRef ref, bool
 }
 
 bool Trigger::enrol(std::shared_ptr<Trigger> self) {
-  if (!home().runtime().service<Triggers>().add(*this)) return false;
+  if (!RuntimeState::of(Launcher::home()).service<Triggers>().add(*this)) return false;
   self_ = std::move(self);
   return true;
 }
 
 void Trigger::finish() {
   const std::shared_ptr<Trigger> self = std::move(self_);
-  home().runtime().service<Triggers>().remove(*this);
+  RuntimeState::of(Launcher::home()).service<Triggers>().remove(*this);
 }
 
 int Trigger::wait(bool for_reading, bool for_writing) {
@@ -76,7 +76,7 @@ int Trigger::wait(bool for_reading, bool for_writing) {
   }
   // Opening last is safe here, since every claim needs the lock.
   if (error == 0) {
-    RunnableAccess::wait_word(*this).open(WaitWord::kUninterruptible);
+    wait_word().open(WaitWord::kUninterruptible);
   } else {
     leave_lists();
   }
@@ -90,7 +90,7 @@ void Trigger::leave_lists() {
 }
 
 void Trigger::poke(WakeList& chosen) {
-  if (RunnableAccess::wait_word(*this).claim()) chosen.add(poker_);
+  if (wait_word().claim()) chosen.add(poker_);
 }
 
 void Trigger::run() {

@@ -22,7 +22,7 @@ class Triggers;
 
 using TriggerHook = boost::intrusive::list_base_hook<boost::intrusive::tag<Triggers>>;
 
-class Trigger : Runnable, Launcher, public TriggerHook {
+class Trigger : Wakeable, Launcher, public TriggerHook {
  public:
   virtual ~Trigger() = default;
 
@@ -47,13 +47,12 @@ class Trigger : Runnable, Launcher, public TriggerHook {
   [[nodiscard]] bool is_open() const { return ref_.context->is_open(ref_.generation); }
 
   [[nodiscard]] FdRef ref() const { return ref_; }
-  [[nodiscard]] Reactor& reactor() const { return home().reactor(); }
+  [[nodiscard]] Reactor& reactor() const { return Launcher::home().reactor(); }
   [[nodiscard]] FdContext& context() const { return *ref_.context; }
 
  private:
   friend class Triggers;
 
-  void wake_directly() final { launch(); }
   void run() final;
   void leave_lists();
 

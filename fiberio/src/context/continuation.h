@@ -2,40 +2,34 @@
 
 #include <boost/context/detail/fcontext.hpp>
 
+#include <fiberio/context/detail/jump.h>
+
 #ifdef __GCC_HAVE_DWARF2_CFI_ASM
 #define FIBERIO_CFI(directive) directive "\n"
 #else
 #define FIBERIO_CFI(directive)
 #endif
 
-// For the bottom frame of a stack.
 #if defined(__x86_64__)
-#define FIBERIO_END_BACKTRACES() asm volatile(FIBERIO_CFI(".cfi_undefined rip") "")
+#define FIBERIO_NO_RETURN_ADDRESS FIBERIO_CFI(".cfi_undefined rip")
 #elif defined(__aarch64__)
-#define FIBERIO_END_BACKTRACES() asm volatile(FIBERIO_CFI(".cfi_undefined x30") "")
+#define FIBERIO_NO_RETURN_ADDRESS FIBERIO_CFI(".cfi_undefined x30")
 #else
-#define FIBERIO_END_BACKTRACES()
+#define FIBERIO_NO_RETURN_ADDRESS
 #endif
+
+// Makes the calling function the bottom frame of its stack, both for unwinders that read tables and
+// for those that follow frame pointers.
+#define FIBERIO_END_BACKTRACES()              \
+  asm volatile(FIBERIO_NO_RETURN_ADDRESS ""); \
+  *static_cast<void* volatile*>(__builtin_frame_address(0)) = nullptr
 
 namespace fiberio::detail {
 
 namespace fcontext = boost::context::detail;
 
-// A suspended flow of control. It can be resumed once.
-using Continuation = void*;
-
-// What a switch hands to the side that it resumes.
-struct Arrival {
-  Continuation from;
-  void* data;
-};
-
-// Where a finished flow goes. Its stack may be reused once the other side has arrived.
-struct Departure {
-  Continuation to;
-  void* data;
-};
-
+// The first function on a stack. It returns where to go once its work is done, and its stack may be
+// reused as soon as the other side has arrived.
 using Entry = Departure (*)(Arrival);
 
 }  // namespace fiberio::detail

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "context/slab.h"
+#include "context/thread_state.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" {
@@ -137,12 +138,13 @@ FIBERIO_UNCHECKED void sanitized_stack_base(fcontext::transfer_t transfer) {
 
 }  // namespace
 
-FIBERIO_UNCHECKED Arrival sanitized_jump(Continuation to, void* data) {
+FIBERIO_UNCHECKED Arrival sanitized_jump(Departure departure) {
+  [[maybe_unused]] const FloatModeKeeper keeper;
   __builtin_unwind_init();  // Spills the callers' registers where add_leak_roots will see them.
   Suspension self = {};
   self.stack = current_stack();
   if (__lsan_register_root_region != nullptr) add_leak_roots(self);
-  return land(leave(self, {.to = to, .data = data}));
+  return land(leave(self, departure));
 }
 
 FIBERIO_UNCHECKED Continuation make_sanitized_continuation(Stack stack, Entry entry) {

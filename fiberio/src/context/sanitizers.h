@@ -27,7 +27,7 @@ inline fcontext::fcontext_t fcontext_of(Continuation continuation) {
   return has_sanitizer() ? *static_cast<fcontext::fcontext_t*>(continuation) : continuation;
 }
 
-Arrival sanitized_jump(Continuation to, void* data);
+Arrival sanitized_jump(Departure departure);
 Continuation make_sanitized_continuation(Stack stack, Entry entry);
 
 }  // namespace fiberio::detail

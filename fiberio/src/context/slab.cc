@@ -45,9 +45,8 @@ bool is_readable(std::byte* page) { return madvise(page, 1, MADV_POPULATE_READ) 
 
 std::size_t page_size() { return getpagesize(); }
 
-Slab::Slab(StackPool& pool, std::size_t stack_size)
-    : pool_(pool),
-      stack_size_(stack_size),
+Slab::Slab(std::size_t stack_size)
+    : stack_size_(stack_size),
       stride_(kGuardSize + stack_size + page_size()),
       capacity_(std::max<std::size_t>(kSlabBytes / stride_, 1)) {
   released_.reserve(capacity_);
@@ -83,6 +82,13 @@ void Slab::release(Stack stack) {
   const std::span memory = extent(stack);
   madvise(memory.data(), memory.size(), MADV_DONTNEED);
   released_.push_back(static_cast<std::uint16_t>(index_of(stack)));
+}
+
+void Slab::trim(Stack stack, const void* in_use) const {
+  const std::span memory = extent(stack);
+  const std::size_t unused =
+      reinterpret_cast<std::uintptr_t>(in_use) - reinterpret_cast<std::uintptr_t>(memory.data());
+  if (unused < memory.size()) madvise(memory.data(), unused & ~(page_size() - 1), MADV_DONTNEED);
 }
 
 std::span<std::byte> Slab::extent(Stack stack) const {

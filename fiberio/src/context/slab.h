@@ -12,8 +12,6 @@
 
 namespace fiberio::detail {
 
-class StackPool;
-
 // Wide enough to catch most large frames in libraries built without stack probes.
 inline constexpr std::size_t kGuardSize = std::size_t{64} << 10;
 
@@ -26,12 +24,11 @@ inline constexpr std::size_t kGuardSize = std::size_t{64} << 10;
 class Slab : public boost::intrusive::list_base_hook<> {
  public:
   // `stack_size` is a whole number of pages. Throws std::system_error, naming the limit.
-  Slab(StackPool& pool, std::size_t stack_size);
+  explicit Slab(std::size_t stack_size);
   Slab(const Slab&) = delete;
   Slab& operator=(const Slab&) = delete;
   ~Slab();
 
-  [[nodiscard]] StackPool& pool() const { return pool_; }
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
   [[nodiscard]] std::size_t free_stacks() const { return released_.size() + capacity_ - used_; }
 
@@ -39,6 +36,8 @@ class Slab : public boost::intrusive::list_base_hook<> {
   Stack take();
   // Gives the stack's memory back to the kernel.
   void release(Stack stack);
+  // Any thread. Gives back the pages below `in_use`, if that is an address on this stack.
+  void trim(Stack stack, const void* in_use) const;
 
   // These are safe in a signal handler.
   [[nodiscard]] std::size_t stack_size() const { return stack_size_; }
@@ -53,7 +52,6 @@ class Slab : public boost::intrusive::list_base_hook<> {
   void protect_all_guards();
   void unmap();
 
-  StackPool& pool_;
   const std::size_t stack_size_;
   const std::size_t stride_;
   const std::size_t capacity_;

@@ -10,86 +10,87 @@
 
 namespace fiberio::detail {
 
-// One worker's share of a pool: some reservations and some warm stacks, so that short fibers come
-// and go without touching the pool's mutex. Stacks of other pools pass straight through.
-class StackCache {
+// One worker's share of a pool: some reservations and some warm stacks. It trades with the pool in
+// batches, so fibers come and go without touching the pool's mutex. Only that worker may use it.
+class alignas(64) StackCache {
  public:
   explicit StackCache(StackPool& pool) : pool_(pool) {}
   StackCache(const StackCache&) = delete;
   StackCache& operator=(const StackCache&) = delete;
   ~StackCache() { empty_out(); }
 
-  // What one worker keeps, no other thread can reserve.
-  void share_if_exhausted() {
-    if (pool_.is_exhausted() && warm_count_ + reserved_ > 0) empty_out();
-  }
-
-  void reserve(StackPool& pool) {
-    if (&pool != &pool_) [[unlikely]] {
-      pool.reserve(1);
-      return;
-    }
+  // Throws std::system_error.
+  void reserve() {
     if (reserved_ == 0) [[unlikely]] {
-      refill();
+      reserve_batch();
     }
     --reserved_;
   }
 
-  Stack take(StackPool& pool) {
-    if (&pool != &pool_ || warm_count_ == 0) return pool.take();
+  // For a fiber that has a reservation, from this worker or another.
+  Stack take() {
     keep_reservation();
+    if (warm_count_ == 0) [[unlikely]] {
+      take_batch();
+    }
     return warm_[--warm_count_];
   }
 
-  // give_back and take in one. False if the stack will not do.
-  bool pass_on(Stack stack, StackPool& pool) {
-    if (&pool != &pool_ || &stack.slab->pool() != &pool_) return false;
-    keep_reservation();
-    return true;
+  // For a fiber that gets a stack that is already out of the pool. Its reservation goes unspent,
+  // and serves the next spawn.
+  void keep_reservation() {
+    if (++reserved_ > 4 * kBatch) [[unlikely]] {
+      unreserve_batch();
+    }
   }
 
+  // The stack stays here at least until the next call, so the caller may still be running on it.
   void give_back(Stack stack) {
-    if (StackPool& pool = stack.slab->pool(); &pool != &pool_) [[unlikely]] {
-      pool.give_back({&stack, 1});
-      return;
-    }
     if (warm_count_ == warm_.size()) [[unlikely]] {
-      spill();
+      give_back_batch();
     }
     warm_[warm_count_++] = stack;
   }
 
- private:
-  static constexpr std::size_t kReservationBatch = 64;
+  void empty_out() {
+    if (warm_count_ + reserved_ == 0) return;
+    pool_.give_back(std::span(warm_).first(std::exchange(warm_count_, 0)));
+    pool_.unreserve(std::exchange(reserved_, 0));
+  }
 
-  // The fiber's goes unspent, and serves the next spawn.
-  void keep_reservation() {
-    if (++reserved_ > 2 * kReservationBatch) [[unlikely]] {
-      pool_.unreserve(kReservationBatch);
-      reserved_ -= kReservationBatch;
+ private:
+  static constexpr std::size_t kBatch = 32;
+
+  [[gnu::noinline]] void reserve_batch() {
+    try {
+      reserved_ = pool_.reserve(2 * kBatch);
+    } catch (...) {
+      if (warm_count_ == 0) throw;
+      empty_out();  // The pool does not count the stacks that are here.
+      reserved_ = pool_.reserve(1);
     }
   }
 
-  [[gnu::noinline]] void refill() {
-    share_if_exhausted();
-    reserved_ = pool_.reserve(kReservationBatch);
+  [[gnu::noinline]] void unreserve_batch() {
+    pool_.unreserve(2 * kBatch);
+    reserved_ -= 2 * kBatch;
   }
 
-  [[gnu::noinline]] void spill() {
-    warm_count_ /= 2;
-    pool_.give_back(std::span(warm_).first(warm_count_));
-    std::copy_n(warm_.begin() + warm_count_, warm_count_, warm_.begin());
+  [[gnu::noinline]] void take_batch() {
+    warm_count_ = pool_.take(std::span(warm_).first(std::min(reserved_, kBatch)));
+    reserved_ -= warm_count_;
   }
 
-  void empty_out() {
-    pool_.give_back(std::span(warm_).first(std::exchange(warm_count_, 0)));
-    pool_.unreserve(std::exchange(reserved_, 0));
+  [[gnu::noinline]] void give_back_batch() {
+    pool_.give_back(std::span(warm_).first(kBatch));
+    std::copy_n(warm_.begin() + kBatch, kBatch, warm_.begin());
+    warm_count_ = kBatch;
   }
 
   StackPool& pool_;
   std::size_t reserved_ = 0;
   std::size_t warm_count_ = 0;
-  std::array<Stack, 32> warm_;
+  std::array<Stack, 2 * kBatch> warm_;  // The most recent is last.
 };
 
 }  // namespace fiberio::detail

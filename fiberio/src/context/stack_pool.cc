@@ -2,26 +2,16 @@
 
 #include <algorithm>
 #include <memory>
-#include <stdexcept>
+#include <utility>
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/strings/str_cat.h>
-
-#include <fiberio/context/stack_size.h>
 
 namespace fiberio::detail {
 namespace {
 
-// The warm stacks shrink with the number in use, so a burst's memory goes back as the burst ends,
-// with no timer to wake an idle runtime.
-constexpr std::size_t kAlwaysWarm = 64;
-constexpr std::size_t kTakenPerWarm = 4;
-constexpr std::size_t kMostWarm = 4096;
-
 constexpr std::size_t kPlenty = 1024;
-
-// Unused slabs cost only address space and page tables. A few are kept for the next wave.
-constexpr std::size_t kSpareSlabs = 16;
+constexpr std::size_t kFewWarm = 64;
+constexpr int kReleasesPerBatch = 32;  // Bounds how long the mutex is held.
 
 }  // namespace
 
@@ -35,51 +25,82 @@ StackPool::~StackPool() {
 
 std::size_t StackPool::reserve(std::size_t most) {
   const std::lock_guard guard(mutex_);
-  if (unreserved_ == 0) {
-    warm_.reserve(kMostWarm + 1);  // So that give_back never allocates.
-    absl::Cleanup failed = [this] { exhausted_.store(true, std::memory_order_relaxed); };
-    unused_.push_back(*new Slab(*this, stack_size_));
-    std::move(failed).Cancel();
-    exhausted_.store(false, std::memory_order_relaxed);
-    unreserved_ = unused_.back().capacity();
-  }
+  if (unreserved_ == 0) add_slab();
   const std::size_t count = std::min(most, unreserved_);
   unreserved_ -= count;
+  idle_unreserved_.note_count(unreserved_);
   return count;
+}
+
+void StackPool::add_slab() {
+  absl::Cleanup failed = [this] { set_exhausted(true); };
+  auto slab = std::make_unique<Slab>(stack_size_);
+  const std::size_t capacity = capacity_ + slab->capacity();
+  if (warm_.capacity() < capacity) warm_.set_capacity(2 * capacity);
+  std::move(failed).Cancel();
+  set_exhausted(false);
+  capacity_ = capacity;
+  unreserved_ = slab->capacity();
+  unused_.push_back(*slab.release());
 }
 
 void StackPool::unreserve(std::size_t count) {
   const std::lock_guard guard(mutex_);
   unreserved_ += count;
-  handle_surplus();
+  if (unreserved_ >= kPlenty) set_exhausted(false);
 }
 
-Stack StackPool::take() {
+std::size_t StackPool::take(std::span<Stack> stacks) {
   const std::lock_guard guard(mutex_);
-  ++taken_;
-  if (!warm_.empty()) {
-    const Stack stack = warm_.back();
-    warm_.pop_back();
-    return stack;
+  if (const std::size_t count = std::min(stacks.size(), warm_.size()); count > 0) {
+    std::copy(warm_.end() - static_cast<std::ptrdiff_t>(count), warm_.end(), stacks.begin());
+    warm_.erase_end(count);
+    idle_warm_.note_count(warm_.size());
+    return count;
   }
   if (partial_.empty()) partial_.splice(partial_.end(), unused_, unused_.begin());
-  const Stack stack = partial_.front().take();
-  if (stack.slab->free_stacks() == 0) partial_.pop_front();
-  return stack;
+  stacks.front() = partial_.front().take();
+  if (partial_.front().free_stacks() == 0) partial_.pop_front();
+  return 1;
 }
 
 void StackPool::give_back(std::span<const Stack> stacks) {
   const std::lock_guard guard(mutex_);
-  for (const Stack stack : stacks) {
-    --taken_;
-    ++unreserved_;
-    warm_.push_back(stack);
-    while (warm_.size() > std::clamp(taken_ / kTakenPerWarm, kAlwaysWarm, kMostWarm)) {
-      release(warm_.back());
-      warm_.pop_back();
-    }
+  for (const Stack stack : stacks) warm_.push_back(stack);
+  unreserved_ += stacks.size();
+  if (unreserved_ >= kPlenty) set_exhausted(false);
+}
+
+void StackPool::mark_unneeded() {
+  const std::lock_guard guard(mutex_);
+  idle_warm_.mark(warm_.size());
+  idle_unreserved_.mark(unreserved_);
+}
+
+void StackPool::mark_all_but_a_few() {
+  const std::lock_guard guard(mutex_);
+  const std::size_t kept = std::max(kFewWarm, (capacity_ - unreserved_) / 4);
+  idle_warm_.marked = warm_.size() - std::min(warm_.size(), kept);
+  idle_unreserved_.marked = unreserved_ - std::min(unreserved_, kept + kPlenty);
+}
+
+bool StackPool::release_marked() {
+  const std::lock_guard guard(mutex_);
+  for (int left = kReleasesPerBatch; idle_warm_.marked > 0; --left) {
+    if (left == 0) return true;
+    release(warm_.front());
+    warm_.pop_front();
+    idle_warm_.note_release(1);
   }
-  handle_surplus();
+  // An unused slab still has its page tables.
+  if (unused_.empty() || idle_unreserved_.marked < unused_.back().capacity()) return false;
+  const std::size_t count = unused_.back().capacity();
+  unused_.pop_back_and_dispose(std::default_delete<Slab>());
+  capacity_ -= count;
+  unreserved_ -= count;
+  idle_unreserved_.note_release(count);
+  set_exhausted(false);
+  return true;
 }
 
 void StackPool::release(Stack stack) {
@@ -91,23 +112,9 @@ void StackPool::release(Stack stack) {
   }
 }
 
-void StackPool::handle_surplus() {
-  if (unreserved_ >= kPlenty) exhausted_.store(false, std::memory_order_relaxed);
-  while (!unused_.empty() && unreserved_ > (kSpareSlabs + 1) * unused_.back().capacity()) {
-    unreserved_ -= unused_.back().capacity();
-    unused_.pop_back_and_dispose(std::default_delete<Slab>());
-  }
-}
-
-StackPool& StackPools::of_size(std::size_t stack_size) {
-  if (stack_size < kMinStackSize || stack_size > kMaxStackSize) {
-    throw std::invalid_argument(absl::StrCat("stack_size is ", stack_size,
-                                             " bytes; it must be from ", kMinStackSize >> 10,
-                                             " KiB to ", kMaxStackSize >> 30, " GiB"));
-  }
-  const std::size_t rounded = (stack_size + page_size() - 1) / page_size() * page_size();
-  const std::lock_guard guard(mutex_);
-  return pools_.try_emplace(rounded, rounded).first->second;
+void StackPool::set_exhausted(bool exhausted) {
+  if (std::exchange(is_exhausted_, exhausted) == exhausted) return;
+  exhausted_pools_.fetch_add(exhausted ? 1 : -1, std::memory_order_relaxed);
 }
 
 }  // namespace fiberio::detail

@@ -2,64 +2,84 @@
 
 #include <atomic>
 #include <cstddef>
-#include <map>
 #include <mutex>
 #include <span>
-#include <vector>
 
+#include <boost/circular_buffer.hpp>
 #include <boost/intrusive/list.hpp>
 
 #include "context/slab.h"
 
 namespace fiberio::detail {
 
-// Stacks of one size. Thread-safe.
+// Stacks of one size. Thread-safe: everything is under the mutex.
 //
 // Getting one takes two steps. spawn reserves it by count, which is the step that can fail; the
 // fiber's first run takes the warmest there is. A fiber that waits in a queue thus touches none.
+//
+// A free stack is warm if it still has its memory. The pool gives nothing back to the kernel on its
+// own, so a wave of fibers finds the last one's stacks as they were. Its owner calls mark_unneeded
+// now and then, and whatever was not needed between two such calls goes.
 class StackPool {
  public:
-  explicit StackPool(std::size_t stack_size) : stack_size_(stack_size) {}
+  // `exhausted_pools` counts this one from a failed reserve until it has plenty again.
+  StackPool(std::size_t stack_size, std::atomic<int>& exhausted_pools)
+      : stack_size_(stack_size), exhausted_pools_(exhausted_pools) {}
   StackPool(const StackPool&) = delete;
   StackPool& operator=(const StackPool&) = delete;
   ~StackPool();
+
+  [[nodiscard]] std::size_t stack_size() const { return stack_size_; }
 
   // Reserves between one and `most`, and says how many. Throws std::system_error.
   std::size_t reserve(std::size_t most);
   void unreserve(std::size_t count);
 
-  // From a failed reserve until there are plenty again. Caches should then keep nothing. Only a
-  // hint.
-  [[nodiscard]] bool is_exhausted() const { return exhausted_.load(std::memory_order_relaxed); }
-
-  // Spends a reservation.
-  Stack take();
+  // Takes at least one stack, and more only if they are warm, with the warmest last. Each spends a
+  // reservation. Returns how many it took.
+  std::size_t take(std::span<Stack> stacks);
+  // Never allocates.
   void give_back(std::span<const Stack> stacks);
 
+  // Marks the warm stacks and the slabs that have lain idle since the last call.
+  void mark_unneeded();
+  // For an owner that has no timer. Marks all but a few.
+  void mark_all_but_a_few();
+  // Gives a small batch of what is marked back to the kernel. False once nothing is left.
+  bool release_marked();
+
  private:
-  // These need the mutex.
+  // A count of free things, which remembers how many of them have lain idle.
+  struct Idle {
+    void note_count(std::size_t count) {
+      since_marking = std::min(since_marking, count);
+      marked = std::min(marked, count);
+    }
+    void mark(std::size_t count) { marked = std::exchange(since_marking, count); }
+    void note_release(std::size_t released) {
+      marked -= released;
+      since_marking -= std::min(since_marking, released);
+    }
+
+    std::size_t since_marking = 0;
+    std::size_t marked = 0;
+  };
+
+  void add_slab();
   void release(Stack stack);
-  void handle_surplus();
+  void set_exhausted(bool exhausted);
 
   const std::size_t stack_size_;
+  std::atomic<int>& exhausted_pools_;
   std::mutex mutex_;
-  boost::intrusive::list<Slab> partial_;  // Slabs with some stacks free and some not.
+  boost::intrusive::list<Slab> partial_;  // Slabs with some stacks cold and some not.
   boost::intrusive::list<Slab> unused_;
-  std::vector<Stack> warm_;  // Free stacks that keep their memory, most recent last.
-  std::size_t taken_ = 0;
+  boost::circular_buffer<Stack> warm_;  // The most recent is last.
+  std::size_t capacity_ = 0;
   std::size_t unreserved_ = 0;
-  std::atomic<bool> exhausted_ = false;
-};
-
-// A pool for each size that has been asked for. Thread-safe.
-class StackPools {
- public:
-  // Throws std::invalid_argument for a size out of range.
-  StackPool& of_size(std::size_t stack_size);
-
- private:
-  std::mutex mutex_;
-  std::map<std::size_t, StackPool> pools_;
+  Idle idle_warm_;
+  Idle idle_unreserved_;
+  bool is_exhausted_ = false;
 };
 
 }  // namespace fiberio::detail

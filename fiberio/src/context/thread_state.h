@@ -36,6 +36,12 @@ class ExceptionState {
     return state;
   }
 
+  void swap_with(void* thread) {
+    const Globals own = globals_;
+    std::memcpy(&globals_, thread, sizeof(Globals));
+    std::memcpy(thread, &own, sizeof(Globals));
+  }
+
   void restore_to(void* thread) const {
     if (!empty()) [[unlikely]] {
       std::memcpy(thread, &globals_, sizeof(Globals));

@@ -19,7 +19,9 @@ class DebugService final : public Service, Observer {
  public:
   static constexpr Kind kKind = Kind::debug;
 
-  explicit DebugService(RuntimeState& runtime) : recorder(runtime) { runtime.set_observer(*this); }
+  explicit DebugService(RuntimeState& runtime) : recorder(runtime) {
+    runtime.dispatcher().attach(Tool::debug, *this);
+  }
   ~DebugService() override {
     if (has_watchdog) fatal("a Runtime is destroyed before its Watchdog");
     if (recorder.is_recording()) fatal("a Runtime is destroyed while its Tracer records");
@@ -31,9 +33,12 @@ class DebugService final : public Service, Observer {
   Doorbell watchdog_bell;
 
  private:
-  void on_switch(Worker& worker, FiberState* next) override { recorder.on_switch(worker, next); }
+  void on_switch(int worker, Runnable* next) override {
+    recorder.on_switch(worker, static_cast<FiberState*>(next));
+  }
+  void on_wakeup(Runnable& fiber, Wakeup wakeup) override { recorder.on_wakeup(fiber, wakeup); }
 
-  void on_busy(Worker& /*worker*/) override {
+  void on_busy() override {
     if (watchdog_is_parked.load(std::memory_order_relaxed) && watchdog_is_parked.exchange(false)) {
       watchdog_bell.ring();
     }

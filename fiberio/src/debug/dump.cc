@@ -21,12 +21,12 @@ namespace fiberio {
 namespace detail {
 namespace {
 
-// While one exists, a suspended fiber stays so for as long as its lock is held. worker.h has the
+// While one exists, a suspended fiber stays so for as long as its lock is held. switcher.h has the
 // protocol.
 class Inspection {
  public:
   explicit Inspection(RuntimeState& runtime) : runtime_(runtime) {
-    set_care(true);
+    set_inspected(true);
     const auto membarrier = [](int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; };
     is_in_force_ = (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
                     membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) ||
@@ -34,15 +34,15 @@ class Inspection {
   }
   Inspection(const Inspection&) = delete;
   Inspection& operator=(const Inspection&) = delete;
-  ~Inspection() { set_care(false); }
+  ~Inspection() { set_inspected(false); }
 
   // False where a sandbox refuses the syscall.
   [[nodiscard]] bool is_in_force() const { return is_in_force_; }
 
  private:
-  void set_care(bool on) {
+  void set_inspected(bool on) {
     for (int index = 0; index < runtime_.worker_count(); ++index) {
-      runtime_.worker(index).set_care(Worker::Care::inspected, on);
+      runtime_.worker(index).set_slow_path(Worker::inspected, on);
     }
   }
 
@@ -97,7 +97,7 @@ class Dump {
       if (&worker == Worker::current()) {
         samples_.push_back({.worker = &worker,
                             .switches = worker.switches(),
-                            .fiber = Worker::current_fiber(),
+                            .fiber = FiberState::current(),
                             .backtrace = Backtrace::here()});
       } else if (worker.meter().is_busy() && worker.thread() != 0) {
         busy.push_back(&worker);
@@ -126,7 +126,7 @@ class Dump {
     const bool shows_wait = can_hold_still_ && state == State::waiting;
     shows_wait ? waits_.add(fiber) : waits_.add_name_only(fiber);
     groups_[{backtrace.frames().begin(), backtrace.frames().end()}].push_back(lines_.size());
-    lines_.push_back({.state = state, .worker = fiber.home()});
+    lines_.push_back({.state = state, .worker = fiber.home()->index()});
   }
 
   [[nodiscard]] std::string heading() const {

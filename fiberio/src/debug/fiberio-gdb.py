@@ -159,8 +159,9 @@ class Program:
 
     def select_thread_of(self, fiber: Fiber) -> bool:
         """False if it has not started."""
+        started = self.field(fiber.address, "fiber.worker", 2) != NO_WORKER
         host = self.field(fiber.address, "fiber.host")
-        for thread in gdb.selected_inferior().threads() if host else ():
+        for thread in gdb.selected_inferior().threads() if started else ():
             thread.switch()
             # A pthread_t is the thread pointer, which is there even without libthread_db.
             if int(gdb.parse_and_eval("$fs_base")) == self.field(host, "worker.thread"):

@@ -29,55 +29,55 @@ TraceMoment TraceMoment::now() {
 Recorder::Recorder(RuntimeState& runtime)
     : runtime_(runtime), tracks_(runtime.worker_count() + 1) {}
 
-void Recorder::start(std::size_t ring_size) {
-  if (ring_size < std::size_t{4} << 10 || ring_size > std::size_t{4} << 30) {
+void Recorder::start(std::size_t buffer_size) {
+  if (buffer_size < std::size_t{4} << 10 || buffer_size > std::size_t{4} << 30) {
     throw std::invalid_argument(
-        absl::StrCat("bytes_per_worker is ", ring_size, "; it must be from 4 KiB to 4 GiB"));
+        absl::StrCat("bytes_per_worker is ", buffer_size, "; it must be from 4 KiB to 4 GiB"));
   }
-  std::vector<EventBuffer> rings(tracks_.size());
-  for (EventBuffer& ring : rings) ring = EventBuffer(ring_size);
+  std::vector<EventBuffer> buffers(tracks_.size());
+  for (EventBuffer& buffer : buffers) buffer = EventBuffer(buffer_size);
   if (is_recording_.exchange(true)) {
     throw std::invalid_argument("the runtime is already being traced");
   }
   start_ = TraceMoment::now();
   for (std::size_t index = 0; index < tracks_.size(); ++index) {
     const SpinGuard guard(tracks_[index].lock);
-    tracks_[index].ring = std::move(rings[index]);
+    tracks_[index].buffer = std::move(buffers[index]);
   }
   set_listening(true);
-  if (Worker* here = runtime_.current_worker()) begin_turn(*here, here->running(), "start tracing");
+  if (Worker* here = runtime_.current_worker())
+    begin_turn(here->index(), *FiberState::running_on(here), "start tracing");
 }
 
 debug::Trace Recorder::stop() {
   const TraceMoment start = start_;
-  const std::vector<EventBuffer> rings = take_rings();
-  return assemble_trace(rings, start, TraceMoment::now());
+  const std::vector<EventBuffer> buffers = take_buffers();
+  return assemble_trace(buffers, start, TraceMoment::now());
 }
 
-void Recorder::discard() { take_rings(); }
+void Recorder::discard() { take_buffers(); }
 
-std::vector<EventBuffer> Recorder::take_rings() {
+std::vector<EventBuffer> Recorder::take_buffers() {
   set_listening(false);
-  std::vector<EventBuffer> rings(tracks_.size());
+  std::vector<EventBuffer> buffers(tracks_.size());
   for (std::size_t index = 0; index < tracks_.size(); ++index) {
     const SpinGuard guard(tracks_[index].lock);
-    std::swap(rings[index], tracks_[index].ring);
+    std::swap(buffers[index], tracks_[index].buffer);
   }
   is_recording_ = false;
-  return rings;
+  return buffers;
 }
 
 void Recorder::set_listening(bool on) {
   for (int index = 0; index < runtime_.worker_count(); ++index) {
-    runtime_.worker(index).set_care(Worker::Care::observed, on);
+    runtime_.worker(index).set_slow_path(Worker::traced, on);
   }
-  runtime_.dispatcher().set_listener(on ? this : nullptr);
 }
 
 inline void Recorder::record(Track& track, TraceEvent event, std::string_view name) {
   const SpinGuard guard(track.lock);
   event.ticks = read_ticks();
-  if (track.ring) track.ring.push(event, name);
+  if (track.buffer) track.buffer.push(event, name);
 }
 
 inline std::uint32_t Recorder::number_of(FiberState& fiber) {
@@ -87,14 +87,14 @@ inline std::uint32_t Recorder::number_of(FiberState& fiber) {
   return fiber.observer_tag;
 }
 
-inline void Recorder::begin_turn(Worker& worker, FiberState& fiber, const char* after) {
-  record(tracks_[worker.index()],
+inline void Recorder::begin_turn(int worker, FiberState& fiber, const char* after) {
+  record(tracks_[worker],
          {.after = after, .fiber = number_of(fiber), .kind = TraceEvent::Kind::turn}, fiber.name());
 }
 
-void Recorder::on_switch(Worker& worker, FiberState* next) {
+void Recorder::on_switch(int worker, FiberState* next) {
   if (next == nullptr) {
-    record(tracks_[worker.index()], {.after = nullptr, .kind = TraceEvent::Kind::idle});
+    record(tracks_[worker], {.after = nullptr, .kind = TraceEvent::Kind::idle});
   } else if (const ParkOptions* wait = next->parked()) {
     begin_turn(worker, *next, wait->awaited.what);
   } else {
@@ -103,11 +103,10 @@ void Recorder::on_switch(Worker& worker, FiberState* next) {
 }
 
 void Recorder::on_wakeup(Runnable& runnable, Wakeup wakeup) {
-  if (wakeup.reason == Wakeup::Reason::yield) return;
   const bool on_worker = wakeup.waker != kNoWorker;
   // A descriptor's callback waits without a fiber, and the worker's poll spawns one for it.
   if (wakeup.reason == Wakeup::Reason::spawn && runnable.fd() >= 0 && on_worker &&
-      Worker::current_fiber() == nullptr) {
+      FiberState::current() == nullptr) {
     wakeup = {.reason = Wakeup::Reason::io, .waker = wakeup.waker, .fd = runnable.fd()};
   }
   record(on_worker ? tracks_[wakeup.waker] : tracks_.back(),

@@ -14,7 +14,6 @@ namespace fiberio::detail {
 
 class FiberState;
 class RuntimeState;
-class Worker;
 
 // One moment by both clocks. Events are stamped in ticks, which are quicker to read.
 struct TraceMoment {
@@ -24,31 +23,33 @@ struct TraceMoment {
   std::chrono::steady_clock::time_point time;
 };
 
-// Writes a runtime's switches and wakeups into a ring for each worker, and one for other threads.
-// A ring's lock is contended only when stop takes the ring away, so stop needs nothing of a worker.
-class Recorder final : WakeupListener {
+// Writes a runtime's switches and wakeups into a buffer for each worker, and one for other threads.
+// A buffer's lock is contended only when stop takes the buffer away, so stop needs nothing of a
+// worker.
+class Recorder final {
  public:
   explicit Recorder(RuntimeState& runtime);
 
   // Throws as Tracer's constructor does.
-  void start(std::size_t ring_size);
+  void start(std::size_t buffer_size);
   debug::Trace stop();
   void discard();
   [[nodiscard]] bool is_recording() const { return is_recording_; }
 
-  void on_switch(Worker& worker, FiberState* next);
+  // As in Observer.
+  void on_switch(int worker, FiberState* next);
+  void on_wakeup(Runnable& runnable, Wakeup wakeup);
 
  private:
   struct alignas(64) Track {
     SpinLock lock;
-    EventBuffer ring;
+    EventBuffer buffer;
   };
 
-  void on_wakeup(Runnable& runnable, Wakeup wakeup) override;
-  void begin_turn(Worker& worker, FiberState& fiber, const char* after);
+  void begin_turn(int worker, FiberState& fiber, const char* after);
   static void record(Track& track, TraceEvent event, std::string_view name = {});
   std::uint32_t number_of(FiberState& fiber);
-  std::vector<EventBuffer> take_rings();
+  std::vector<EventBuffer> take_buffers();
   void set_listening(bool on);
 
   RuntimeState& runtime_;

@@ -16,7 +16,7 @@
 #include <mutex>
 
 #include "debug/doorbell.h"
-#include "worker/worker.h"
+#include "task/fiber_state.h"
 
 namespace fiberio::detail {
 namespace {
@@ -66,7 +66,7 @@ class Survey {
       if (worker.thread() != pthread_self() || std::exchange(answered_[index], 1) != 0) continue;
       samples_[index].worker = &worker;
       samples_[index].switches = worker.switches();
-      samples_[index].fiber = worker.occupants().front();
+      samples_[index].fiber = FiberState::running_on(&worker);
       // A throw may be inside the unwinder, which is not reentrant and rewrites its own frame.
       if (std::uncaught_exceptions() == 0) samples_[index].backtrace = Backtrace::here();
       answers_.ring();

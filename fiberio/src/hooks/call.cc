@@ -40,7 +40,7 @@ int Call::sleep_until(TimePoint end) {
 void Call::yield() {
   const Pin pin;
   this_thread.calls_without_a_wait = 0;
-  fiber_.host().yield_after_long_turn();
+  fiber_.yield_after_long_turn();
 }
 
 }  // namespace fiberio::detail::hooks

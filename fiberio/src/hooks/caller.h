@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "worker/worker.h"
+#include "task/fiber_state.h"
 
 namespace fiberio::detail::hooks {
 
@@ -21,7 +21,7 @@ struct ThreadState {
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadState this_thread;
 
 inline FiberState* calling_fiber() {
-  return WorkerSlot::current_on_entry() == nullptr ? nullptr : Worker::current_fiber();
+  return WorkerSlot::current_on_entry() == nullptr ? nullptr : FiberState::current();
 }
 
 bool is_forked_child();

@@ -56,9 +56,12 @@ void check_in_effect() {
   }();
 }
 
-constexpr HooksLink kLink = {.check = check_in_effect,
-                             .greet_runtime = note_runtime_in_this_process,
-                             .greet_thread = watch_thread_for_exit};
+class HooksObserver final : public Observer {
+  void on_request() override { check_in_effect(); }
+  void on_attach() override { note_runtime_in_this_process(); }
+  void on_drive() override { watch_thread_for_exit(); }
+};
+constinit HooksObserver observer;
 
 // Before the program's own constructors, which may start a runtime.
 [[gnu::constructor(101)]] void install() {
@@ -82,7 +85,7 @@ constexpr HooksLink kLink = {.check = check_in_effect,
           .writev = real::writev.get()};
 
   watch_for_forks();
-  hooks_link = &kLink;
+  hooks_observer = &observer;
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ bool Wait::EdgeCase::try_commit(WakeList& /*chosen*/) {
 }
 
 bool Wait::EdgeCase::get_ready_to_wait(Waiter& waiter) {
-  const int failure = watch(*waiter.as_fiber(), ref_, direction_, wait_node_);
+  const int failure = watch(*FiberState::of(waiter), ref_, direction_, wait_node_);
   // It was closed unseen, which the next attempt will report.
   if (failure == EBADF) {
     --edges_;

@@ -12,8 +12,8 @@ namespace {
 // may move anyway and another is watching already. Needs the context's lock.
 Reactor& reactor_for(FiberState& fiber, FdRef ref) {
   Worker& host = fiber.host();
-  RuntimeState& runtime = host.runtime();
-  if (runtime.worker_count() == 1 || RunnableAccess::pin(fiber) != kNoWorker) return host.reactor();
+  RuntimeState& runtime = RuntimeState::of(host);
+  if (runtime.worker_count() == 1 || fiber.pin() != kNoWorker) return host.reactor();
 
   if (Worker* owner = runtime.owner_of(ref.fd)) return owner->reactor();
   const bool may_move = runtime.dispatcher().policy().moves_fibers();
@@ -52,7 +52,7 @@ IoResult EdgeWait::wait(std::uint32_t edges) {
   if (std::exchange(has_waited_, true)) {
     if (const Outcome late = waiter_.interruption(); late != Outcome::ok) return IoResult::of(late);
   }
-  FiberState* fiber = waiter_.as_fiber();
+  FiberState* fiber = FiberState::of(waiter_);
   if (fiber == nullptr) return wait_on_thread();
 
   SpinGuard guard(ref_.context->lock());
@@ -68,7 +68,7 @@ IoResult EdgeWait::wait(std::uint32_t edges) {
 IoResult EdgeWait::submit_to_ring(const Request& request) {
   if (ref_.context == nullptr) return IoResult::failure(EBADF);
   const ParkOptions options = {awaited_on(ref_, direction_)};
-  Operation operation(waiter_, *waiter_.as_fiber()->host().reactor().ring(), ref_, direction_,
+  Operation operation(waiter_, *FiberState::of(waiter_)->host().reactor().ring(), ref_, direction_,
                       request);
   SpinGuard guard(ref_.context->lock());
   if (was_cancelled()) return IoResult::of(waiter_.note_cancellation());

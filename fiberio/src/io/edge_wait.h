@@ -10,7 +10,7 @@
 #include <fiberio/reactor/detail/fd_context.h>
 
 #include "io/io_result.h"
-#include "worker/worker.h"
+#include "task/fiber_state.h"
 
 namespace fiberio::detail {
 
@@ -90,7 +90,7 @@ class EdgeWait {
     return has_ring() ? submit_to_ring(request) : IoResult::failure(EAGAIN);
   }
   [[nodiscard]] bool has_ring() const {
-    const FiberState* fiber = waiter_.as_fiber();
+    const FiberState* fiber = FiberState::of(waiter_);
     return fiber != nullptr && fiber->host().reactor().ring() != nullptr;
   }
 

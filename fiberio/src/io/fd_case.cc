@@ -30,7 +30,7 @@ bool FdCase::try_commit(WakeList& /*chosen*/) {
 }
 
 bool FdCase::get_ready_to_wait(Waiter& waiter) {
-  FiberState* fiber = waiter.as_fiber();
+  FiberState* fiber = FiberState::of(waiter);
   const int error = fiber != nullptr ? watch(*fiber, ref_, direction_, wait_node_) : 0;
   if (error != 0) error_ = error;
   return error == 0;

@@ -33,12 +33,13 @@ IoResult off_the_worker(Call call) try {
       result = call();
     } while (result.error == EINTR);
   };
-  const detail::FiberState* fiber = Waiter::current().as_fiber();
+  const detail::FiberState* fiber = detail::FiberState::of(Waiter::current());
   if (fiber == nullptr) {
     until_done();
     return result;
   }
-  const detail::Outcome outcome = offload_unless_interrupted(fiber->host().runtime(), until_done);
+  const detail::Outcome outcome =
+      offload_unless_interrupted(detail::RuntimeState::of(fiber->host()), until_done);
   return outcome == detail::Outcome::ok ? result : IoResult::of(outcome);
 } catch (const std::system_error& error) {
   return IoResult::failure(error.code().value());

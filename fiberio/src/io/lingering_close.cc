@@ -18,7 +18,7 @@
 #include "io/exit_entry.h"
 #include "io/socket_option.h"
 #include "runtime/launcher.h"
-#include "wait/thread_waiter.h"
+#include "wait/waiter.h"
 
 namespace fiberio::detail {
 namespace {
@@ -30,7 +30,7 @@ constexpr absl::string_view kMissedPayload = "fiberio/missed";
 // The worker that the caller is on, or has lent its thread to. Null if there is none.
 Worker* worker_at_hand() {
   Worker* worker = Worker::current();
-  return worker != nullptr ? worker : ThreadWaiter::current().lent_to();
+  return worker != nullptr ? worker : ThreadWaiter::current().parker.lent_to();
 }
 
 void deliver_and_close(FdRef released, Delivery& delivery, std::unique_ptr<ExitEntry> entry) {
@@ -50,7 +50,8 @@ void continue_in_background(FdRef released, Delivery& delivery) noexcept {
     };
     const Worker* worker = worker_at_hand();
     if (worker == nullptr) return std::thread(std::move(task)).detach();
-    if (try_spawn(worker->runtime(), nullptr, std::move(task), &CallbackNames::get().close)) return;
+    if (try_spawn(RuntimeState::of(*worker), nullptr, std::move(task), &CallbackNames::get().close))
+      return;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is done below instead.
   }
   deliver_and_close(released, delivery, nullptr);
@@ -82,7 +83,7 @@ std::optional<Delivery::Terms> terms_for_close(FdRef ref, const StreamTarget& ta
     return {};
   }
 
-  FiberState* fiber = Worker::current_fiber();
+  FiberState* fiber = FiberState::current();
   const bool has_failed = last_write == LastWrite::failed;
   Delivery::Terms terms = {
       .is_shared = target.is_shared || context.has_crossed_fork(),

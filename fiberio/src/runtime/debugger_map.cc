@@ -5,8 +5,6 @@
 
 #include "context/sanitizers.h"
 #include "context/saved_frame.h"
-#include "task/registry.h"
-#include "worker/worker.h"
 
 namespace fiberio::detail {
 
@@ -44,10 +42,10 @@ std::size_t registry_hook_offset() {
 
 }  // namespace
 
-DebuggerMap::DebuggerMap(const Registry& registry)
-    : shards_(registry.shards_.data()), shard_count_(registry.shards_.size()) {
+DebuggerMap::DebuggerMap(Registry& registry, const Worker& any_worker)
+    : shards_(registry.shards().data()), shard_count_(registry.shards().size()) {
   const std::lock_guard guard(debugger_map_mutex);
-  if (fiberio_debugger_map.facts.front().name == nullptr) publish_offsets();
+  if (fiberio_debugger_map.facts.front().name == nullptr) publish_offsets(any_worker);
   *link_to(nullptr, &DebuggerMap::next_) = this;
 }
 
@@ -59,7 +57,8 @@ DebuggerMap::~DebuggerMap() {
 // Both compilers define offsetof for any class without virtual bases.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Winvalid-offsetof"
-void DebuggerMap::publish_offsets() {
+void DebuggerMap::publish_offsets(const Worker& any_worker) {
+  const FiberState::Layout fiber = FiberState::layout();
   auto next = fiberio_debugger_map.facts.begin();
   const auto add = [&next](const char* name, std::size_t value) { *next++ = {name, value}; };
   add("runtime.next", offsetof(DebuggerMap, next_));
@@ -68,16 +67,18 @@ void DebuggerMap::publish_offsets() {
   add("shard.size", sizeof(Registry::Shard));
   add("shard.fibers", offsetof(Registry::Shard, fibers));
   add("fiber.hook", registry_hook_offset());
-  add("fiber.name", offsetof(FiberState, name_));
-  add("fiber.worker", offsetof(Runnable, worker_));
-  add("fiber.wait_word", offsetof(Runnable, wait_word_));
-  add("fiber.awaited", offsetof(Waiter, parked_));
-  add("fiber.continuation", offsetof(FiberState, continuation_));
+  add("fiber.name", offsetof(FiberState, name_text));
+  add("fiber.worker", fiber.worker);
+  add("fiber.wait_word", fiber.wait_word);
+  add("fiber.awaited", fiber.parked);
+  add("fiber.continuation", fiber.continuation);
   static_assert(offsetof(Stack, top) == 0 && offsetof(NestedStack, stack) == 0);
-  add("fiber.stack_top", offsetof(FiberState, stack_));
+  add("fiber.stack_top", offsetof(FiberState, stack));
   add("fiber.nested_stack", offsetof(Waiter, nested_stack));
-  add("fiber.host", offsetof(FiberState, host_));
-  add("worker.thread", offsetof(Worker, thread_));
+  add("fiber.host", fiber.home);
+  add("worker.thread",
+      reinterpret_cast<const char*>(&any_worker.thread()) -
+          reinterpret_cast<const char*>(static_cast<const WorkerSlot*>(&any_worker)));
   add("wait_word.open", WaitWord::kOpen);
   add("wait_word.nudged", WaitWord::kNudged);
   static_assert(offsetof(ParkOptions, awaited) == 0);

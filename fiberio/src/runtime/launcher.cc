@@ -16,7 +16,7 @@ const CallbackNames& CallbackNames::get() {
 
 void Launcher::launch() {
   Worker& home = home_;
-  RuntimeState& runtime = home.runtime();
+  RuntimeState& runtime = RuntimeState::of(home);
   SpawnOptions options = {.fd = fd_};
   if (pinned_) options.worker = home.index();
   if (try_spawn(runtime, &options, [this] { run(); }, &name_)) [[likely]] {
@@ -28,7 +28,7 @@ void Launcher::launch() {
 }
 
 void Launcher::fire() {
-  Registry& registry = home_.runtime().registry();
+  Registry& registry = RuntimeState::of(home_).registry();
   launch();
   registry.release();
 }

@@ -11,6 +11,7 @@
 #include <absl/status/statusor.h>
 
 #include "runtime/runtime_state.h"
+#include "task/spawn.h"
 
 namespace fiberio::detail {
 
@@ -34,14 +35,14 @@ bool try_spawn(RuntimeState& runtime, SpawnOptions* options, F&& body,
                const std::string* name = nullptr) noexcept {
   FiberState* fiber = nullptr;
   try {
-    fiber = &runtime.create_fiber(options, TaskRecipe::of(std::forward<F>(body)));
+    fiber = &create_fiber(runtime, options, TaskRecipe::of(std::forward<F>(body)));
   } catch (const std::exception&) {
     return false;
   }
-  fiber->lend_name(name);
+  fiber->name_text = name;
   fiber->spawned_with_hooks = runtime.wants_hooks();  // Whichever fiber happens to be the caller.
-  fiber->detach();
-  runtime.launch(*fiber);
+  fiber->is_detached.store(true, std::memory_order_relaxed);
+  detail::launch(runtime, *fiber);
   return true;
 }
 

@@ -9,10 +9,13 @@
 
 #include "runtime/cpu_count.h"
 #include "runtime/runtime_state.h"
+#include "task/hooks_link.h"
 #include "wait/thread_role.h"
 
 namespace fiberio {
 namespace {
+
+using detail::RuntimeState;
 
 RuntimeOptions checked(RuntimeOptions options) {
   detail::refuse_in_simulation("making another Runtime");
@@ -41,36 +44,39 @@ RuntimeOptions checked(RuntimeOptions options) {
 
 Runtime::Runtime(RuntimeOptions options) {
   auto state = std::make_unique<detail::RuntimeState>(*this, checked(std::move(options)));
-  state_ = state.get();
+  executor_ = state.get();
   state->start_threads();
   std::ignore = state.release();
 }
 
 Runtime::~Runtime() {
-  if (state_->shut_down()) delete state_;
+  if (RuntimeState& state = RuntimeState::of(*this); state.shut_down()) delete &state;
 }
 
 Runtime& Runtime::current() {
   const detail::Worker* worker = detail::Worker::current();
   if (worker == nullptr) detail::fatal("Runtime::current is called outside a fiber");
-  return worker->runtime().owner();
+  return RuntimeState::of(*worker).owner();
 }
 
 absl::Status Runtime::drain() {
   detail::refuse_in_simulation("draining another runtime", *this);
-  if (state_->current_worker() != nullptr) detail::fatal("a fiber drains its own runtime");
-  if (detail::offloading_for == state_) detail::fatal("an offloaded call drains its own runtime");
+  if (executor_->current_worker() != nullptr) detail::fatal("a fiber drains its own runtime");
+  if (detail::offloading_for == executor_)
+    detail::fatal("an offloaded call drains its own runtime");
   detail::Outcome outcome = detail::Waiter::current().cancellation_point();
   if (outcome == detail::Outcome::ok) {
-    outcome = state_->registry().drain(detail::Interruptible::yes);
+    outcome = executor_->registry().drain(detail::Interruptible::yes);
   }
   return detail::to_status(outcome, "drain");
 }
 
-bool Runtime::poll_once() { return state_->callers_worker("poll_once").run_ready(); }
+bool Runtime::poll_once() {
+  return RuntimeState::of(*this).callers_worker("poll_once").run_ready();
+}
 
-int Runtime::poll_fd() { return state_->callers_worker("poll_fd").reactor().fd(); }
+int Runtime::poll_fd() { return RuntimeState::of(*this).callers_worker("poll_fd").reactor().fd(); }
 
-int Runtime::workers() const { return state_->worker_count(); }
+int Runtime::workers() const { return executor_->worker_count(); }
 
 }  // namespace fiberio

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <vector>
 
 #include <fiberio/runtime/runtime.h>
@@ -10,9 +11,18 @@ std::vector<WorkerStats> Runtime::stats() const {
   std::vector<WorkerStats> all;
   all.reserve(workers());
   for (int index = 0; index < workers(); ++index) {
-    const detail::Worker& worker = state_->worker(index);
+    using detail::WorkerStatus;
+    detail::Worker& worker = executor_->worker(index);
     const detail::WorkerMeter& meter = worker.meter();
-    all.push_back({.switches = worker.switches(),
+    const WorkerStatus& status = worker.status();
+    const std::int64_t live = std::max<std::int64_t>(
+        status.fibers(WorkerStatus::unstarted) + status.fibers(WorkerStatus::started), 0);
+    const std::int64_t not_runnable =
+        status.fibers(WorkerStatus::waiting) + (worker.running() != nullptr ? 1 : 0);
+    all.push_back({.fibers_live = static_cast<std::uint64_t>(live),
+                   .fibers_runnable = static_cast<std::uint64_t>(
+                       std::clamp<std::int64_t>(live - not_runnable, 0, live)),
+                   .switches = worker.switches(),
                    .steals = meter.steals,
                    .tickles = meter.tickles.load(std::memory_order_relaxed),
                    .polls = meter.polls,
@@ -21,12 +31,6 @@ std::vector<WorkerStats> Runtime::stats() const {
                    .busy_time = meter.busy(),
                    .longest_poll_gap = meter.longest_stretch()});
   }
-  // Counted here, so that spawning and waking pay nothing for it.
-  state_->registry().for_each([&](detail::FiberState& fiber) {
-    WorkerStats& stats = all[fiber.home()];
-    ++stats.fibers_live;
-    if (fiber.phase() == detail::FiberState::Phase::runnable) ++stats.fibers_runnable;
-  });
   return all;
 }
 

@@ -7,13 +7,12 @@
 #include <limits>
 #include <stdexcept>
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/sync/detail/channel_core.h>
 
 #include "wait/thread_role.h"
-#include "worker/worker.h"
+#include "wait/waiter.h"
 
 namespace fiberio::detail {
 namespace {
@@ -29,6 +28,8 @@ const char* operation(End end) {
 Result result_of(Outcome interruption) {
   return interruption == Outcome::cancelled ? Result::cancelled : Result::deadline_exceeded;
 }
+
+Waiter& waiter_of(Party& party) { return static_cast<Waiter&>(*party.runnable); }
 
 Party* choose(WaitList& list, WakeList& chosen) {
   WaitNode* wait_node = list.choose_one();
@@ -46,11 +47,12 @@ ChannelCore::ChannelCore(std::size_t capacity, std::size_t item_size) : capacity
 }
 
 void ChannelCore::shut_down() {
-  {
-    const SpinGuard guard(lock_);
-    if (senders_.in_use() || receivers_.in_use()) destroyed_with_waiters("a Channel");
-  }
-  for (std::size_t index = 0; index < size_; ++index) destroy_slot((head_ + index) % capacity_);
+  SpinGuard guard(lock_);
+  if (senders_.in_use() || receivers_.in_use()) destroyed_with_waiters("a Channel");
+  const std::size_t head = head_;
+  const std::size_t size = size_;
+  guard.unlock();
+  for (std::size_t index = 0; index < size; ++index) destroy_slot((head + index) % capacity_);
 }
 
 inline void ChannelCore::append(void* from_sender) {
@@ -99,75 +101,57 @@ inline Result ChannelCore::attempt(End end, void* item, WakeList& chosen) {
   return end == End::send ? attempt_send(item, chosen) : attempt_receive(item, chosen);
 }
 
-// Each of these takes over the lock, and releases it even if a move throws.
-
 template <End kEnd>
-[[gnu::noinline]] Result ChannelCore::attempt_or_wait(Waiter& waiter, void* item) {
+[[gnu::always_inline]] inline Result ChannelCore::attempt_or_enlist_now(Waiter& waiter, void* item,
+                                                                        Wait& wait) {
   WakeList chosen;
-  std::unique_lock guard(lock_, std::adopt_lock);
+  const SpinGuard guard(lock_);
   const Result result = attempt(kEnd, item, chosen);
   if (result != Result::not_ready) return result;
-  guard.release();
-  return wait<kEnd>(waiter, item);
+  new (&wait) Wait{.party = {WaitNode(waiter), item}, .options = {{operation(kEnd), this}}};
+  waiter.open_wait(Interruptible::yes);
+  waiters(kEnd).push(wait.party);
+  return Result::waiting;
 }
 
 template <End kEnd>
-inline Result ChannelCore::use_buffer(void* item) {
-  const std::lock_guard guard(lock_, std::adopt_lock);
-  kEnd == End::send ? append(item) : remove_first(item);
-  return Result::done;
-}
-
-inline Result ChannelCore::hand_to(Party& receiver, void* item) {
-  const absl::Cleanup wake = [&receiver] { receiver.wake(); };
-  const std::lock_guard guard(lock_, std::adopt_lock);
-  move_across(item, receiver.item);
-  return receiver.result = Result::done;
-}
-
-template <End kEnd>
-[[gnu::always_inline]] inline Result ChannelCore::wait(Waiter& waiter, void* item) {
-  lock_.unlock();
-  SpinGuard guard(lock_);
-  if (closed_ || !waiters(kEnd == End::send ? End::receive : End::send).empty() ||
-      (kEnd == End::send ? size_ < capacity_ : size_ > 0)) {
-    return Result::not_ready;
-  }
-  Party party;
-  party.runnable = &waiter;
-  party.item = item;
-  const Outcome outcome = waiter.wait_in(waiters(kEnd), party, guard, {{operation(kEnd), this}});
-  if (outcome == Outcome::ok) [[likely]] {
-    return party.result;
-  }
-  return result_of(outcome);
-}
-
-template <End kEnd>
-[[gnu::noinline]] Result ChannelCore::transfer(void* item) {
+[[gnu::noinline]] Result ChannelCore::attempt_or_enlist(void* item, Wait& wait) {
   Waiter& waiter = Waiter::current_on_entry();
   if (const Outcome outcome = waiter.cancellation_point(); outcome != Outcome::ok) [[unlikely]] {
     return result_of(outcome);
   }
   const SimulationHold hold;  // An item's move or destructor may signal.
-  Result result = Result::not_ready;
-  while (result == Result::not_ready) {
-    lock_.lock();
-    if (closed_ || (kEnd == End::receive && !senders_.empty())) [[unlikely]] {
-      result = attempt_or_wait<kEnd>(waiter, item);
-    } else if (WaitNode* receiver = kEnd == End::send ? receivers_.choose_one() : nullptr) {
-      result = hand_to(static_cast<Party&>(*receiver), item);
-    } else if (kEnd == End::send ? size_ < capacity_ : size_ > 0) {
-      result = use_buffer<kEnd>(item);
-    } else {
-      result = wait<kEnd>(waiter, item);
-    }
-  }
-  return result;
+  return attempt_or_enlist_now<kEnd>(waiter, item, wait);
 }
 
-template Result ChannelCore::transfer<End::send>(void* item);
-template Result ChannelCore::transfer<End::receive>(void* item);
+[[gnu::noinline]] Departure ChannelCore::begin_wait(Wait& wait) {
+  return waiter_of(wait.party).begin_park(wait.options);
+}
+
+template <End kEnd>
+[[gnu::noinline]] Result ChannelCore::end_wait(Arrival arrival, Wait& wait) {
+  const Outcome outcome = waiter_of(wait.party).end_park(arrival, wait.options);
+  if (outcome == Outcome::ok && wait.party.result != Result::not_ready) [[likely]] {
+    return wait.party.result;
+  }
+  return end_wait_slow<kEnd>(outcome == Outcome::ok ? Result::not_ready : result_of(outcome), wait);
+}
+
+template <End kEnd>
+[[gnu::noinline]] Result ChannelCore::end_wait_slow(Result outcome, Wait& wait) {
+  const SimulationHold hold;
+  if (outcome == Result::not_ready) {
+    return attempt_or_enlist_now<kEnd>(waiter_of(wait.party), wait.party.item, wait);
+  }
+  const SpinGuard guard(lock_);
+  waiters(kEnd).leave(wait.party);
+  return outcome;
+}
+
+template Result ChannelCore::attempt_or_enlist<End::send>(void* item, Wait& wait);
+template Result ChannelCore::attempt_or_enlist<End::receive>(void* item, Wait& wait);
+template Result ChannelCore::end_wait<End::send>(Arrival arrival, Wait& wait);
+template Result ChannelCore::end_wait<End::receive>(Arrival arrival, Wait& wait);
 
 absl::Status ChannelCore::try_transfer(End end, void* item) {
   simulation_point();
@@ -181,9 +165,10 @@ absl::Status ChannelCore::try_transfer(End end, void* item) {
 
 [[gnu::noinline]] absl::Status ChannelCore::to_status(End end, Result result) {
   if (result == Result::done) return absl::OkStatus();
-  if (result == Result::cancelled) return interruption_status(Outcome::cancelled, operation(end));
+  if (result == Result::cancelled)
+    return shared_interruption_status(Outcome::cancelled, operation(end));
   if (result == Result::deadline_exceeded) {
-    return interruption_status(Outcome::deadline_exceeded, operation(end));
+    return shared_interruption_status(Outcome::deadline_exceeded, operation(end));
   }
   if (result == Result::closed) {
     return end == End::send ? error_status(absl::StatusCode::kFailedPrecondition,
@@ -223,7 +208,7 @@ std::size_t ChannelCore::size() const {
 
 Awaited ChannelCase::awaited() const { return {operation(end_), channel_}; }
 
-bool ChannelCase::try_commit(WakeList& chosen) {
+bool ChannelCase::try_commit(WakeList& chosen) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   party_.item = item();
   party_.result = channel_->attempt(end_, party_.item, chosen);
   return was_performed();

@@ -11,7 +11,7 @@
 #include <fiberio/sync/mutex.h>
 
 #include "wait/thread_role.h"
-#include "worker/worker.h"
+#include "wait/waiter.h"
 
 namespace fiberio {
 namespace {
@@ -43,8 +43,8 @@ inline bool Mutex::try_take(std::uintptr_t self) {
   return true;
 }
 
-void Mutex::lock() {
-  detail::Waiter& waiter = detail::Waiter::current();
+[[gnu::noinline]] void Mutex::lock() {
+  detail::Waiter& waiter = detail::Waiter::current_on_entry();
   waiter.spend_budget();
   if (!try_take(waiter.identity())) [[unlikely]] {
     lock_contended();
@@ -56,9 +56,9 @@ bool Mutex::try_lock() {
   return try_take(detail::Waiter::current().identity());
 }
 
-void Mutex::unlock() {
+[[gnu::noinline]] void Mutex::unlock() {
+  const std::uintptr_t self = detail::Waiter::current_on_entry().identity();
   const detail::SimulationPoints points;
-  const std::uintptr_t self = detail::Waiter::current().identity();
   detail::tsan_release(&state_);
   if (std::uintptr_t state = self;
       !state_.compare_exchange_strong(state, 0, std::memory_order_release, kRelaxed)) [[unlikely]] {
@@ -82,8 +82,7 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
   const std::uintptr_t self = waiter.identity();
   if (owner_in(state_.load(kRelaxed)) == self) detail::fatal("a Mutex is locked by its own holder");
 
-  const detail::FiberState* fiber = waiter.as_fiber();
-  if ((fiber == nullptr || fiber->host().has_peers()) && spin_for(self)) return;
+  if ((!waiter.is_fiber() || waiter.host().has_peers()) && spin_for(self)) return;
 
   MutexNode wait_node(waiter);
   detail::SpinGuard guard(lock_);

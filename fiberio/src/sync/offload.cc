@@ -28,9 +28,9 @@ void run_offloaded(absl::FunctionRef<void()> call, const absl::FunctionRef<void(
   OffloadPool::Job job(call);
   std::unique_ptr<OffloadPool> own_pool;
   const Worker* worker = Worker::current();
-  job.runtime = worker != nullptr ? &worker->runtime() : offloading_for;
+  job.runtime = worker != nullptr ? &RuntimeState::of(*worker) : offloading_for;
   if (worker == nullptr) own_pool = std::make_unique<OffloadPool>(1);
-  (own_pool ? *own_pool : worker->runtime().service<OffloadPool>()).submit(job);
+  (own_pool ? *own_pool : RuntimeState::of(*worker).service<OffloadPool>()).submit(job);
   wait_for(job, on_interrupt);
   if (job.exception) std::rethrow_exception(job.exception);
 }

@@ -11,8 +11,8 @@
 
 #include <fiberio/sync/detail/select_case.h>
 
-#include "task/fiber_state.h"
 #include "wait/poll_set.h"
+#include "wait/waiter.h"
 
 namespace fiberio::detail {
 namespace {
@@ -86,7 +86,7 @@ class Selection {
   }
 
   bool prepare_to_poll() {
-    if (waiter_.as_fiber() != nullptr) return true;
+    if (waiter_.is_fiber()) return true;
     for (const SelectCase* each : cases_) {
       if (pollfd entry = {}; each->to_poll(entry)) poll_error_ = polled_.add(entry);
       if (poll_error_ != 0) return false;

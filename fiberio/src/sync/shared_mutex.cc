@@ -20,10 +20,11 @@ SharedMutex::~SharedMutex() {
   if (waiters_.in_use()) detail::destroyed_with_waiters("a SharedMutex");
 }
 
-void SharedMutex::lock() { wait_for(Access::exclusive); }
-void SharedMutex::lock_shared() { wait_for(Access::shared); }
 bool SharedMutex::try_lock() { return try_for(Access::exclusive); }
 bool SharedMutex::try_lock_shared() { return try_for(Access::shared); }
+
+void SharedMutex::lock() { wait_for(Access::exclusive); }
+void SharedMutex::lock_shared() { wait_for(Access::shared); }
 
 void SharedMutex::unlock() {
   const detail::SimulationPoints points;
@@ -38,16 +39,23 @@ void SharedMutex::unlock() {
 
 void SharedMutex::unlock_shared() {
   const detail::SimulationPoints points;
-  detail::WakeList chosen;
-  const detail::SpinGuard guard(lock_);
+  detail::SpinGuard guard(lock_);
   if (readers_ == 0) detail::fatal("unlock_shared on a SharedMutex that has no readers");
-  --readers_;
+  if (--readers_ > 0 || waiters_.empty()) return;
+  detail::WakeList chosen;
   grant_to_waiters(chosen);
+  guard.unlock();
 }
 
-void SharedMutex::wait_for(Access access) {
-  Waiter& waiter = Waiter::current();
+[[gnu::noinline]] void SharedMutex::wait_for(Access access) {
+  Waiter& waiter = Waiter::current_on_entry();
   waiter.spend_budget();
+  if (!take(access, waiter)) [[unlikely]] {
+    wait_in_line(access, waiter);
+  }
+}
+
+[[gnu::noinline]] void SharedMutex::wait_in_line(Access access, Waiter& waiter) {
   detail::SpinGuard guard(lock_);
   if (waiters_.empty() && grant(access, waiter.identity())) return;
   if (writer_ == waiter.identity()) detail::fatal("a SharedMutex is locked by its own holder");
@@ -66,11 +74,16 @@ void SharedMutex::wait_for(Access access) {
 
 bool SharedMutex::try_for(Access access) {
   detail::simulation_point();
-  const detail::SpinGuard guard(lock_);
-  return waiters_.empty() && grant(access, Waiter::current().identity());
+  return take(access, Waiter::current());
 }
 
-bool SharedMutex::grant(Access access, std::uintptr_t identity) {
+inline bool SharedMutex::take(Access access, Waiter& waiter) {
+  const std::uintptr_t identity = access == Access::exclusive ? waiter.identity() : 0;
+  const detail::SpinGuard guard(lock_);
+  return waiters_.empty() && grant(access, identity);
+}
+
+inline bool SharedMutex::grant(Access access, std::uintptr_t identity) {
   if (writer_ != 0) return false;
   if (access == Access::shared) {
     ++readers_;

@@ -3,7 +3,7 @@
 
 #include <fiberio/wait/detail/local_slot.h>
 
-#include "task/fiber_state.h"
+#include "wait/waiter.h"
 
 namespace fiberio::detail {
 namespace {
@@ -30,7 +30,7 @@ LocalSlot* LocalSlot::find(Key key) {
 
 LocalSlot* LocalSlot::add(Key key, std::unique_ptr<LocalSlot> slot) {
   Waiter& waiter = Waiter::current();
-  if (waiter.as_fiber() == nullptr) {
+  if (!waiter.is_fiber()) {
     thread_local const ThreadExit thread_exit;
   }
   slot->key_ = key;

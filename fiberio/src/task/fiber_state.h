@@ -9,136 +9,122 @@
 #include <string_view>
 
 #include <fiberio/reactor/detail/process_stamp.h>
-#include <fiberio/runtime/fiber.h>
 #include <fiberio/task/detail/task.h>
 
-#include "context/continuation.h"
-#include "context/stack.h"
 #include "wait/waiter.h"
-#include "worker/timer_queue.h"
 
 namespace fiberio::detail {
 
-class Registry;
-class RuntimeState;
-class StackPool;
-class Worker;
-
 using RegistryHook =
-    boost::intrusive::list_base_hook<boost::intrusive::tag<Registry>,
+    boost::intrusive::list_base_hook<boost::intrusive::tag<struct InRegistry>,
                                      boost::intrusive::link_mode<boost::intrusive::normal_link>>;
 
-// A fiber's record. Its Task follows it in the same block.
+// A fiber's record. Its Task follows it in the same block. spawn.cc makes one, run.cc runs it, and
+// join.cc is its handle's side.
 //
-// The fiber and its handle each own it until they say otherwise, under the waiter's lock, by
-// setting `finished_` or `detached_`. Whichever comes second frees it. The handle may also read
-// `finished_` without the lock, with acquire, to see the result; it then waits out the lock before
-// it frees the record.
+// The fiber and its handle each own it until they say otherwise, under the fiber's lock, by setting
+// `is_finished` or `is_detached`. Whichever comes second frees it. Each may also read the other's
+// flag without the lock: the store releases and the load acquires, and the reader then waits out
+// the lock before it frees the record.
 class FiberState final : public Waiter, public RegistryHook {
  public:
-  // `options` may be null. Throws whatever allocating or building the task does.
-  static FiberState& create(RuntimeState& runtime, Worker* creator, SpawnOptions* options,
-                            StackPool& stacks, const TaskRecipe& recipe);
+  // Where a debugger finds the members that are not public.
+  struct Layout {
+    std::size_t worker, wait_word, parked, continuation, home;
+  };
 
-  // On the fiber: runs the task to its end. The record may be gone when this returns. Returns the
-  // joiner that lent its turn, if any, which is then among `joiners`.
-  const FiberState* run(WakeList& joiners) noexcept;
-
-  // For the handle.
-  Outcome wait_until_finished(Interruptible interruptible, bool lend_turn);
-  void finish_for_owner();  // Waits. If the caller is interrupted, cancels and waits on.
-  Task& take_result();      // Rethrows.
-  [[nodiscard]] bool is_joined() const { return joined_.load(std::memory_order_relaxed); }
-  [[nodiscard]] bool is_inherited() const { return process_.is_inherited(); }
-  void detach();
-  // Whether nobody will wait for its end. Needs its lock.
-  [[nodiscard]] bool is_unowned() const { return detached_ && !is_child(); }
-
-  // For a scope. A child is detached from the start, and only its scope interrupts it.
-  void make_child_of(Limit& scope) {
-    own_limit_.outer = &scope;
-    detached_ = true;
-  }
-  [[nodiscard]] bool is_child() const { return own_limit_.outer != nullptr; }
-  // The fiber must be known not to have reached its end.
-  void reattach() { detached_ = false; }
-
-  [[nodiscard]] Task& task() const { return *task_; }
-  [[nodiscard]] std::string_view name() const { return name_ ? *name_ : std::string_view(); }
-  // For an unnamed fiber, before its launch. The string must outlive it.
-  void lend_name(const std::string* name) { name_ = name; }
-  [[nodiscard]] Stack stack() const { return stack_; }
-
-  // Only while it runs.
-  [[nodiscard]] Worker& host() const { return *host_; }
-  [[nodiscard]] std::optional<WaitAlarm>& alarm() const { return *alarm_; }
-
-  // Only a glance, for Registry::for_each.
-  enum class Phase : std::uint8_t { runnable, running, waiting };
-  Phase phase();
-  [[nodiscard]] int home() const;  // The worker that it counts for.
-  // Where it is suspended, or null. Worker::Care says how to keep it there.
-  [[nodiscard]] Continuation continuation() const {
-    return continuation_.load(std::memory_order_acquire);
+  FiberState(Worker& home, StackClass& stacks, std::size_t size, bool hooks)
+      : Waiter(home, stacks),
+        block_size_(static_cast<std::uint32_t>(size)),
+        spawned_with_hooks(hooks) {}
+  // Destroys it and frees its block, which `here` keeps for reuse unless it is null.
+  void destroy(Worker* here) {
+    if (task != nullptr) std::destroy_at(task);
+    const std::size_t size = block_size_;
+    this->~FiberState();
+    BlockCache::free(here != nullptr ? &here->blocks() : nullptr, this, size);
   }
 
-  // Whether the program has asked for the hooks here. For the fiber itself, as are the members.
+  // Null on a plain thread, in a worker's loop, and once a fiber has nothing of the user's to run.
+  static FiberState* current() { return running_on(Worker::current()); }
+  static FiberState* running_on(const Worker* worker) {
+    return worker != nullptr ? static_cast<FiberState*>(worker->running()) : nullptr;
+  }
+  // Null for a plain thread.
+  static FiberState* of(Waiter& waiter) {
+    return waiter.is_fiber() ? static_cast<FiberState*>(&waiter) : nullptr;
+  }
+
+  // These are for before its launch.
+  void set_hints(int priority, int fd) {
+    priority_ = priority;
+    fd_ = fd;
+  }
+  void set_home(Worker& worker) { home_ = &worker; }
+  void take_name(std::string name) {
+    name_text = new std::string(std::move(name));
+    owns_name_ = true;
+  }
+
+  [[nodiscard]] std::string_view name() const {
+    return name_text != nullptr ? *name_text : std::string_view();
+  }
+  // Whether nobody will wait for its end.
+  [[nodiscard]] bool is_unowned() const { return is_detached.load() && !is_child; }
+  // Only a glance, for reports: whether it is suspended, and nobody has had it scheduled.
+  bool is_waiting() { return continuation() != nullptr && wait_word().is_waiting(); }
+
+  // Whether the program has asked for the hooks here. For the fiber itself.
   [[nodiscard]] bool wants_hooks() const {
     for (const NestedStack* nested = nested_stack; nested != nullptr; nested = nested->outer) {
       if (nested->hooks_block) return *nested->hooks_block;
     }
     return hooks_block.value_or(spawned_with_hooks);
   }
-  bool spawned_with_hooks;
-  std::optional<bool> hooks_block;  // Its innermost hooks::On or Off, outside any Coroutine.
-  bool hooks_barred = false;        // It has called exit, or is a forked child's copy.
-  std::uint16_t locks_held = 0;     // Those that belong to its thread, such as a pthread mutex.
-  // For fiberio::debug, on whichever thread is waking or switching to the fiber.
-  std::uint32_t observer_tag = 0;
+
+#pragma GCC diagnostic push  // Both compilers define offsetof for any class without virtual bases.
+#pragma GCC diagnostic ignored "-Winvalid-offsetof"
+  static Layout layout() {
+    return {offsetof(FiberState, worker_), offsetof(FiberState, wait_word_),
+            offsetof(FiberState, parked_), offsetof(FiberState, continuation_),
+            offsetof(FiberState, home_)};
+  }
+#pragma GCC diagnostic pop
+
+  Task* task = nullptr;
+  std::exception_ptr exception;
+  const std::string* name_text = nullptr;  // Its own, or a string that outlives it.
+  WaitList joiners ABSL_GUARDED_BY(lock_);
 
  private:
-  friend class DebuggerMap;
-  friend class Registry;
-  friend class Worker;
-
-  FiberState(RuntimeState& runtime, StackPool& stacks, std::size_t block_size, bool hooks);
   ~FiberState() {
-    if (owns_name_) delete name_;
+    if (owns_name_) delete name_text;
   }
 
-  void apply(SpawnOptions& options);
-  void run_task();
-  void discard_outcome();
-  void destroy();
-
-  Worker* host_ = nullptr;
-  StackPool& stacks_;
-  Stack stack_;
-
-  Task* task_ = nullptr;
-  std::exception_ptr exception_;
-  const std::string* name_ = nullptr;
-  // NOLINTBEGIN(readability-identifier-naming): they are private, through the union.
-  union {
-    const FiberState* lender_ = nullptr;  // Until it starts.
-    std::optional<WaitAlarm>* alarm_;     // From then on. It is on the stack, where there is room.
-  };
-  // NOLINTEND(readability-identifier-naming)
-  WaitList joiners_;
-
   const std::uint32_t block_size_;
-  std::int16_t shard_ = 0;
-  const ProcessStamp process_;
-  bool owns_name_ = false;
-  bool born_pinned_ = false;
-  bool exception_is_interruption_ = false;
-  bool detached_ = false;
-  std::atomic<bool> finished_ = false;
-  std::atomic<bool> joined_ = false;
-};
 
-inline FiberState* Waiter::as_fiber() {
-  return is_fiber() ? static_cast<FiberState*>(this) : nullptr;
-}
+ public:
+  std::uint32_t observer_tag = 0;    // For fiberio::debug, on the thread that wakes or runs it.
+  std::int16_t shard = 0;            // For the Registry.
+  std::uint8_t sweeps_survived = 0;  // For the Sweeper.
+  const ProcessStamp process;
+
+  // For fiberio::hooks, on the fiber itself.
+  std::uint16_t locks_held = 0;  // Those that belong to its thread, such as a pthread mutex.
+  bool spawned_with_hooks;
+  bool hooks_barred = false;        // It has called exit, or is a forked child's copy.
+  std::optional<bool> hooks_block;  // Its innermost hooks::On or Off, outside any Coroutine.
+
+  bool is_child = false;  // Of a scope, which alone interrupts it.
+  bool was_born_pinned = false;
+  bool exception_is_interruption = false;
+  bool is_trimmed = false;  // For the Sweeper.
+  std::atomic<bool> is_detached = false;
+  std::atomic<bool> is_finished = false;
+  Relaxed<bool> is_joined;
+
+ private:
+  bool owns_name_ = false;
+};
 
 }  // namespace fiberio::detail

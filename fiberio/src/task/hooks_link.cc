@@ -6,24 +6,24 @@
 
 #include <fiberio/task/detail/hooks_block.h>
 
-#include "worker/worker.h"
+#include "task/fiber_state.h"
 
 namespace fiberio::detail {
 
-constinit const HooksLink* hooks_link = nullptr;
+constinit Observer* hooks_observer = nullptr;
 
 void require_hooks(const char* asker) {
-  if (hooks_link == nullptr) {
+  if (hooks_observer == nullptr) {
     throw std::invalid_argument(std::string(asker) +
                                 " asks for the hooks, and the program is not linked with "
                                 "fiberio::hooks (fiberio-hooks in pkg-config)");
   }
-  hooks_link->check();
+  hooks_observer->on_request();
 }
 
 HooksBlock::HooksBlock(bool on) {
   if (on) require_hooks("hooks::On");
-  FiberState* fiber = Worker::current_fiber();
+  FiberState* fiber = FiberState::current();
   if (fiber == nullptr) return;
   setting_ =
       fiber->nested_stack != nullptr ? &fiber->nested_stack->hooks_block : &fiber->hooks_block;

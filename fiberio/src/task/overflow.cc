@@ -13,8 +13,8 @@
 #include <mutex>
 #include <string_view>
 
-#include "wait/thread_waiter.h"
-#include "worker/worker.h"
+#include "task/fiber_state.h"
+#include "wait/waiter.h"
 
 namespace fiberio::detail {
 namespace {
@@ -77,14 +77,16 @@ bool report_if_overflow(const void* address, const Waiter& waiter, const FiberSt
   for (const NestedStack* nested = waiter.nested_stack; nested != nullptr; nested = nested->outer) {
     if (overflowed(nested->stack, "a coroutine of fiber ", "a coroutine")) return true;
   }
-  return fiber != nullptr && overflowed(fiber->stack(), "fiber ", "an unnamed fiber");
+  return fiber != nullptr && overflowed(fiber->stack, "fiber ", "an unnamed fiber");
 }
 
 // Whether the address is in the guard of a stack that this thread is running on.
 bool report_if_overflow(const void* address) {
   if (const Worker* worker = Worker::current()) {
-    return std::ranges::any_of(worker->occupants(), [&](const FiberState* fiber) {
-      return fiber != nullptr && report_if_overflow(address, *fiber, fiber);
+    return std::ranges::any_of(worker->occupants(), [&](const Context* context) {
+      if (context == nullptr || !context->is_fiber()) return false;
+      const auto* fiber = static_cast<const FiberState*>(context);
+      return report_if_overflow(address, *fiber, fiber);
     });
   }
   const ThreadWaiter* thread = ThreadWaiter::current_if_any();

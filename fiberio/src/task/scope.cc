@@ -1,15 +1,56 @@
+#include <atomic>
+#include <exception>
 #include <utility>
 
 #include <absl/status/statusor.h>
 #include <absl/strings/str_cat.h>
 
+#include <fiberio/runtime/scope.h>
 #include <fiberio/schedulers/detail/fatal.h>
 
-#include "runtime/runtime_state.h"
-#include "task/scope_state.h"
+#include "task/join.h"
+#include "task/spawn.h"
+#include "wait/cancel_group.h"
 
 namespace fiberio {
 namespace detail {
+
+// One with_scope. CancelGroup has its list of children, and how an interruption reaches them.
+class ScopeState : public Scope, public CancelGroup {
+ public:
+  ScopeState(FiberState& owner, const ErrorHandler* on_error)
+      : owner_(owner),
+        executor_(Executor::of(owner.host())),
+        outside_(enclosing_ != nullptr ? *enclosing_ : CancelState{.verdict = &owner.own_verdict}),
+        on_error_(on_error) {}
+
+  absl::Status run(absl::FunctionRef<absl::Status(Scope&)> body);
+  void spawn_child(SpawnOptions* options, const TaskRecipe& task);
+  void run_child(ScopeChild& child);
+
+ private:
+  template <class Member>
+  void run_member(Member member, bool is_isolated);
+  void settle(absl::Status status, std::exception_ptr exception, bool is_isolated);
+  void report(absl::Status status);
+  void fail(absl::Status status, std::exception_ptr exception);
+  void join_children();
+
+  FiberState& owner_;
+  Executor& executor_;
+  const CancelState outside_;
+  Relaxed<bool> has_expired_;
+
+  // The first to set the flag writes the rest, which the owner reads after joining it.
+  std::atomic<bool> failed_ = false;
+  absl::Status failure_;
+  std::exception_ptr exception_;
+
+  const ErrorHandler* on_error_;
+  bool is_reporting_ ABSL_GUARDED_BY(owner_.lock()) = false;
+  WaitList reporters_ ABSL_GUARDED_BY(owner_.lock());
+};
+
 namespace {
 
 absl::Status status_from(const std::exception_ptr& exception) {
@@ -25,50 +66,9 @@ absl::Status status_from(const std::exception_ptr& exception) {
 
 }  // namespace
 
-ScopeState::ScopeState(FiberState& owner, const ErrorHandler* on_error)
-    : Guard(Kind::nested, TimePoint::max()),
-      owner_(owner),
-      runtime_(owner.host().runtime()),
-      on_error_(on_error) {
-  const SpinGuard guard(owner_.lock());
-  enclosing_ = std::exchange(owner_.innermost_scope, this);
-}
-
-absl::Status ScopeState::run(absl::FunctionRef<absl::Status(Scope&)> body) {
-  settle([&] { return body(*this); }, false);
-  join_children();
-  if (exception_) std::rethrow_exception(exception_);
-  if (!failure_.ok()) return std::move(failure_);
-  // Members that return void have no way to say that they were cut short, so look again.
-  Outcome outside = owner_.interruption_from(*outer);
-  if (outside == Outcome::ok && deadline.load() != TimePoint::max()) {
-    outside = Outcome::deadline_exceeded;
-  }
-  return to_status(outside, "with_scope");
-}
-
-void ScopeState::spawn_child(SpawnOptions* options, const TaskRecipe& task) {
-  FiberState& fiber = runtime_.create_fiber(options, task);
-  auto& child = static_cast<ScopeChild&>(fiber.task());
-  child.scope = this;
-  child.fiber = &fiber;
-  fiber.make_child_of(*this);
-  {
-    const SpinGuard guard(owner_.lock());
-    children_.push_back(child);
-  }
-  runtime_.launch(fiber);
-}
-
-void ScopeState::run_child(ScopeChild& child) {
-  settle([&] { return child.call(); }, on_error_ != nullptr);
-  child.fiber->destroy_locals();
-  const SpinGuard guard(owner_.lock());
-  children_.erase(children_.iterator_to(child));
-}
-
 // Runs the body or a child, and deals with how it ended.
-void ScopeState::settle(absl::FunctionRef<absl::Status()> member, bool isolated) {
+template <class Member>
+void ScopeState::run_member(Member member, bool is_isolated) {
   absl::Status status;
   std::exception_ptr exception;
   try {
@@ -79,18 +79,60 @@ void ScopeState::settle(absl::FunctionRef<absl::Status()> member, bool isolated)
   } catch (...) {
     exception = std::current_exception();
   }
-  if (status.ok() && !exception) return;
+  if (!status.ok() || exception) settle(std::move(status), std::move(exception), is_isolated);
+}
 
+absl::Status ScopeState::run(absl::FunctionRef<absl::Status(Scope&)> body) {
+  run_member([&] { return body(*this); }, false);
+  join_children();
+  if (exception_) std::rethrow_exception(exception_);
+  if (!failure_.ok()) return std::move(failure_);
+  // Members that return void have no way to say that they were cut short, so look again.
+  Outcome outcome = owner_.interruption_under(outside_);
+  if (outcome == Outcome::ok && has_expired_) outcome = Outcome::deadline_exceeded;
+  return to_status(outcome, "with_scope");
+}
+
+// A child is detached from the start, and frees itself.
+void ScopeState::spawn_child(SpawnOptions* options, const TaskRecipe& task) {
+  FiberState& fiber = create_fiber(executor_, options, task);
+  auto& child = static_cast<ScopeChild&>(*fiber.task);
+  child.group = this;
+  child.waiter = &fiber;
+  fiber.innermost_scope = this;
+  fiber.is_child = true;
+  fiber.is_detached.store(true, std::memory_order_relaxed);
+  {
+    const SpinGuard guard(owner_.lock());
+    members_.push_back(child);
+  }
+  launch(executor_, fiber);
+}
+
+void ScopeState::run_child(ScopeChild& child) {
+  run_member([&] { return child.call(); }, on_error_ != nullptr);
+  child.waiter->destroy_locals();
+  child.waiter->innermost_scope = nullptr;
+  const SpinGuard guard(owner_.lock());
+  members_.erase(members_.iterator_to(child));
+}
+
+void ScopeState::settle(absl::Status status, std::exception_ptr exception, bool is_isolated) {
   if (!exception && is_interruption(status)) {
-    if (absl::IsCancelled(status) && cancelled.load()) return;
-    if (absl::IsDeadlineExceeded(status) && deadline.load() != TimePoint::max()) return;
+    if (absl::IsCancelled(status) && verdict->load() == Verdict::cancelled) return;
+    if (absl::IsDeadlineExceeded(status) && (has_expired_ || verdict->load() == Verdict::expired)) {
+      return;
+    }
     // The others should fail with the same interruption, not with kCancelled. A Timeout can be
-    // reset, so the scope takes the deadline for its own.
-    const Outcome outside = Waiter::current().interruption_from(*outer);
-    if (outside == Outcome::deadline_exceeded) move_deadline(now());
+    // reset, so the scope makes the expiry its own.
+    const Outcome outside = Waiter::current().interruption_under(outside_);
+    if (outside == Outcome::deadline_exceeded) {
+      has_expired_ = true;
+      raise(Verdict::expired);
+    }
     if (outside != Outcome::ok) return;
   }
-  if (isolated) {
+  if (is_isolated) {
     report(exception ? status_from(exception) : std::move(status));
   } else {
     fail(std::move(status), std::move(exception));
@@ -100,7 +142,7 @@ void ScopeState::settle(absl::FunctionRef<absl::Status()> member, bool isolated)
 void ScopeState::report(absl::Status status) {
   Waiter& waiter = Waiter::current();
   SpinGuard guard(owner_.lock());
-  if (std::exchange(reporting_, true)) {
+  if (std::exchange(is_reporting_, true)) {
     WaitNode wait_node(waiter);
     waiter.wait_in(reporters_, wait_node, guard, {{"report to a Scope", this}}, Interruptible::no);
   } else {
@@ -113,7 +155,7 @@ void ScopeState::report(absl::Status status) {
   }
   guard.lock();
   const WaitNode* next = reporters_.choose_one();
-  reporting_ = next != nullptr;
+  is_reporting_ = next != nullptr;
   guard.unlock();
   if (next != nullptr) next->wake();
 }
@@ -122,34 +164,30 @@ void ScopeState::fail(absl::Status status, std::exception_ptr exception) {
   if (failed_.exchange(true, std::memory_order_relaxed)) return;
   failure_ = std::move(status);
   exception_ = std::move(exception);
-  cancel_all();
+  raise(Verdict::cancelled);
 }
 
-void ScopeState::cancel_all() {
-  // Set under the lock, which the owner takes before it destroys the scope.
-  const SpinGuard guard(owner_.lock());
-  if (!cancelled.exchange(true)) owner_.cancel_waits(shields, enclosing_);
-}
-
-// Children are born detached, and free themselves. The owner takes back one at a time and joins it,
-// which lets it run in the owner's turn.
+// The owner takes back one child at a time and joins it, which lets a new one run in the owner's
+// turn. Once all have started it waits for the last, by whose end the others have often ended too.
 void ScopeState::join_children() {
   SpinGuard guard(owner_.lock());
-  while (!children_.empty()) {
-    FiberState& fiber = *children_.front().fiber;
-    fiber.reattach();
+  while (!members_.empty()) {
+    Waiter* last = members_.back().waiter;
+    auto& fiber = static_cast<FiberState&>(last->started() ? *last : *members_.front().waiter);
+    // A listed child has not reached its end, and takes this lock on its way there.
+    fiber.is_detached.store(false, std::memory_order_relaxed);
     guard.unlock();
-    fiber.wait_until_finished(Interruptible::no, true);
-    fiber.detach();
+    join_uninterruptibly(fiber);
+    detach(fiber);
     guard.lock();
   }
-  owner_.innermost_scope = enclosing_;
+  close();
 }
 
-void ScopeChild::run() { scope->run_child(*this); }
+void ScopeChild::run() { static_cast<ScopeState*>(group)->run_child(*this); }
 
 absl::Status run_scope(absl::FunctionRef<absl::Status(Scope&)> body, const ErrorHandler* on_error) {
-  FiberState* owner = Waiter::current().as_fiber();
+  FiberState* owner = FiberState::of(Waiter::current());
   if (owner == nullptr) fatal("with_scope is called outside a fiber");
   return ScopeState(*owner, on_error).run(body);
 }
@@ -163,7 +201,7 @@ void Scope::start(SpawnOptions* options, const detail::TaskRecipe& task) {
 
 void Scope::cancel() {
   const detail::SimulationPoints points;
-  static_cast<detail::ScopeState*>(this)->cancel_all();
+  static_cast<detail::ScopeState*>(this)->raise(detail::Verdict::cancelled);
 }
 
 }  // namespace fiberio

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include <fiberio/runtime/this_fiber.h>
+
 #include "worker/worker.h"
 
 namespace fiberio::detail {
@@ -36,7 +38,7 @@ void SeededScheduler::drive() {
 
 void SeededScheduler::preempt() {
   preempting_ = true;
-  worker_->yield();
+  this_fiber::yield();
 }
 
 int SeededScheduler::enqueue(Runnable& fiber, Wakeup wakeup) {
@@ -47,7 +49,7 @@ int SeededScheduler::enqueue(Runnable& fiber, Wakeup wakeup) {
     return 0;
   }
   if (std::exchange(preempting_, false)) wakeup.reason = Wakeup::Reason::notify;
-  if (!fiber.started() && RunnableAccess::pin(fiber) != kNoWorker) {
+  if (!fiber.started() && static_cast<Wakeable&>(fiber).pin() != kNoWorker) {
     unstarted_pinned_.push_back(&fiber);
     if (unstarted_pinned_.size() > 1) return 0;
   }

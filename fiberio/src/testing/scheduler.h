@@ -21,7 +21,7 @@ class Worker;
 // each choice moves the clock and counts the step. When no fiber can ever run again, or the steps
 // are used up, it recalls the worker.
 //
-// It rings whatever is due before each choice. So timers of one instant race like any other
+// It fires whatever is due before each choice. So timers of one instant race like any other
 // wakeups, and the worker's own polls, whose pace no seed decides, change nothing.
 class SeededScheduler final : public Policy {
  public:

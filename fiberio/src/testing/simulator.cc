@@ -13,7 +13,7 @@
 #include "runtime/runtime_state.h"
 #include "runtime/wait_description.h"
 #include "testing/scheduler.h"
-#include "wait/thread_waiter.h"
+#include "wait/waiter.h"
 
 namespace fiberio::detail {
 namespace {
@@ -36,7 +36,7 @@ void Simulator::Retire::operator()(Simulator* simulator) const {
     delete simulator;
     return;
   }
-  ThreadWaiter::current().take_back_from(simulator->state().worker(0));
+  ThreadWaiter::current().parker.take_back_from(simulator->state().worker(0));
   // Its fibers may be listed in primitives that outlive the run, so it stays whole and reachable.
   static std::mutex mutex;
   static auto& abandoned = *new std::vector<Simulator*>;
@@ -48,7 +48,7 @@ RuntimeState& Simulator::state() const { return RuntimeState::of(*runtime_); }
 
 void Simulator::prepare_runtime() {
   // What fiberio::debug attaches cannot be taken off again.
-  if (runtime_ != nullptr && state().observer() == nullptr) {
+  if (runtime_ != nullptr && state().dispatcher().observer(Tool::debug) == nullptr) {
     state().reopen();
     return;
   }
@@ -59,6 +59,7 @@ void Simulator::prepare_runtime() {
       RuntimeOptions{.workers = 1, .policy = std::move(scheduler), .use_caller = true});
   runtime = runtime_.get();
   state().dispatcher().ignore_pins();
+  state().dispatcher().attach(Tool::testing, *this);
 }
 
 absl::Status Simulator::run(std::uint64_t seed, Body body) {
@@ -85,7 +86,7 @@ absl::Status Simulator::run(std::uint64_t seed, Body body) {
 }
 
 void Simulator::run_body(Body body) {
-  body_ = Worker::current_fiber();
+  body_ = FiberState::current();
   absl::Status status;
   try {
     status = body();
@@ -147,7 +148,7 @@ bool Simulator::end_one_wait() {
   FiberState* locking = nullptr;
   state().registry().for_each([&](FiberState& fiber) {
     const SpinGuard guard(fiber.lock());
-    if (fiber.phase() != FiberState::Phase::waiting) return;
+    if (!fiber.is_waiting()) return;
     if (scheduler_->is_holding_back() && (&fiber == body_ || !fiber.is_unowned())) return;
     if (shielded == nullptr && fiber.is_interruptible()) shielded = &fiber;
     if (locking == nullptr && fiber.parked()->awaited.kind == Awaited::Kind::lock) locking = &fiber;
@@ -177,14 +178,14 @@ std::string Simulator::list_fibers() const {
 }
 
 void Simulator::park_if_unwinding() const {
-  FiberState* fiber = Worker::current_fiber();
+  FiberState* fiber = FiberState::current();
   if (fiber == nullptr || !used_force_) return;
   fiber->open_wait(Interruptible::no);
   fiber->park({.awaited = {"met an exception that it could not pass on"}});
 }
 
-void Simulator::offer_switch(Point point) {
-  if (held || scheduler_->is_preempting() || Worker::current_fiber() == nullptr) return;
+void Simulator::on_point(Point point) {
+  if (held || scheduler_->is_preempting() || FiberState::current() == nullptr) return;
   if (!failure_.ok() && point != Point::signal && scheduler_->steps_left() <= next_throw_ &&
       std::uncaught_exceptions() == 0) {
     next_throw_ = scheduler_->steps_left() - kStepsPerThrow;
@@ -211,8 +212,8 @@ Simulation::Disturbance Simulator::disturb(std::size_t bytes) {
 void Simulator::refuse(std::string_view what) {
   fail(absl::FailedPreconditionError(absl::StrCat(
       std::string(what), " is not possible in a simulation, since it would break replay")));
-  if (Worker::current_fiber() == nullptr) return;
-  offer_switch(Point::signal);  // In case this is the body, which has to wait its turn.
+  if (FiberState::current() == nullptr) return;
+  on_point(Point::signal);  // In case this is the body, which has to wait its turn.
   unwind(what);
 }
 

@@ -51,7 +51,7 @@ class Simulator final : public Simulation {
   // For std::terminate. If unwinding by force may have led to it, the fiber parks for good.
   void park_if_unwinding() const;
 
-  void offer_switch(Point point) override;
+  void on_point(Point point) override;
   std::uint64_t random() override { return random_.next(); }
   Disturbance disturb(std::size_t bytes) override;
   void refuse(std::string_view what) override;

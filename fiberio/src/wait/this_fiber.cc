@@ -1,7 +1,21 @@
 #include <fiberio/runtime/this_fiber.h>
 #include <fiberio/schedulers/detail/fatal.h>
 
-#include "worker/worker.h"
+#include "wait/waiter.h"
+
+namespace fiberio::detail {
+
+[[gnu::noinline]] Departure begin_yield() {
+  if (Worker* worker = Worker::current_on_entry()) [[likely]] {
+    return worker->yield();
+  }
+  ThreadWaiter::current().parker.yield();
+  return {};
+}
+
+[[gnu::noinline]] void end_yield(Arrival arrival) { Switcher::arrive(arrival); }
+
+}  // namespace fiberio::detail
 
 namespace fiberio::this_fiber {
 namespace {

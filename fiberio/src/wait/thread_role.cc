@@ -8,8 +8,7 @@
 
 #include <fiberio/schedulers/detail/fatal.h>
 
-#include "wait/thread_waiter.h"
-#include "worker/worker.h"
+#include "wait/waiter.h"
 
 namespace fiberio::detail {
 namespace {
@@ -20,8 +19,9 @@ constinit bool may_have_inherited_waiters = false;
 
 // A signal handler may call exit on a worker that is between fibers.
 Waiter& calling_waiter() {
-  Waiter* fiber = Worker::current_fiber();
-  return fiber != nullptr ? *fiber : ThreadWaiter::current();
+  const Worker* worker = Worker::current();
+  return worker != nullptr && worker->running() == nullptr ? ThreadWaiter::current()
+                                                           : Waiter::current();
 }
 
 // exit destroys its caller's thread_locals before any static. A thread that ends of itself does so
@@ -29,7 +29,7 @@ Waiter& calling_waiter() {
 struct ExitWatch {
   ~ExitWatch() {
     if (Worker::current() != nullptr || offloading_for != nullptr)
-      calling_waiter().set_exiting(true);
+      calling_waiter().is_exiting = true;
   }
 };
 
@@ -52,7 +52,7 @@ void watch_for_exit() {
   is_watching = true;
 }
 
-bool is_exiting_from_inside() { return calling_waiter().is_exiting(); }
+bool is_exiting_from_inside() { return calling_waiter().is_exiting; }
 
 void destroyed_with_waiters(const char* primitive) {
   if (is_exiting_from_inside() || may_have_inherited_waiters) return;
@@ -60,15 +60,17 @@ void destroyed_with_waiters(const char* primitive) {
 }
 
 ExitPause::ExitPause() : was_exiting_(is_exiting_from_inside()) {
-  [[maybe_unused]] static const int kOnce =
-      pthread_atfork(nullptr, nullptr, [] { may_have_inherited_waiters = runtimes > 0; });
+  [[maybe_unused]] static const int kOnce = pthread_atfork(nullptr, nullptr, [] {
+    may_have_inherited_waiters = runtimes > 0;
+    ThreadWaiter::current().parker.forget_workers();
+  });
   ++runtimes;
-  if (was_exiting_) calling_waiter().set_exiting(false);
+  if (was_exiting_) calling_waiter().is_exiting = false;
 }
 
 ExitPause::~ExitPause() {
   --runtimes;
-  if (was_exiting_) calling_waiter().set_exiting(true);
+  if (was_exiting_) calling_waiter().is_exiting = true;
 }
 
 }  // namespace fiberio::detail

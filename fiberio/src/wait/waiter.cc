@@ -1,12 +1,44 @@
 #include "wait/waiter.h"
 
 #include <algorithm>
+#include <array>
+#include <new>
+#include <utility>
 
-#include "task/fiber_state.h"
-#include "wait/thread_waiter.h"
-#include "worker/worker.h"
+#include "base/clock.h"
 
 namespace fiberio::detail {
+namespace {
+
+// Never destroyed: it owns nothing, and destructors of statics and thread_locals may still wait.
+using Storage = std::array<std::byte, sizeof(ThreadWaiter)>;
+alignas(ThreadWaiter) constinit thread_local Storage storage = {};
+[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadWaiter* this_threads = nullptr;
+
+Outcome outcome_of(Verdict verdict) {
+  if (verdict == Verdict::none) return Outcome::ok;
+  return verdict == Verdict::cancelled ? Outcome::cancelled : Outcome::deadline_exceeded;
+}
+
+// It has passed only if it still stands after the clock was read, since it may have been reset.
+bool has_expired(const Deadline& deadline) {
+  const TimePoint time = deadline.earliest();
+  if (!has_passed(time)) return false;
+  const TimePoint standing = deadline.earliest();
+  return standing <= time || has_expired(deadline);
+}
+
+}  // namespace
+
+ThreadWaiter::ThreadWaiter()
+    : Waiter([](Wakeable& self) { static_cast<ThreadWaiter&>(self).parker.unblock(); }) {}
+
+[[gnu::noinline]] ThreadWaiter& ThreadWaiter::current() {
+  if (this_threads == nullptr) this_threads = new (storage.data()) ThreadWaiter;
+  return *this_threads;
+}
+
+const ThreadWaiter* ThreadWaiter::current_if_any() { return this_threads; }
 
 [[gnu::noinline]] Waiter& Waiter::current() {
   asm volatile("");  // Or calls could be merged.
@@ -24,55 +56,88 @@ std::uint16_t Waiter::next_serial() {
 void Waiter::renew_budget() {
   budget_ = kBudget;
   if (simulation != nullptr) return;  // It alone decides when to switch.
-  if (FiberState* fiber = as_fiber()) {
-    fiber->host().yield_after_long_turn();
-  } else {
-    static_cast<ThreadWaiter*>(this)->drive_once();
+  if (!is_fiber()) return static_cast<ThreadWaiter*>(this)->parker.drive_once();
+  yield_after_long_turn();
+}
+
+Outcome Waiter::interruption_under(const CancelState& state) {
+  Outcome outcome = outcome_of(state.verdict->load());
+  if (outcome == Outcome::ok && state.deadline != nullptr && has_expired(*state.deadline)) {
+    outcome = Outcome::deadline_exceeded;
   }
+  saw_interruption_ |= outcome != Outcome::ok;
+  return outcome;
+}
+
+Outcome Waiter::cancellation_point_slow() {
+  const Outcome outcome = interruption_under(cancel_state());
+  if (outcome != Outcome::ok) yield();  // A loop that ignores the failure must not keep the worker.
+  return outcome;
+}
+
+TimePoint Waiter::deadline() const {
+  const CancelState state = cancel_state();
+  const TimePoint time = state.deadline != nullptr ? state.deadline->earliest() : TimePoint::max();
+  return state.verdict->load() == Verdict::expired ? std::min(time, now()) : time;
+}
+
+bool Waiter::explains(const absl::Status& status) {
+  return is_interruption(status) && (saw_interruption_ || interruption() != Outcome::ok);
+}
+
+[[gnu::noinline]] Departure Waiter::call_begin_park(const ParkOptions& options) {
+  return begin_park(options);
+}
+
+[[gnu::noinline]] Outcome Waiter::call_end_park(Arrival arrival, const ParkOptions& options) {
+  return end_park(arrival, options);
 }
 
 inline Waiter::Review Waiter::review(TimePoint until, bool woken) const {
   // Before the first suspension, a deadline that has passed is left to its alarm.
   const TimePoint time = woken ? now() : TimePoint::min();
-  const Limits limits =
-      interruptible_ && may_be_interrupted() ? read_limits(*innermost_) : Limits();
-  const TimePoint alarm = std::min(limits.deadline, until);
-  if (limits.cancelled) return {.outcome = Outcome::cancelled, .alarm = alarm};
-  if (!woken || time < alarm) return {.outcome = Outcome::ok, .alarm = alarm};
-  return {.outcome = alarm == until ? Outcome::elapsed : Outcome::deadline_exceeded,
-          .alarm = alarm};
+  Review result = {.outcome = Outcome::ok, .alarm_time = until};
+  if (is_interruptible_) {
+    const CancelState state = cancel_state();
+    result.outcome = outcome_of(state.verdict->load());
+    if (state.deadline != nullptr) result.alarm_time = std::min(until, state.deadline->earliest());
+  }
+  if (result.outcome == Outcome::ok && woken && time >= result.alarm_time) {
+    result.outcome = result.alarm_time == until ? Outcome::elapsed : Outcome::deadline_exceeded;
+  }
+  return result;
 }
 
-inline void Waiter::set_alarm(TimePoint alarm) {
-  std::optional<WaitAlarm>& timer = as_fiber()->alarm();
-  has_alarm_ = alarm != TimePoint::max();
+inline void Waiter::set_alarm(TimePoint time) {
+  has_alarm_ = time != TimePoint::max();
   if (!has_alarm_) {
-    if (timer) timer->clear();  // It would wake an idle runtime.
+    if (*alarm) (*alarm)->clear();  // It would wake an idle runtime.
   } else {
-    if (!timer) timer.emplace(*this);
-    timer->fire_by(alarm, as_fiber()->host().timers());
+    if (!*alarm) alarm->emplace(*this);
+    (*alarm)->fire_by(time, host().timers());
   }
 }
 
-bool Waiter::prepare_to_park(TimePoint until) {
+// False for a thread, or if the wait is to end at once.
+[[gnu::noinline]] bool Waiter::prepare_to_suspend_slow(TimePoint until) {
   if (!is_fiber()) return false;
-  const auto [outcome, alarm] = review(until, false);
-  if (outcome == Outcome::ok) set_alarm(alarm);
+  const auto [outcome, alarm_time] = review(until, false);
+  if (outcome == Outcome::ok) set_alarm(alarm_time);
   return outcome == Outcome::ok;
 }
 
-inline void Waiter::suspend(TimePoint alarm, const ParkOptions& options) {
+inline void Waiter::suspend(TimePoint alarm_time, const ParkOptions& options) {
   parked_ = &options;
-  if (!is_fiber()) {
-    static_cast<ThreadWaiter*>(this)->block(alarm, options.polled);
+  if (is_fiber()) {
+    set_alarm(alarm_time);
+    Switcher::arrive(jump(host().suspend()));
   } else {
-    set_alarm(alarm);
-    switch_out(options.joined);
+    static_cast<ThreadWaiter*>(this)->parker.block(alarm_time, options.polled);
   }
   parked_ = nullptr;
 }
 
-Outcome Waiter::park_with_care(const ParkOptions& options, bool woken) {
+[[gnu::noinline]] Outcome Waiter::park_slow(const ParkOptions& options, bool woken) {
   for (;; woken = true) {
     const WaitWord::State state = woken ? wait_word().resume() : WaitWord::State::open;
     if (state == WaitWord::State::claimed) return Outcome::ok;
@@ -81,13 +146,18 @@ Outcome Waiter::park_with_care(const ParkOptions& options, bool woken) {
       suspend(TimePoint::max(), options);
       continue;
     }
-    const auto [outcome, alarm] = review(options.until, woken);
+    const auto [outcome, alarm_time] = review(options.until, woken);
     if (outcome != Outcome::ok && wait_word().abandon()) {
       saw_interruption_ |= is_interruption(outcome);
       return outcome;
     }
-    suspend(alarm, options);
+    suspend(alarm_time, options);
   }
+}
+
+void Waiter::yield() {
+  if (is_fiber()) return Switcher::arrive(jump(host().yield()));
+  static_cast<ThreadWaiter*>(this)->parker.yield();
 }
 
 }  // namespace fiberio::detail

@@ -9,40 +9,26 @@
 //
 // wait_in does 2 and 3 for a single list. WaitWord explains how the ways to end a wait race.
 
-#include <poll.h>
-
 #include <cstdint>
-#include <mutex>
 #include <optional>
-#include <span>
+#include <utility>
 
 #include <fiberio/schedulers/detail/spin_lock.h>
 #include <fiberio/schedulers/detail/wait_list.h>
 #include <fiberio/wait/detail/awaited.h>
-#include <fiberio/wait/detail/cancel_scope.h>
+#include <fiberio/wait/detail/cancel_state.h>
 #include <fiberio/wait/detail/local_slot.h>
 
 #include "base/simulation.h"
 #include "base/status.h"
-#include "context/stack.h"
+#include "wait/thread_parker.h"
+#include "worker/worker.h"
 
 namespace fiberio::detail {
 
-class FiberState;
-class ScopeState;
+class CancelGroup;
 
 enum class Interruptible : bool { no, yes };
-
-struct ParkOptions {
-  Awaited awaited;
-  // Ends the wait with Outcome::elapsed.
-  TimePoint until = TimePoint::max();
-  // The fiber being joined, which may be run in the caller's turn.
-  FiberState* joined = nullptr;
-  // For plain threads, which have no reactor: the wait ends when any of these is ready. The first
-  // must be an eventfd, which is used to unblock the thread.
-  std::span<pollfd> polled = {};  // NOLINT(readability-redundant-member-init)
-};
 
 // The stack of a running Coroutine.
 struct NestedStack {
@@ -52,15 +38,28 @@ struct NestedStack {
 };
 
 // A fiber or a plain thread: whatever can wait. Members are for the waiter itself, unless noted.
-class Waiter : public Runnable {
+class Waiter : public Context {
  public:
   static Waiter& current();
-  // The same, inlined. Only for the start of a function that is never inlined (see
-  // WorkerSlot::current).
-  static Waiter& current_on_entry();  // Defined in worker.h.
+  // The same, inlined. It is only for the start of a function that is never inlined, for the reason
+  // that WorkerSlot::current gives.
+  static Waiter& current_on_entry() {
+    if (Worker* worker = Worker::current_on_entry()) [[likely]] {
+      return static_cast<Waiter&>(*worker->running());
+    }
+    return of_this_thread();
+  }
 
-  // Null for a plain thread.
-  FiberState* as_fiber();
+  // The worker that is running it. Only for a fiber.
+  [[nodiscard]] Worker& host() const { return static_cast<Worker&>(*home()); }
+
+  // Lets the other ready fibers run.
+  void yield();
+  // The same for a fiber, with a look at the clock to see whether a poll is due.
+  void yield_after_long_turn() {
+    host().hurry();
+    yield();
+  }
 
   // Keeps a run of operations that never have to wait from holding the worker.
   void spend_budget() {
@@ -72,17 +71,20 @@ class Waiter : public Runnable {
 
   Outcome cancellation_point() {
     spend_budget();
-    return may_be_interrupted() ? admit_under_limits() : Outcome::ok;
+    return may_be_interrupted() ? cancellation_point_slow() : Outcome::ok;
   }
 
   // What a wait would fail with now, or ok.
   Outcome interruption() {
-    return may_be_interrupted() ? interruption_from(*innermost_) : Outcome::ok;
+    return may_be_interrupted() ? interruption_under(cancel_state()) : Outcome::ok;
   }
-  Outcome interruption_from(const Limit& innermost);
-  [[nodiscard]] TimePoint deadline() const { return read_limits(*innermost_).deadline; }
-  [[nodiscard]] const Limit* innermost_limit() const { return innermost_; }
-  // For one that comes from elsewhere than its limits.
+  Outcome interruption_under(const CancelState& state);
+  // The earliest deadline in force, or TimePoint::max().
+  [[nodiscard]] TimePoint deadline() const;
+  [[nodiscard]] CancelState cancel_state() const {
+    return innermost_scope != nullptr ? *innermost_scope : CancelState{.verdict = &own_verdict};
+  }
+  // Records a cancellation that did not come from an enclosing CancelScope, such as cancel_event.
   Outcome note_cancellation() {
     saw_interruption_ = true;
     return Outcome::cancelled;
@@ -91,25 +93,33 @@ class Waiter : public Runnable {
   bool explains(const absl::Status& status);
 
   void open_wait(Interruptible interruptible) {
-    interruptible_ = interruptible == Interruptible::yes;
-    wait_word().open(interruptible_ ? innermost_->shields : WaitWord::kUninterruptible);
+    is_interruptible_ = interruptible == Interruptible::yes;
+    const WaitWord::Shields shields = innermost_scope != nullptr ? innermost_scope->shields : 0;
+    wait_word().open(is_interruptible_ ? shields : WaitWord::kUninterruptible);
   }
-  // Most waits have nothing to look at the clock for, and end with their first wakeup. Those that
-  // have an alarm suspend at the same place, so that returns are predicted between the two kinds.
+
   [[gnu::always_inline]] Outcome park(const ParkOptions& options) {
-    budget_ = kBudget;
-    if (!is_fiber() || has_alarm_ || options.until != TimePoint::max() || may_be_interrupted())
-        [[unlikely]] {
-      if (!prepare_to_park(options.until)) return park_with_care(options, false);
-    }
-    parked_ = &options;
-    switch_out(options.joined);
-    parked_ = nullptr;
-    return wait_word().was_simply_claimed() ? Outcome::ok : park_with_care(options, true);
+    return call_end_park(jump(call_begin_park(options)), options);
   }
-  // Null unless it is in park. Also for whoever holds the fiber still (see Worker::Care).
+  // Its halves, on either side of the jump. A joiner may lend its turn to the fiber that it joins.
+  Departure begin_park(const ParkOptions& options) {
+    return prepare_to_suspend(options) ? host().suspend() : Departure();
+  }
+  Departure begin_park_for(Context& joined, const ParkOptions& options) {
+    return prepare_to_suspend(options) ? host().suspend_for(joined) : Departure();
+  }
+  Outcome end_park(Arrival arrival, const ParkOptions& options) {
+    Switcher::arrive(arrival);
+    const bool woken = std::exchange(parked_, nullptr) != nullptr;
+    if (woken && wait_word().was_simply_claimed()) [[likely]] {
+      return Outcome::ok;
+    }
+    return park_slow(options, woken);
+  }
+
+  // Null unless it is in park. This is also for a dump that holds the fiber still.
   [[nodiscard]] const ParkOptions* parked() const { return parked_; }
-  [[nodiscard]] bool is_interruptible() const { return interruptible_; }
+  [[nodiscard]] bool is_interruptible() const { return is_interruptible_; }
 
   // `guard` holds the list's lock, and is released on return.
   [[gnu::always_inline]] Outcome wait_in(WaitList& list, WaitNode& wait_node, SpinGuard& guard,
@@ -128,18 +138,6 @@ class Waiter : public Runnable {
     return outcome;
   }
 
-  // Any thread. Cancels the waiter as a whole.
-  void cancel();
-  // Any thread, with the lock, once a limit behind `shields` Shields has been cancelled. Ends the
-  // waits under it: the waiter's, and its descendants' in the scopes inside `end`.
-  void cancel_waits(WaitWord::Shields shields, const ScopeState* end);
-  // Any thread, once a deadline has come closer. Has the waiter and its descendants look again.
-  void nudge();
-
-  // See is_exiting_from_inside.
-  [[nodiscard]] bool is_exiting() const { return exiting_; }
-  void set_exiting(bool exiting) { exiting_ = exiting; }
-
   void destroy_locals() {
     while (locals != nullptr) locals->destroy(locals);
   }
@@ -156,73 +154,86 @@ class Waiter : public Runnable {
     return reinterpret_cast<const Waiter*>(identity & ((std::uintptr_t{1} << kSerialShift) - 2));
   }
 
-  WaitWord& wait_word() { return RunnableAccess::wait_word(*this); }
-  // Held by other threads while they reach into the waiter, which therefore outlives them.
-  SpinLock& lock() { return lock_; }
-
-  LocalSlot* locals = nullptr;
-  NestedStack* nested_stack = nullptr;
-  ScopeState* innermost_scope = nullptr;  // Written under the lock.
-
- protected:
-  using Runnable::Runnable;
-  ~Waiter() = default;
-
-  Limit own_limit_;
-  SpinLock lock_;
+  std::atomic<Verdict> own_verdict = Verdict::none;  // Raised by any thread, under the lock.
+  bool is_exiting = false;                           // See is_exiting_from_inside.
 
  private:
-  friend class DebuggerMap;
-  friend class Guard;
-
   static constexpr std::uint8_t kBudget = 64;
   static constexpr int kSerialShift = 48;
 
-  struct Limits {
-    bool cancelled = false;
-    TimePoint deadline = TimePoint::max();
-  };
+  // The small members come together, to keep a fiber's record short.
+  std::uint8_t budget_ = kBudget;
+  bool is_interruptible_ = false;
+  bool saw_interruption_ = false;
+  bool has_alarm_ = false;  // Left from an earlier wait.
+  std::uint16_t serial_ = 0;
 
+ public:
+  const CancelState* innermost_scope = nullptr;
+  CancelGroup* innermost_group = nullptr;  // Written under the lock.
+  LocalSlot* locals = nullptr;
+  NestedStack* nested_stack = nullptr;
+  // A fiber's alarm is at the bottom of its stack, where there is room.
+  std::optional<WaitAlarm>* alarm = nullptr;
+
+ protected:
+  using Context::Context;
+  ~Waiter() = default;
+
+  const ParkOptions* parked_ = nullptr;
+
+ private:
   // Why an open wait should end now, if it should, and when to look again.
   struct Review {
     Outcome outcome;
-    TimePoint alarm;
+    TimePoint alarm_time;
   };
 
   [[nodiscard]] bool may_be_interrupted() const {
-    const Limit* limit = innermost_;
-    // The last limit of a chain has no deadline.
-    for (; limit->outer != nullptr; limit = limit->outer) [[unlikely]] {
-      if (limit->cancelled.load() || limit->deadline.load() != TimePoint::max()) return true;
-    }
-    return limit->cancelled.load();
+    const CancelState* scope = innermost_scope;
+    if (scope == nullptr) return own_verdict.load() != Verdict::none;
+    return scope->deadline != nullptr || scope->verdict->load() != Verdict::none;
   }
   static Waiter& of_this_thread();
-  static Limits read_limits(const Limit& innermost);
-  Outcome admit_under_limits();
   static std::uint16_t next_serial();
+  Outcome cancellation_point_slow();
   void renew_budget();
+  // Most waits have nothing to look at the clock for. False if there is to be no switch.
+  bool prepare_to_suspend(const ParkOptions& options) {
+    budget_ = kBudget;
+    if (!is_fiber() || has_alarm_ || options.until != TimePoint::max() || may_be_interrupted())
+        [[unlikely]] {
+      if (!prepare_to_suspend_slow(options.until)) return false;
+    }
+    parked_ = &options;
+    return true;
+  }
+  // Out of line, so that each place that parks stays small.
+  Departure call_begin_park(const ParkOptions& options);
+  Outcome call_end_park(Arrival arrival, const ParkOptions& options);
+  bool prepare_to_suspend_slow(TimePoint until);
   [[nodiscard]] Review review(TimePoint until, bool woken) const;
-  [[nodiscard]] bool is_fiber() const { return RunnableAccess::dispatcher(*this) != nullptr; }
-  bool prepare_to_park(TimePoint until);  // False for a thread, or if the wait is to end at once.
-  void set_alarm(TimePoint alarm);
-  Outcome park_with_care(const ParkOptions& options, bool woken);
-  void suspend(TimePoint alarm, const ParkOptions& options);
-  void switch_out(FiberState* joined);  // Defined with the rest of the switch.
+  void set_alarm(TimePoint time);
+  Outcome park_slow(const ParkOptions& options, bool woken);
+  void suspend(TimePoint alarm_time, const ParkOptions& options);
+};
 
-  std::uint8_t budget_ = kBudget;
-  bool interruptible_ = false;
-  bool saw_interruption_ = false;
-  bool has_alarm_ = false;  // Left from an earlier wait.
-  bool exiting_ = false;
-  std::uint16_t serial_ = 0;
-  Limit* innermost_ = &own_limit_;
-  const ParkOptions* parked_ = nullptr;
+// A plain thread as a waiter.
+class ThreadWaiter final : public Waiter {
+ public:
+  static ThreadWaiter& current();
+  static const ThreadWaiter* current_if_any();  // Safe in a signal handler.
+
+  ThreadParker parker{*this};
+
+ private:
+  ThreadWaiter();
 };
 
 // Waiter::cancellation_point for the caller, as a status.
-inline absl::Status cancellation_point(std::string_view what) {
-  return to_status(Waiter::current().cancellation_point(), what);
+inline absl::Status cancellation_point(const What& what) {
+  const Outcome outcome = Waiter::current().cancellation_point();
+  return is_interruption(outcome) ? interruption_status(outcome, what) : absl::OkStatus();
 }
 
 // A whole wait on one list. It succeeds at once if `ready`, called under the lock, returns true,

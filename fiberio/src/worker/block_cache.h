@@ -27,6 +27,8 @@ class BlockCache {
     bytes_ = 0;
   }
 
+  [[nodiscard]] bool empty() const { return bytes_ == 0; }
+
   // `cache` may be null.
   static void* allocate(BlockCache* cache, std::size_t size) {
     const std::size_t bin = bin_of(size);
@@ -50,7 +52,7 @@ class BlockCache {
  private:
   static constexpr std::size_t kGrain = 16;
   static constexpr std::size_t kBins = 64;
-  static constexpr std::size_t kMostBytes = std::size_t{1} << 20;
+  static constexpr std::size_t kMostBytes = std::size_t{4} << 20;
 
   struct Block {
     Block* next;

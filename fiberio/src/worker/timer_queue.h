@@ -60,14 +60,14 @@ class TimerQueue {
 // most deadlines only ever move later: a run of waits under them then never touches the wheel, and
 // costs one early look.
 //
-// The waiter opens its wait and then reads `time_`; a ring clears that and then nudges. All are
+// The waiter opens its wait and then reads `time_`; the firing clears that and then nudges. All are
 // seq_cst, so a waiter that counts on the alarm is found waiting.
 class WaitAlarm final : Alarm {
  public:
-  explicit WaitAlarm(Runnable& waiter) : waiter_(waiter) {}
+  explicit WaitAlarm(Wakeable& waiter) : waiter_(waiter) {}
   WaitAlarm(const WaitAlarm&) = delete;
   WaitAlarm& operator=(const WaitAlarm&) = delete;
-  ~WaitAlarm() { clear(); }  // Not while a wait is open, since it may be about to ring.
+  ~WaitAlarm() { clear(); }  // Not while a wait is open, since it may be about to fire.
 
   void clear() {
     if (queue_ != nullptr) std::exchange(queue_, nullptr)->disarm(*this);
@@ -85,11 +85,11 @@ class WaitAlarm final : Alarm {
  private:
   bool should_fire() override {
     time_.store(TimePoint::max());
-    return RunnableAccess::wait_word(waiter_).nudge();
+    return waiter_.wait_word().nudge();
   }
-  void fire() override { RunnableAccess::schedule(waiter_, {.reason = Wakeup::Reason::timer}); }
+  void fire() override { waiter_.schedule({.reason = Wakeup::Reason::timer}); }
 
-  Runnable& waiter_;
+  Wakeable& waiter_;
   TimerQueue* queue_ = nullptr;
   std::atomic<TimePoint> time_ = TimePoint::max();
 };

@@ -185,9 +185,8 @@ TEST(StackTest, MemoryGoesBackToTheKernelAfterABurst) {
   const std::int64_t before = memory_bytes("VmRSS");
   std::int64_t growth = 0;
   burst(runtime, 4000, 32 * kKiB, [&] { growth = memory_bytes("VmRSS") - before; });
-  settle();
   EXPECT_GT(growth, std::int64_t{100 * kMiB});
-  EXPECT_LT(memory_bytes("VmRSS") - before, growth / 5);
+  EXPECT_TRUE(eventually([&] { return memory_bytes("VmRSS") - before < growth / 20; }));
 }
 
 // Spawns until it cannot, and checks that the runtime and the process carry on.

@@ -1,16 +1,30 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
+#include <utility>
 
+#include <fiberio/context/detail/jump.h>
 #include <fiberio/context/stack_size.h>
 #include <fiberio/runtime/callback.h>
 
 namespace fiberio {
 
 namespace detail {
-class CoroutineState;
-}
+
+// The part of a coroutine's state that its handle reads, and the halves of its switches (see
+// jump.h).
+struct CoroutineCore {
+  static Departure begin_resume(CoroutineCore* core);
+  void end_resume(Arrival arrival);
+  Departure begin_suspend();
+  void end_suspend(Arrival arrival);
+
+  void suspend() { end_suspend(jump(begin_suspend())); }
+
+  bool is_done = false;
+};
+
+}  // namespace detail
 
 // A function with its own guarded stack, which can suspend from any call depth. It runs as part of
 // whichever fiber or thread resumes it, and needs no runtime.
@@ -23,29 +37,35 @@ class Coroutine {
   // Does not start the body. Throws std::invalid_argument for an empty body or a bad size, and
   // std::system_error when stacks run out.
   explicit Coroutine(Callback<void()> body, std::size_t stack_size = kDefaultStackSize);
-  Coroutine(Coroutine&& other) noexcept;
-  Coroutine& operator=(Coroutine&& other) noexcept;
+  Coroutine(Coroutine&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
+  Coroutine& operator=(Coroutine&& other) noexcept {
+    Coroutine former(std::move(other));
+    std::swap(state_, former.state_);
+    return *this;
+  }
   // Unwinds a suspended body, by throwing from its suspend something that is no std::exception. A
   // `catch (...)` must rethrow it, or at least not suspend again.
   ~Coroutine();
 
   // Runs the body until it suspends or ends, and rethrows what it throws. Resuming one that is
   // done or running stops the process.
-  void resume();
+  void resume() {
+    detail::CoroutineCore* state = state_;
+    const detail::Arrival arrival = detail::jump(detail::CoroutineCore::begin_resume(state));
+    state->end_resume(arrival);
+  }
 
   // Returns to the resumer of the innermost running coroutine. Stops the process if there is none.
   static void suspend();
 
   // Also true once moved from.
-  [[nodiscard]] bool done() const;
+  [[nodiscard]] bool done() const { return state_ == nullptr || state_->is_done; }
 
  private:
   template <class T>
   friend class Generator;
 
-  static void suspend(detail::CoroutineState& state);
-
-  std::unique_ptr<detail::CoroutineState> state_;
+  detail::CoroutineCore* state_;  // Owned.
 };
 
 }  // namespace fiberio

@@ -29,12 +29,12 @@ class Generator {
 
     void operator()(T value) {
       if (element_ != nullptr) element_->emplace(std::move(value));
-      Coroutine::suspend(*coroutine_);
+      coroutine_->suspend();
     }
 
    private:
     friend class Generator;
-    detail::CoroutineState* coroutine_ = nullptr;
+    detail::CoroutineCore* coroutine_ = nullptr;
     std::optional<T>* element_ = nullptr;  // Null while the body is being unwound.
   };
 
@@ -47,7 +47,7 @@ class Generator {
         coroutine_([body = detail::unless_empty(std::forward<F>(body), "a Generator's body"),
                     &yield = *yield_]() mutable { body(yield); },
                    stack_size) {
-    yield_->coroutine_ = coroutine_.state_.get();
+    yield_->coroutine_ = coroutine_.state_;
   }
   Generator(Generator&&) noexcept = default;
   Generator& operator=(Generator&& other) noexcept {

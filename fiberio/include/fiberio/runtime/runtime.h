@@ -16,6 +16,10 @@
 
 namespace fiberio {
 
+namespace detail {
+class RuntimeState;
+}
+
 inline constexpr int kMaxWorkers = 4096;
 
 struct RuntimeOptions {
@@ -63,11 +67,11 @@ class Runtime {
   // limit, when stacks run out; `body` is then left as it was.
   template <class F>
   Fiber<ResultOf<F>> spawn(F&& body) {
-    return detail::Spawner::spawn(state_, nullptr, std::forward<F>(body));
+    return detail::Spawner::spawn(executor_, nullptr, std::forward<F>(body));
   }
   template <class F>
   Fiber<ResultOf<F>> spawn(SpawnOptions options, F&& body) {
-    return detail::Spawner::spawn(state_, &options, std::forward<F>(body));
+    return detail::Spawner::spawn(executor_, &options, std::forward<F>(body));
   }
 
   // Waits until no fiber, one-shot event or one-shot timer is left. Fails only by interruption.
@@ -83,13 +87,13 @@ class Runtime {
   int poll_fd();
 
   [[nodiscard]] int workers() const;
-  // An entry for each worker. It takes time in proportion to the number of fibers, and stops none.
+  // An entry for each worker. It takes no lock, and no longer for having many fibers.
   [[nodiscard]] std::vector<WorkerStats> stats() const;
 
  private:
   friend class detail::RuntimeState;
 
-  detail::RuntimeState* state_;  // Owned. Fibers go on using it if the destructor does nothing.
+  detail::Executor* executor_;  // Owned. Fibers go on using it if the destructor does nothing.
 };
 
 // Runtime::current().spawn(...).

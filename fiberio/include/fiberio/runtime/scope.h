@@ -11,6 +11,10 @@
 
 namespace fiberio {
 
+namespace detail {
+class ScopeState;
+}
+
 // A group of fibers that end before with_scope returns, so they may use its caller's locals. Any
 // fiber or thread may call these for as long as the body or any child is running.
 class Scope {

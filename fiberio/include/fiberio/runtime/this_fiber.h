@@ -2,13 +2,19 @@
 
 #include <absl/status/status.h>
 
+#include <fiberio/context/detail/jump.h>
 #include <fiberio/runtime/clock.h>
+
+namespace fiberio::detail {
+Departure begin_yield();
+void end_yield(Arrival arrival);
+}  // namespace fiberio::detail
 
 // These also work on a plain thread, except where noted.
 namespace fiberio::this_fiber {
 
 // Lets the other ready fibers run. Ignores interruption.
-void yield();
+inline void yield() { detail::end_yield(detail::jump(detail::begin_yield())); }
 
 // Wait until the time has come, never less. They fail only by interruption: kCancelled, or
 // kDeadlineExceeded if the enclosing Timeout ends first. A time in the past just yields.

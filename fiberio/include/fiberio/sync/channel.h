@@ -30,11 +30,11 @@ class Channel {
   explicit Channel(std::size_t capacity) : core_(capacity) {}
 
   // Wait for room. Fail by interruption, or with kFailedPrecondition once closed.
-  absl::Status send(T&& value) {
+  [[gnu::always_inline]] absl::Status send(T&& value) {
     const Result result = core_.template transfer<End::send>(std::addressof(value));
     return result == Result::done ? absl::OkStatus() : core_.to_status(End::send, result);
   }
-  absl::Status send(const T& value) { return send(T(value)); }
+  [[gnu::always_inline]] absl::Status send(const T& value) { return send(T(value)); }
 
   // Waits for an item. Fails by interruption, or with kOutOfRange once closed and empty.
   [[gnu::always_inline]] absl::StatusOr<T> receive() {
@@ -76,7 +76,7 @@ class Channel {
   friend class detail::SendCase;
   friend class detail::ReceiveCase<T>;
 
-  bool refill(absl::StatusOr<T>& item) {
+  [[gnu::always_inline]] bool refill(absl::StatusOr<T>& item) {
     item = detail::no_item();  // Before the wait, since a sender may need what it holds.
     const Result result = core_.template transfer<End::receive>(&item);
     if (result == Result::done || result == Result::closed) return result == Result::done;

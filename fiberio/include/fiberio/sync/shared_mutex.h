@@ -9,6 +9,10 @@
 
 namespace fiberio {
 
+namespace detail {
+class Waiter;
+}
+
 // A lock for one writer or many readers. It works with std::shared_lock too. Waiters are served in
 // arrival order, so neither kind starves; a reader must therefore not lock again, since a writer
 // may have come between. Locking ignores interruption. A writer's misuse stops the process, as for
@@ -34,14 +38,15 @@ class SharedMutex {
 
   void wait_for(Access access);
   bool try_for(Access access);
-  // These need the lock.
-  bool grant(Access access, std::uintptr_t identity);
-  void grant_to_waiters(detail::WakeList& chosen);
+  bool take(Access access, detail::Waiter& waiter);
+  void wait_in_line(Access access, detail::Waiter& waiter);
+  bool grant(Access access, std::uintptr_t identity) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void grant_to_waiters(detail::WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   detail::SpinLock lock_;
   std::atomic<std::uintptr_t> writer_ = 0;  // Atomic only so that a dump can read it.
-  std::size_t readers_ = 0;
-  detail::WaitList waiters_;
+  std::size_t readers_ ABSL_GUARDED_BY(lock_) = 0;
+  detail::WaitList waiters_ ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace fiberio

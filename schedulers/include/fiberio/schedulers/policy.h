@@ -2,38 +2,38 @@
 
 #include <span>
 
+#include <fiberio/schedulers/detail/worker_status.h>
 #include <fiberio/schedulers/runnable.h>
 
 namespace fiberio {
-
-namespace detail {
-class Dispatcher;
-class WorkerSlot;
-}  // namespace detail
 
 // What a policy may know about the workers of its runtime. Cheap to copy, safe on any thread.
 class Workers {
  public:
   Workers() = default;
+  // For the runtime.
+  explicit Workers(std::span<const detail::WorkerStatus* const> statuses) : statuses_(statuses) {}
 
-  [[nodiscard]] int count() const { return static_cast<int>(slots_.size()); }
+  [[nodiscard]] int count() const { return static_cast<int>(statuses_.size()); }
 
   // Whether the worker is asleep or looking for work. One that is, and has been named by
   // Policy::enqueue, is on its way to its queue.
-  [[nodiscard]] bool is_idle(int worker) const;
+  [[nodiscard]] bool is_idle(int worker) const {
+    using State = detail::WorkerStatus::State;
+    const State state = statuses_[worker]->state.load(std::memory_order_relaxed);
+    return state == State::searching || state == State::sleeping;
+  }
 
   // Whether it is worker 0 of a use_caller runtime, and its thread is doing something else.
-  [[nodiscard]] bool is_absent(int worker) const;
+  [[nodiscard]] bool is_absent(int worker) const { return statuses_[worker]->is_absent; }
 
   // How many unfinished fibers last ran on the worker, parked ones included.
-  [[nodiscard]] int started_fibers(int worker) const;
+  [[nodiscard]] int started_fibers(int worker) const {
+    return static_cast<int>(statuses_[worker]->fibers(detail::WorkerStatus::started));
+  }
 
  private:
-  friend class detail::Dispatcher;
-
-  explicit Workers(std::span<detail::WorkerSlot* const> slots) : slots_(slots) {}
-
-  std::span<detail::WorkerSlot* const> slots_;
+  std::span<const detail::WorkerStatus* const> statuses_;
 };
 
 // Decides where, and in which order, ready fibers run.

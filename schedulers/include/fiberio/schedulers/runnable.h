@@ -8,16 +8,8 @@
 
 #include <fiberio/schedulers/detail/intrusive.h>
 #include <fiberio/schedulers/detail/relaxed.h>
-#include <fiberio/schedulers/detail/wait_word.h>
 
 namespace fiberio {
-
-namespace detail {
-class DebuggerMap;
-class Dispatcher;
-class WorkerSlot;
-struct RunnableAccess;
-}  // namespace detail
 
 class SharedQueue;
 
@@ -59,36 +51,22 @@ class Runnable : public detail::UncheckedHook {
   }
 
  protected:
-  // Plain threads and stackless callbacks have no dispatcher, and no policy ever sees them.
-  Runnable(detail::Dispatcher* dispatcher, int pin, int priority, int fd)
-      : pin_(static_cast<std::int16_t>(pin)),
-        dispatcher_(dispatcher),
-        priority_(priority),
-        fd_(fd) {}
+  Runnable() = default;
   ~Runnable() = default;
 
-  // Where it is suspended, which means nothing to this layer. Null while it runs, and until the
-  // side that it switched to has stored it. That store releases, and whoever resumes it acquires.
+  // The place on its stack where it is suspended, or null. This layer only prefetches from it.
   std::atomic<void*> continuation_ = nullptr;
+  int priority_ = 0;
+  int fd_ = -1;
 
  private:
   friend class SharedQueue;
-  friend class detail::DebuggerMap;
-  friend class detail::Dispatcher;
-  friend class detail::WorkerSlot;
-  friend struct detail::RunnableAccess;
 
-  // Stands in for the dispatcher when there is none.
-  virtual void wake_directly() {}
-
-  detail::WaitWord wait_word_;
-  detail::Relaxed<std::int16_t> worker_ = kNoWorker;
-  detail::Relaxed<std::int16_t> pin_;
   std::uint64_t ticket_ = 0;
-  detail::Dispatcher* dispatcher_;
   std::atomic<SharedQueue*> queue_ = nullptr;
-  int priority_;
-  int fd_;
+
+ protected:
+  detail::Relaxed<std::int16_t> worker_ = kNoWorker;  // Last, so that subclasses use the padding.
 };
 
 // An intrusive list of fibers, for one thread at a time. A fiber is in at most one.

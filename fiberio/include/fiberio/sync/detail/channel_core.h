@@ -5,6 +5,7 @@
 
 #include <absl/status/status.h>
 
+#include <fiberio/context/detail/jump.h>
 #include <fiberio/sync/detail/select_case.h>
 
 namespace fiberio::detail {
@@ -14,7 +15,14 @@ namespace fiberio::detail {
 class ChannelCore {
  public:
   enum class End : std::uint8_t { send, receive };
-  enum class Result : std::uint8_t { not_ready, done, closed, cancelled, deadline_exceeded };
+  enum class Result : std::uint8_t {
+    not_ready,
+    waiting,
+    done,
+    closed,
+    cancelled,
+    deadline_exceeded
+  };
 
   struct Party : WaitNode {
     void* item = nullptr;
@@ -24,8 +32,16 @@ class ChannelCore {
   ChannelCore(const ChannelCore&) = delete;
   ChannelCore& operator=(const ChannelCore&) = delete;
 
+  // A whole send or receive. Its switch is inlined into the caller, for the reason in jump.h.
   template <End kEnd>
-  Result transfer(void* item);
+  [[gnu::always_inline]] Result transfer(void* item) {
+    WaitStorage storage;
+    Result result = attempt_or_enlist<kEnd>(item, storage.wait);
+    while (result == Result::waiting) {
+      result = end_wait<kEnd>(jump(begin_wait(storage.wait)), storage.wait);
+    }
+    return result;
+  }
   absl::Status try_transfer(End end, void* item);
   static absl::Status to_status(End end, Result result);
 
@@ -49,27 +65,43 @@ class ChannelCore {
   virtual void move_across(void* from_sender, void* to_receiver) = 0;
   virtual void destroy_slot(std::size_t slot) = 0;
 
-  template <End kEnd>
-  Result attempt_or_wait(Waiter& waiter, void* item);
-  template <End kEnd>
-  Result use_buffer(void* item);
-  Result hand_to(Party& receiver, void* item);
-  template <End kEnd>
-  Result wait(Waiter& waiter, void* item);
+  struct Wait {
+    Party party;
+    ParkOptions options;
+  };
+  // A transfer that does not wait never constructs its Wait.
+  union WaitStorage {
+    // NOLINTBEGIN(modernize-use-equals-default): those would be deleted.
+    WaitStorage() {}
+    ~WaitStorage() {}
+    // NOLINTEND(modernize-use-equals-default)
+    Wait wait;
+  };
 
-  // These need the lock.
-  Result attempt(End end, void* item, WakeList& chosen);
-  Result attempt_send(void* item, WakeList& chosen);
-  Result attempt_receive(void* item, WakeList& chosen);
-  void append(void* from_sender);
-  void remove_first(void* to_receiver);
+  // These return `waiting` if the caller has joined a list, and must now park.
+  template <End kEnd>
+  Result attempt_or_enlist(void* item, Wait& wait);
+  template <End kEnd>
+  Result attempt_or_enlist_now(Waiter& waiter, void* item, Wait& wait);
+  template <End kEnd>
+  Result end_wait(Arrival arrival, Wait& wait);
+  template <End kEnd>
+  Result end_wait_slow(Result outcome, Wait& wait);
+  static Departure begin_wait(Wait& wait);
+
+  // Whoever is chosen meanwhile goes into `chosen`, to be woken once the lock is released.
+  Result attempt(End end, void* item, WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  Result attempt_send(void* item, WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  Result attempt_receive(void* item, WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void append(void* from_sender) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void remove_first(void* to_receiver) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   WaitList& waiters(End end) { return end == End::send ? senders_ : receivers_; }
 
   mutable SpinLock lock_;
-  bool closed_ = false;
+  bool closed_ ABSL_GUARDED_BY(lock_) = false;
   const std::size_t capacity_;
-  std::size_t head_ = 0;
-  std::size_t size_ = 0;
+  std::size_t head_ ABSL_GUARDED_BY(lock_) = 0;
+  std::size_t size_ ABSL_GUARDED_BY(lock_) = 0;
   WaitList senders_;
   WaitList receivers_;
 };

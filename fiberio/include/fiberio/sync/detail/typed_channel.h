@@ -45,7 +45,8 @@ class TypedChannel final : public ChannelCore {
 };
 
 // An item goes straight into the StatusOr that is returned: a second move might throw, and lose it.
-inline absl::Status no_item() { return {absl::StatusCode::kUnknown, ""}; }
+// Until then it holds this, the one error that abseil makes without a call.
+inline absl::Status no_item() { return absl::CancelledError(); }
 
 template <class T>
 void settle(absl::StatusOr<T>& item, absl::Status status) {

@@ -6,13 +6,10 @@
 
 #include <absl/status/status.h>
 
-#include <fiberio/schedulers/runnable.h>
 #include <fiberio/task/detail/task.h>
+#include <fiberio/wait/detail/group_member.h>
 
 namespace fiberio::detail {
-
-class FiberState;
-class ScopeState;
 
 template <class F, class... Args>
 absl::Status status_of(F&& function, Args&... args) {
@@ -29,13 +26,10 @@ absl::Status status_of(F&& function, Args&... args) {
 }
 
 // The task of a fiber in a scope. Its outcome goes to the scope, so it has no result.
-class ScopeChild : public Task, public UncheckedHook {
+class ScopeChild : public Task, public GroupMember {
  public:
   void run() final;
   virtual absl::Status call() = 0;
-
-  ScopeState* scope = nullptr;
-  FiberState* fiber = nullptr;
 };
 
 template <class F>

@@ -6,15 +6,16 @@
 
 namespace fiberio::detail {
 
-class RuntimeState;
+class Executor;
 
-// A null `runtime` is the calling fiber's.
-FiberHandle start_fiber(RuntimeState* runtime, SpawnOptions* options, const TaskRecipe& task);
+// A null `executor` is the calling fiber's.
+FiberHandle start_fiber(Executor* executor, SpawnOptions* options, const TaskRecipe& task);
 
 struct Spawner {
   template <class F>
-  static Fiber<ResultOf<F>> spawn(RuntimeState* runtime, SpawnOptions* options, F&& body) {
-    return Fiber<ResultOf<F>>(start_fiber(runtime, options, TaskRecipe::of(std::forward<F>(body))));
+  static Fiber<ResultOf<F>> spawn(Executor* executor, SpawnOptions* options, F&& body) {
+    return Fiber<ResultOf<F>>(
+        start_fiber(executor, options, TaskRecipe::of(std::forward<F>(body))));
   }
 };
 

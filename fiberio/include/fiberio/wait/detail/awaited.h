@@ -1,12 +1,14 @@
 #pragma once
 
+#include <poll.h>
+
 #include <atomic>
 #include <cstdint>
 #include <span>
 
-namespace fiberio::detail {
+#include <fiberio/runtime/clock.h>
 
-class FiberState;
+namespace fiberio::detail {
 
 // What a wait is for, as plain data that a dump or a debugger can read while the waiter is parked.
 struct Awaited {
@@ -16,7 +18,7 @@ struct Awaited {
     return {.what = what, .number = fd, .kind = Kind::descriptor};
   }
   // It may be freed as soon as it has finished, so only compare its address.
-  static Awaited fiber(const char* what, const FiberState* which) {
+  static Awaited fiber(const char* what, const void* which) {
     return {.what = what, .object = which, .kind = Kind::fiber};
   }
   // `holder` is a Waiter::identity or zero, apart from its lowest bit.
@@ -34,6 +36,15 @@ struct Awaited {
   const void* object = nullptr;  // Tells one from another; may be null.
   int number = 0;
   Kind kind = Kind::object;
+};
+
+struct ParkOptions {
+  Awaited awaited;
+  // Ends the wait with Outcome::elapsed.
+  TimePoint until = TimePoint::max();
+  // For plain threads, which have no reactor: the wait ends when any of these is ready. The first
+  // must be an eventfd, which is used to unblock the thread.
+  std::span<pollfd> polled = {};  // NOLINT(readability-redundant-member-init)
 };
 
 }  // namespace fiberio::detail

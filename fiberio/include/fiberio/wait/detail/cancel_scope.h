@@ -1,54 +1,43 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
 #include <fiberio/runtime/clock.h>
 #include <fiberio/schedulers/detail/spin_lock.h>
+#include <fiberio/wait/detail/cancel_state.h>
 
 namespace fiberio::detail {
 
 class Waiter;
 
-// One source of interruption. The limits in force form a chain from the innermost guard outward to
-// the fiber's own, and from there to its scope's, if it is a child; a Shield cuts the chain.
-struct Limit {
-  Limit* outer = nullptr;
-  std::atomic<TimePoint> deadline = TimePoint::max();
-  std::atomic<bool> cancelled = false;
-  std::uint16_t shields = 0;  // How many of its waiter's Shields enclose it, itself included.
-};
-
-// A Limit that is in force from its construction to the end of its block.
-class Guard : protected Limit {
+// A CancelState that is in force for the calling fiber or thread, until the end of its block.
+class CancelScope : public CancelState {
  public:
-  Guard(const Guard&) = delete;
-  Guard& operator=(const Guard&) = delete;
+  CancelScope(const CancelScope&) = delete;
+  CancelScope& operator=(const CancelScope&) = delete;
   static void* operator new(std::size_t) = delete;
   static void* operator new[](std::size_t) = delete;
 
-  // A suspended coroutine takes its guards along. lift removes those inside `base` and returns the
+  // A suspended coroutine takes its scopes along. lift removes those inside `base` and returns the
   // outermost, or null; replace puts them inside whatever is in force.
-  static Guard* lift(Waiter& waiter, const Limit* base);
-  static void replace(Waiter& waiter, Guard* outermost);
+  static CancelScope* lift(Waiter& waiter, const CancelState* base);
+  static void replace(Waiter& waiter, CancelScope* outermost);
 
  protected:
-  enum class Kind : std::uint8_t { nested, shield };
+  enum class Kind : std::uint8_t { timeout, shield, group };
 
-  Guard(Kind kind, TimePoint time);
-  ~Guard();
+  explicit CancelScope(Kind kind, TimePoint time = TimePoint::max());
+  ~CancelScope();
 
-  // Any thread.
-  void move_deadline(TimePoint time);
+  const CancelState* enclosing_ = nullptr;  // Null at the top of a fiber that is no scope's child.
+  Deadline own_deadline_;
+  SpinLock lock_;  // Keeps the scope and its waiter in being while another thread resets it.
+  const Kind kind_;
+  Waiter* waiter_ = nullptr;  // Null while it is lifted.
 
  private:
   void nest_in(Waiter& waiter);
-
-  const Kind kind_;
-  SpinLock lock_;  // Keeps the guard and its waiter in being during move_deadline.
-  Waiter* waiter_ = nullptr;
-  Limit* previous_ = nullptr;
 };
 
 }  // namespace fiberio::detail

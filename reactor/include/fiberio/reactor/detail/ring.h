@@ -33,7 +33,7 @@ using CancellationHook =
 
 // A request in flight. It lives on its fiber's stack.
 struct Operation : WaitNode, CancellationHook {
-  Operation(Runnable& fiber, Ring& on, FdRef descriptor, Direction side, const Request& what)
+  Operation(Wakeable& fiber, Ring& on, FdRef descriptor, Direction side, const Request& what)
       : WaitNode(fiber), ring(on), ref(descriptor), request(what), direction(side) {}
 
   Ring& ring;

@@ -11,7 +11,7 @@
 //   away       its borrowed thread is elsewhere and has no tickle pending
 //
 // The worker makes every move but two: a waker turns sleeping into searching, and away into
-// running. Only the waker that wins that exchange writes the eventfd.
+// running. Only the waker that wins that exchange tickles the worker.
 //
 // A publisher queues the fiber, fences, and reads the states. A worker that stops searching writes
 // its state, fences, and reads the queues: it looks once more if it is going to sleep, and asks
@@ -23,34 +23,64 @@
 //
 // Simpler designs fail. Tickling on every publish costs a syscall per wakeup. Without the last
 // look, work published between an empty search and the announcement is lost. Without the question,
-// a searcher that finds other work waiters what was left to it.
+// a searcher that finds other work strands what was left to it.
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
+#include <fiberio/schedulers/detail/observer.h>
+#include <fiberio/schedulers/detail/wait_word.h>
 #include <fiberio/schedulers/policy.h>
 #include <fiberio/schedulers/worker_queue.h>
 
 namespace fiberio::detail {
 
+class WorkerSlot;
+
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local WorkerSlot* current_slot;
 
-// Hears of each fiber that becomes ready, on the waker's thread, before any worker can take it.
-class WakeupListener {
+// Whatever a wakeup can be for. A fiber has a home, and is woken through that worker's dispatcher.
+// A plain thread or a stackless callback has none, and no policy ever sees it.
+class Wakeable : public Runnable {
  public:
-  virtual void on_wakeup(Runnable& fiber, Wakeup wakeup) = 0;
+  WaitWord& wait_word() { return wait_word_; }
+
+  // The worker where the fiber last ran. Before it starts, it is the one that the fiber is pinned
+  // to, or else its spawner's.
+  [[nodiscard]] WorkerSlot* home() const { return home_; }
+  [[nodiscard]] int pin() const { return pin_; }
+  void set_pin(int worker) { pin_ = static_cast<std::int16_t>(worker); }
+
+  // Ends a suspension. Any thread may call it, once the WaitWord has given it the right.
+  void schedule(Wakeup wakeup);
 
  protected:
-  ~WakeupListener() = default;
+  using WakeDirectly = void (*)(Wakeable&);
+
+  explicit Wakeable(WorkerSlot& home) : home_(&home) {}
+  explicit Wakeable(WakeDirectly wake_directly) : wake_directly_(wake_directly) {}
+  ~Wakeable() = default;
+
+  Relaxed<std::int16_t> pin_ = kNoWorker;
+  WaitWord wait_word_;
+  Relaxed<WorkerSlot*> home_;
+
+ private:
+  friend class WorkerSlot;  // It moves a fiber to the worker that takes it.
+
+  void schedule_from_afar(Wakeup wakeup);
+
+  WakeDirectly wake_directly_ = nullptr;
 };
 
 class Dispatcher {
  public:
   explicit Dispatcher(std::unique_ptr<Policy> policy) : policy_(std::move(policy)) {}
 
-  // Call once, when every slot exists.
+  // Call it once, when every slot exists.
   void start();
 
   // A thread that dispatches the last fiber may still be tickling when that fiber has finished. It
@@ -68,9 +98,20 @@ class Dispatcher {
   // Call this before destroying any slot.
   void wait_for_visitors() const;
 
-  // Any thread; null for none. It may still be called after that, so it must outlive the slots.
-  void set_listener(WakeupListener* listener) {
-    listener_.store(listener, std::memory_order_release);
+  // Queues a ready fiber and wakes a worker for it, on a thread that is none of the workers.
+  void dispatch_from_outside(Wakeable& fiber, Wakeup wakeup);
+
+  // Any thread, once for each tool. The observer must outlive the slots. The store releases and the
+  // loads acquire, which hands over the finished object.
+  void attach(Observer::Tool tool, Observer& observer);
+  [[nodiscard]] Observer* observer(Observer::Tool tool) const {
+    return observers_[static_cast<int>(tool)].load(std::memory_order_acquire);
+  }
+  template <class... Parameters>
+  void tell_observers(void (Observer::*event)(Parameters...), auto&&... arguments) const {
+    for (const std::atomic<Observer*>& each : observers_) {
+      if (Observer* one = each.load(std::memory_order_acquire)) (one->*event)(arguments...);
+    }
   }
 
   // Gives the policy pinned fibers too. Only with one worker, and before its first fiber.
@@ -79,20 +120,19 @@ class Dispatcher {
   [[nodiscard]] Policy& policy() const { return *policy_; }
 
  private:
-  friend class WorkerSlot;
-  friend struct RunnableAccess;
+  friend class WorkerSlot;  // The two are the halves of one protocol.
 
   // Queues the fiber and says which worker to wake.
-  int place(Runnable& fiber, Wakeup wakeup);
-  void dispatch_from_outside(Runnable& fiber, Wakeup wakeup);
+  int place(Wakeable& fiber, Wakeup wakeup);
   void announce(int worker);
   void wake_any();
   void share_spare_work();
   [[nodiscard]] bool needs_searcher() const;
 
   std::unique_ptr<Policy> policy_;
-  std::atomic<WakeupListener*> listener_ = nullptr;
+  std::array<std::atomic<Observer*>, static_cast<int>(Observer::Tool::count)> observers_ = {};
   std::vector<WorkerSlot*> slots_;
+  std::vector<const WorkerStatus*> statuses_;
   bool ignores_pins_ = false;
 
   // Summaries of the slots' states, updated just after them. `searching_` may lag low, even below
@@ -106,6 +146,15 @@ class Dispatcher {
 // The dispatcher's side of one worker. Only that worker may call it, except where noted.
 class WorkerSlot {
  public:
+  // The rare things that a switch or a wakeup has to see to. They share one word, so that the usual
+  // case makes one test.
+  enum SlowPath : std::uint8_t {
+    sanitized = 1,  // The program has a sanitizer, which must hear of each switch.
+    traced = 2,     // Observers hear of each switch and wakeup.
+    inspected = 4,  // A dump is reading the stacks of suspended fibers.
+    recalled = 8,   // The thread is wanted back.
+  };
+
   WorkerSlot(const WorkerSlot&) = delete;
   WorkerSlot& operator=(const WorkerSlot&) = delete;
 
@@ -117,8 +166,11 @@ class WorkerSlot {
 
   [[nodiscard]] int index() const { return index_; }
   [[nodiscard]] bool has_peers() const { return has_peers_; }
+  [[nodiscard]] Dispatcher& dispatcher() const { return dispatcher_; }
+  WorkerStatus& status() { return status_; }  // Any thread.
 
-  void dispatch(Runnable& fiber, Wakeup wakeup) {
+  // Queues a ready fiber of this runtime, and wakes a worker for it if need be.
+  void dispatch(Wakeable& fiber, Wakeup wakeup) {
     wakeup.waker = index_;
     const int worker = place(fiber, wakeup);
     if (worker != index_ && has_peers_) dispatcher_.announce(worker);
@@ -127,18 +179,12 @@ class WorkerSlot {
   // Any thread. Makes the worker look again at whatever the caller has just changed.
   void wake();
 
- protected:
-  WorkerSlot(Dispatcher& dispatcher, bool has_peers, bool borrowed);
-  ~WorkerSlot() = default;
-
-  // Whether the calling thread is driving this slot.
-  void set_driven(bool driven) {
-    current_slot = driven ? this : nullptr;
-    absent_.store(!driven, std::memory_order_relaxed);
+  // Any thread. It releases and slow_path acquires, so that the worker sees what came before.
+  void set_slow_path(SlowPath reason, bool on);
+  [[nodiscard]] std::uint8_t slow_path() const {
+    return slow_path_.load(std::memory_order_acquire);
   }
-
-  // Ends the worker's sleep, or its next one. Any thread.
-  virtual void tickle() = 0;
+  [[nodiscard]] bool is_recalled() const { return (slow_path() & recalled) != 0; }
 
   Runnable* next() {
     if (!pinned_.empty()) [[unlikely]] {
@@ -149,10 +195,10 @@ class WorkerSlot {
 
   // These queue the running fiber and return the next, which may be the same. Nobody is woken for a
   // fiber that simply carries on. rotate is the shortcut, and may give up with null.
-  Runnable* rotate(Runnable& fiber) {
-    return fiber.pin_ == kNoWorker && pinned_.empty() ? policy_.rotate(fiber, index_) : nullptr;
+  Runnable* rotate(Wakeable& fiber) {
+    return fiber.pin() == kNoWorker && pinned_.empty() ? policy_.rotate(fiber, index_) : nullptr;
   }
-  Runnable* requeue(Runnable& fiber) {
+  Runnable* requeue(Wakeable& fiber) {
     const int worker = place(fiber, {.reason = Wakeup::Reason::yield, .waker = index_});
     Runnable* successor = next();
     if (worker != index_ && has_peers_ && successor != &fiber) dispatcher_.announce(worker);
@@ -174,27 +220,39 @@ class WorkerSlot {
   // Lets the others take what this worker will not be around to run.
   void share_spare_work() { dispatcher_.share_spare_work(); }
 
-  // Book-keeping for Runnable::worker and Workers::started_fibers.
-  void adopt(Runnable& fiber) {
-    if (fiber.started()) [[unlikely]] {
-      dispatcher_.slots_[fiber.worker_]->emigrants_.fetch_add(1, std::memory_order_relaxed);
-    }
-    fiber.worker_ = index_;
-    count_arrival(1);
+ protected:
+  WorkerSlot(Dispatcher& dispatcher, bool has_peers, bool borrowed);
+  ~WorkerSlot() = default;
+
+  // Whether the calling thread is driving this slot.
+  void set_driven(bool driven) {
+    current_slot = driven ? this : nullptr;
+    status_.is_absent = !driven;
   }
-  void count_arrival(int change) { arrivals_ += change; }
+
+  // Ends the worker's sleep, or its next one. Any thread.
+  virtual void tickle() = 0;
+
+  // Makes this worker the home of a fiber that is new, or that last ran on another.
+  void adopt(Wakeable& fiber) {
+    WorkerSlot& former = *fiber.home();
+    former.status_.count(fiber.started() ? WorkerStatus::started : WorkerStatus::unstarted, -1,
+                         &former == this);
+    status_.count(WorkerStatus::started, 1, true);
+    fiber.home_ = this;
+    fiber.worker_ = index_;
+  }
 
  private:
   friend class Dispatcher;
-  friend class fiberio::Workers;
-  friend struct RunnableAccess;
 
-  enum class State : std::uint8_t { running, searching, sleeping, away };
+  using State = WorkerStatus::State;
 
-  int place(Runnable& fiber, Wakeup wakeup) {
-    const bool is_plain =
-        fiber.pin_ == kNoWorker && dispatcher_.listener_.load(std::memory_order_relaxed) == nullptr;
-    return is_plain ? policy_.enqueue(fiber, wakeup) : dispatcher_.place(fiber, wakeup);
+  int place(Wakeable& fiber, Wakeup wakeup) {
+    if (fiber.pin() != kNoWorker || slow_path() != 0) [[unlikely]] {
+      return dispatcher_.place(fiber, wakeup);
+    }
+    return policy_.enqueue(fiber, wakeup);
   }
 
   Runnable* next_with_pinned();
@@ -204,13 +262,10 @@ class WorkerSlot {
   Policy& policy_;
   const std::int16_t index_;
   const bool has_peers_;
+  std::atomic<std::uint8_t> slow_path_ = 0;
   bool policys_turn_ = false;
-  Relaxed<std::int64_t> arrivals_;  // Less those that finished here.
   WorkerQueue pinned_;
-
-  alignas(64) std::atomic<State> state_;
-  std::atomic<bool> absent_;  // Only a hint for placing fibers.
-  std::atomic<std::int64_t> emigrants_ = 0;
+  WorkerStatus status_;
 };
 
 }  // namespace fiberio::detail

@@ -14,6 +14,7 @@ class Relaxed {
   operator T() const { return get(); }
   // NOLINTEND(google-explicit-constructor)
 
+  T operator->() const { return get(); }
   [[nodiscard]] T get() const { return value_.load(std::memory_order_relaxed); }
   Relaxed& operator=(T value) {
     value_.store(value, std::memory_order_relaxed);

@@ -4,43 +4,25 @@
 
 #include <boost/intrusive/list.hpp>
 
-#include <fiberio/schedulers/runnable.h>
+#include <fiberio/schedulers/detail/dispatcher.h>
 
 namespace fiberio::detail {
-
-// The parts of a Runnable that are not for policies.
-struct RunnableAccess {
-  static WaitWord& wait_word(Runnable& runnable) { return runnable.wait_word_; }
-  static Dispatcher* dispatcher(const Runnable& runnable) { return runnable.dispatcher_; }
-  static int pin(const Runnable& runnable) { return runnable.pin_; }
-  static void set_hints(Runnable& runnable, int priority, int fd) {
-    runnable.priority_ = priority;
-    runnable.fd_ = fd;
-  }
-  static void set_pin(Runnable& runnable, int worker) {
-    runnable.pin_ = static_cast<std::int16_t>(worker);
-  }
-
-  // Queues a ready fiber and wakes a worker for it, or wakes directly what has no dispatcher. Any
-  // thread, but for a waiter WaitWord says who may.
-  static void schedule(Runnable& runnable, Wakeup wakeup);
-};
 
 // One wait's place in one list. It lives on the waiter's stack.
 struct WaitNode : UncheckedHook {
   enum class State : std::uint8_t { unlisted, listed, passed_over };
 
   WaitNode() = default;
-  explicit WaitNode(Runnable& who) : runnable(&who) {}
+  explicit WaitNode(Wakeable& who) : runnable(&who) {}
 
   // Lets a chosen waiter go on. Call it with the list's lock released, and touch neither the waiter
   // nor the list's owner afterwards: both may be gone.
   void wake(Wakeup wakeup = {}) const {
-    Runnable& target = *runnable;
-    if (RunnableAccess::wait_word(target).deliver()) RunnableAccess::schedule(target, wakeup);
+    Wakeable& target = *runnable;
+    if (target.wait_word().deliver()) target.schedule(wakeup);
   }
 
-  Runnable* runnable = nullptr;
+  Wakeable* runnable = nullptr;
   State state = State::unlisted;
   // Apart from `state`, so that the waiter can read it without the lock once its wait has ended.
   bool chosen = false;
@@ -93,7 +75,7 @@ class WaitList {
     while (!empty()) {
       WaitNode& wait_node = waiters_.front();
       waiters_.pop_front();
-      if (RunnableAccess::wait_word(*wait_node.runnable).claim()) [[likely]] {
+      if (wait_node.runnable->wait_word().claim()) [[likely]] {
         wait_node.state = WaitNode::State::unlisted;
         wait_node.chosen = true;
         return &wait_node;

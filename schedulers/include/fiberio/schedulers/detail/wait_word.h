@@ -37,14 +37,19 @@ namespace fiberio::detail {
 class WaitWord {
  public:
   // How many Shields the waiter is under. A cancellation from outside them does not apply.
-  using Shields = std::uint16_t;
-  static constexpr Shields kUninterruptible = 0xffff;
+  using Shields = std::uint32_t;
+  static constexpr Shields kUninterruptible = (1U << 29) - 1;
+
+  // The word's lowest bits, which a debugger reads too. The count of Shields lies above them.
+  static constexpr std::uint32_t kOpen = 1;
+  static constexpr std::uint32_t kNudged = 2;
+  static constexpr std::uint32_t kCancelled = 4;
 
   enum class State : std::uint8_t { open, awaiting_delivery, claimed, cancelled };
 
   void open(Shields shields) {
     tsan_release(this);
-    word_.exchange(kOpen | (std::uint32_t{shields} << kShieldShift));
+    word_.exchange(kOpen | (shields << kShieldShift));
   }
 
   [[nodiscard]] bool claim() {
@@ -102,12 +107,7 @@ class WaitWord {
   }
 
  private:
-  friend class DebuggerMap;
-
-  static constexpr std::uint32_t kOpen = 1;
-  static constexpr std::uint32_t kNudged = 2;
-  static constexpr std::uint32_t kCancelled = 4;
-  static constexpr unsigned kShieldShift = 16;
+  static constexpr unsigned kShieldShift = 3;
 
   static bool always(std::uint32_t /*word*/) { return true; }
   static bool is_not_nudged(std::uint32_t word) { return (word & kNudged) == 0; }

@@ -1,38 +1,18 @@
-#include "wait/thread_waiter.h"
+#include "wait/thread_parker.h"
 
 #include <pthread.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
-#include <array>
-#include <new>
 #include <thread>
 
 #include <absl/container/inlined_vector.h>
 
 #include <fiberio/reactor/detail/timespec.h>
 
-#include "worker/worker.h"
-
 namespace fiberio::detail {
 
-namespace {
-
-// Never destroyed: it owns nothing, and destructors of statics and thread_locals may still wait.
-using Storage = std::array<std::byte, sizeof(ThreadWaiter)>;
-alignas(ThreadWaiter) constinit thread_local Storage storage = {};
-[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadWaiter* this_threads = nullptr;
-
-}  // namespace
-
-[[gnu::noinline]] ThreadWaiter& ThreadWaiter::current() {
-  if (this_threads == nullptr) this_threads = new (storage.data()) ThreadWaiter;
-  return *this_threads;
-}
-
-const ThreadWaiter* ThreadWaiter::current_if_any() { return this_threads; }
-
-void ThreadWaiter::block(TimePoint alarm, std::span<pollfd> polled) {
+void ThreadParker::block(TimePoint alarm, std::span<pollfd> polled) {
   const bool drives_one = lent_to_ != nullptr && lent_to_->next_on_thread == nullptr;
   Lock lock(mutex_);
   while (!scheduled_) {
@@ -42,18 +22,18 @@ void ThreadWaiter::block(TimePoint alarm, std::span<pollfd> polled) {
       sleep(lock, alarm);
     } else if (poll(lock, alarm, polled)) {
       // The thread is its own reactor. If it loses the claim, the winner will schedule it.
-      if (wait_word().claim() && wait_word().deliver()) return;
+      if (thread_.wait_word().claim() && thread_.wait_word().deliver()) return;
       polled = {};
     }
     if (!scheduled_ && alarm != TimePoint::max() && now() >= alarm) {
-      if (wait_word().nudge()) return;
+      if (thread_.wait_word().nudge()) return;
       alarm = TimePoint::max();
     }
   }
   scheduled_ = false;
 }
 
-void ThreadWaiter::wake_directly() {
+void ThreadParker::unblock() {
   const Lock lock(mutex_);
   scheduled_ = true;
   if (driving_ != nullptr) {
@@ -65,7 +45,7 @@ void ThreadWaiter::wake_directly() {
   }
 }
 
-void ThreadWaiter::sleep(Lock& lock, TimePoint alarm) {
+void ThreadParker::sleep(Lock& lock, TimePoint alarm) {
   if (alarm == TimePoint::max()) {
     unblocked_.wait(lock);
   } else {
@@ -76,12 +56,12 @@ void ThreadWaiter::sleep(Lock& lock, TimePoint alarm) {
   }
 }
 
-void ThreadWaiter::drive(Lock& lock, TimePoint alarm) {
+void ThreadParker::drive(Lock& lock, TimePoint alarm) {
   Worker& worker = *lent_to_;
   driving_ = &worker;
   lock.unlock();
   {
-    WaitAlarm timer(*this);
+    WaitAlarm timer(thread_);
     if (alarm != TimePoint::max()) timer.fire_by(alarm, worker.timers());
     worker.run_until_recalled();
   }
@@ -90,7 +70,7 @@ void ThreadWaiter::drive(Lock& lock, TimePoint alarm) {
   worker.forget_recall();
 }
 
-bool ThreadWaiter::poll(Lock& lock, TimePoint alarm, std::span<pollfd> polled) {
+bool ThreadParker::poll(Lock& lock, TimePoint alarm, std::span<pollfd> polled) {
   lock.unlock();
   drive_once();
   absl::InlinedVector<pollfd, 4> all(polled.begin(), polled.end());
@@ -123,25 +103,22 @@ bool ThreadWaiter::poll(Lock& lock, TimePoint alarm, std::span<pollfd> polled) {
   return std::ranges::any_of(polled.subspan(1), [](pollfd each) { return each.revents != 0; });
 }
 
-void ThreadWaiter::drive_once() {
+void ThreadParker::drive_once() {
   for (Worker* worker = lent_to_; worker != nullptr; worker = worker->next_on_thread) {
     worker->run_ready();
   }
 }
 
-void ThreadWaiter::yield() {
-  current().drive_once();
+void ThreadParker::yield() {
+  drive_once();
   std::this_thread::yield();
 }
 
-void ThreadWaiter::lend_to(Worker& worker) {
-  // A forked child that drove its parent's worker would take the parent's events.
-  [[maybe_unused]] static const int kOnce =
-      pthread_atfork(nullptr, nullptr, [] { current().lent_to_ = nullptr; });
+void ThreadParker::lend_to(Worker& worker) {
   worker.next_on_thread = std::exchange(lent_to_, &worker);
 }
 
-void ThreadWaiter::take_back_from(Worker& worker) {
+void ThreadParker::take_back_from(Worker& worker) {
   Worker** link = &lent_to_;
   while (*link != &worker) link = &(*link)->next_on_thread;
   *link = worker.next_on_thread;

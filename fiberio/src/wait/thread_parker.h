@@ -1,46 +1,46 @@
 #pragma once
 
+#include <poll.h>
+
 #include <condition_variable>
 #include <mutex>
 #include <span>
 
-#include "wait/waiter.h"
+#include "worker/worker.h"
 
 namespace fiberio::detail {
 
-class Worker;
-
-// A plain thread as a waiter. While it waits it drives the workers that it was lent to.
+// How a plain thread waits. Meanwhile it drives the workers that it was lent to.
 //
 // Its waker works under the mutex, and the thread takes the mutex before going on; so the thread,
 // its eventfd and its runtimes outlive the waking.
-class ThreadWaiter final : public Waiter {
+class ThreadParker {
  public:
-  static ThreadWaiter& current();
-  static const ThreadWaiter* current_if_any();  // Safe in a signal handler.
+  explicit ThreadParker(Wakeable& thread) : thread_(thread) {}
 
-  // Returns once the waiter has been scheduled, as a suspended fiber does.
+  // Returns once the thread has been scheduled, as a suspended fiber does.
   void block(TimePoint alarm, std::span<pollfd> polled);
+  // Any thread. This is what scheduling it comes to.
+  void unblock();
 
   void lend_to(Worker& worker);
   void take_back_from(Worker& worker);
+  // A forked child that drove its parent's worker would take the parent's events.
+  void forget_workers() { lent_to_ = nullptr; }
   [[nodiscard]] Worker* lent_to() const { return lent_to_; }  // The latest, or null.
   // Runs what is ready on those workers.
   void drive_once();
-  // this_fiber::yield, for the calling thread.
-  static void yield();
+  // this_fiber::yield, for the thread.
+  void yield();
 
  private:
-  ThreadWaiter() : Waiter(nullptr, kNoWorker, 0, -1) {}
-
-  void wake_directly() override;
-
   // The ways to block. Each takes and returns with the mutex held, and may return early.
   using Lock = std::unique_lock<std::mutex>;
   void sleep(Lock& lock, TimePoint alarm);
   void drive(Lock& lock, TimePoint alarm);
   bool poll(Lock& lock, TimePoint alarm, std::span<pollfd> polled);
 
+  Wakeable& thread_;
   Worker* lent_to_ = nullptr;  // The first of a list.
 
   std::mutex mutex_;

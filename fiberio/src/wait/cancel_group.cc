@@ -1,0 +1,85 @@
+#include "wait/cancel_group.h"
+
+#include <iterator>
+#include <utility>
+
+namespace fiberio::detail {
+namespace {
+
+void nudge_wait(Waiter& waiter) {
+  if (waiter.wait_word().nudge()) waiter.schedule({.reason = Wakeup::Reason::timer});
+}
+
+}  // namespace
+
+CancelGroup::CancelGroup() : CancelScope(Kind::group) {
+  const SpinGuard guard(waiter_->lock());
+  own_verdict_.store(std::exchange(verdict, &own_verdict_)->load(), std::memory_order_relaxed);
+  enclosing_group_ = std::exchange(waiter_->innermost_group, this);
+}
+
+// Goes through the groups of `top`, from the innermost out to `end`, and down into each for which
+// enter(group) is true. It calls leave(waiter) once it is done with a waiter's groups. It does not
+// recurse, since the tree may be deeper than the caller's stack.
+template <class Enter, class Leave>
+void CancelGroup::walk(Waiter& top, const CancelGroup* end, Enter enter,
+                       Leave leave) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  GroupMember* member = nullptr;  // Whose groups it is going through, or null for `top`.
+  CancelGroup* group = top.innermost_group;
+  while (member != nullptr || group != end) {
+    if (group != nullptr) {
+      if (!enter(*group) || group->members_.empty()) {
+        group = group->enclosing_group_;
+        continue;
+      }
+      group->walked_from_ = std::exchange(member, &group->members_.front());
+    } else {
+      leave(*member->waiter);
+      member->waiter->lock().unlock();
+      group = member->group;
+      if (member == &group->members_.back()) {
+        member = group->walked_from_;
+        group = group->enclosing_group_;
+        continue;
+      }
+      member = &*std::next(group->members_.iterator_to(*member));
+    }
+    member->waiter->lock().lock();
+    group = member->waiter->innermost_group;
+  }
+  leave(top);
+}
+
+// The verdict comes from outside `shields` Shields, and does not pass any more of them.
+void CancelGroup::interrupt(Waiter& owner, const CancelGroup* end, Verdict raised,
+                            WaitWord::Shields shields) {
+  const auto raise_group = [&](CancelGroup& group) {
+    if (group.shields > shields || group.own_verdict_.load() >= raised) return false;
+    group.own_verdict_.store(raised);
+    return true;
+  };
+  walk(owner, end, raise_group, [&](Waiter& waiter) {
+    if (raised == Verdict::expired) return nudge_wait(waiter);
+    if (waiter.wait_word().cancel(shields)) WaitNode(waiter).wake();
+  });
+}
+
+void CancelGroup::raise(Verdict raised) {
+  Waiter& owner = *waiter_;
+  const SpinGuard guard(owner.lock());  // The owner takes it before it destroys the group.
+  if (own_verdict_.load() < raised) interrupt(owner, enclosing_group_, raised, shields);
+}
+
+void CancelGroup::cancel(Waiter& waiter) {
+  const SpinGuard guard(waiter.lock());
+  if (waiter.own_verdict.exchange(Verdict::cancelled) == Verdict::cancelled) return;
+  interrupt(waiter, nullptr, Verdict::cancelled, 0);
+}
+
+// A needless nudge is harmless, so this does not work out which of them the deadline binds.
+void CancelGroup::nudge(Waiter& waiter) {
+  const SpinGuard guard(waiter.lock());
+  walk(waiter, nullptr, [](CancelGroup& /*group*/) { return true; }, nudge_wait);
+}
+
+}  // namespace fiberio::detail
