@@ -28,6 +28,7 @@ add_library(bench_workloads STATIC
   workloads/dispatch.cc
   workloads/fairness.cc
   workloads/file.cc
+  workloads/generator.cc
   workloads/ingredients.cc
   workloads/instructions.cc
   workloads/parked.cc

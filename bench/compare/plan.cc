@@ -22,16 +22,6 @@ namespace {
 
 constexpr const char* kFloor = BareThread::kName;
 
-Target times(double factor, const char* reference) {
-  return {.at_most = factor, .times = reference};
-}
-
-// The first rows get these targets, in place of those that they have in the plain benchmarks.
-Workload aiming(Workload workload, const std::vector<std::optional<Target>>& targets) {
-  for (std::size_t i = 0; i < targets.size(); ++i) workload.rows[i].target = targets[i];
-  return workload;
-}
-
 // One point of a sweep: the first row alone, and of fiberio only the default.
 Workload swept(Workload workload) {
   workload.name = "size/" + workload.name;
@@ -58,13 +48,12 @@ class Plan {
  public:
   explicit Plan(const Options& options) : options_(options), peers_(options.peer_programs) {
     add_switching();
-    for (const int workers : worker_counts()) add_spawning(workers);
-    for (const int workers : worker_counts()) add_skynet(workers);
+    add_spawning();
     add_waiting();
     add_echo();
     add_policies();
     add_sizes();
-    add(peers_.join(instructions(), {.work = "instructions"}));
+    add_with_peers(instructions(), {.work = "instructions"});
     add(ingredients());
   }
 
@@ -83,49 +72,41 @@ class Plan {
     workloads_.push_back(std::move(workload));
   }
 
+  void add_with_peers(Workload workload, const Job& job) {
+    add(peers_.join(std::move(workload), job));
+  }
+
   void add_switching() {
-    add(aiming(peers_.join(yielding(2, Arithmetic::none), {.work = "yield", .size = 2}),
-               {times(0.4, kBestPeer)}));
+    add_with_peers(yielding(2, Arithmetic::none), {.work = "yield", .size = 2});
     add(predicted_yielding());
-    add(aiming(peers_.join(mixed_yielding(1000), {.work = "yield-mixed", .size = 1000}),
-               {times(0.9, kBestPeer)}));
+    add_with_peers(mixed_yielding(1000), {.work = "yield-mixed", .size = 1000});
   }
 
-  void add_spawning(int workers) {
-    Workload workload = peers_.join(spawn_and_join(workers), {.work = "spawn", .workers = workers});
-    add(workers <= 2 ? aiming(workload, {times(0.5, kBestPeer)}) : workload);
-  }
-
-  void add_skynet(int workers) {
-    Workload workload = peers_.join(skynet(workers, options_.breadth_first),
-                                    {.work = "skynet", .workers = workers});
-    workload = aiming(workload, {times(0.8, kBestPeer), Target{.at_most = 32}});
-    workload.runs = Runs::in_fresh_processes;
-    if (workers == 2) {
-      constexpr const char* kOneWorker = "one-worker";
-      workload.contenders.insert(workload.contenders.begin(),
-                                 {kOneWorker, skynet(1, false).contenders.front().measure});
-      // 1.7 times as fast.
-      workload.rows.push_back(
-          {"Skynet, 2 workers against 1", "total_ms", "ms", times(0.588, kOneWorker)});
+  void add_spawning() {
+    for (const int workers : worker_counts()) {
+      add_with_peers(spawn_and_join(workers), {.work = "spawn", .workers = workers});
     }
-    if (workers > 2) workload = aiming(workload, {std::nullopt, std::nullopt});
-    add(workload);
+    for (const int fibers : {50, 1000, 10'000}) {
+      add_with_peers(wave(fibers, 1), {.work = "wave", .size = fibers});
+    }
+    add_with_peers(deep_wave(1000), {.work = "wave-deep", .size = 1000});
+    add_with_peers(wave_with_small_stacks(1000), {.work = "wave", .size = 1000});
+    add_with_peers(wave(1000, 2), {.work = "wave", .workers = 2, .size = 1000});
+    for (const int workers : worker_counts()) {
+      add_with_peers(skynet(workers, options_.breadth_first),
+                     {.work = "skynet", .workers = workers});
+    }
   }
 
   void add_waiting() {
     constexpr int kPending = 100'000;
-    add(aiming(peers_.join(channel_round_trip(), {.work = "channel"}), {times(0.33, kBestPeer)}));
-    add(aiming(peers_.join(channel_across_cores(), {.work = "channel-across", .workers = 2}),
-               {times(0.05, kBestPeer)}));
-    add(aiming(peers_.join(arm_and_cancel_timeout(kPending), {.work = "timer", .size = kPending}),
-               {times(0.5, kBestPeer)}));
-
+    add_with_peers(channel_round_trip(), {.work = "channel"});
+    add_with_peers(channel_across_cores(), {.work = "channel-across", .workers = 2});
+    add_with_peers(arm_and_cancel_timeout(kPending), {.work = "timer", .size = kPending});
+    add(wakeup_from_thread());
+    add(wakeup_by_descriptor());
     // The peers' timers tick in milliseconds, so they get fewer sleeps.
-    const Workload sleep = peers_.join(wakeup_by_timer(), {.work = "sleep", .operations = 100});
-    for (const Workload& wakeup : {wakeup_from_thread(), wakeup_by_descriptor(), sleep}) {
-      add(aiming(wakeup, {times(1.1, kFloor), times(1.25, kFloor)}));
-    }
+    add_with_peers(wakeup_by_timer(), {.work = "sleep", .operations = 100});
   }
 
   // The floor runs just before the default policy, since echo's cost drifts from second to second.
@@ -149,16 +130,17 @@ class Plan {
     return {std::move(label), kServerCpu, "us/request", std::move(target)};
   }
 
-  [[nodiscard]] Workload echo(int connections) const {
+  [[nodiscard]] Workload echo(int connections, std::optional<Target> target = std::nullopt) const {
     return {.name = absl::StrCat("echo/", connections),
             .operations = kEchoRequests,
             .contenders = servers({.work = "echo", .size = connections}),
-            .rows = {cpu_row(absl::StrCat("Echo on ", connections, " connections, CPU"))}};
+            .rows = {cpu_row(absl::StrCat("Echo on ", connections, " connections, CPU"),
+                             std::move(target))}};
   }
 
   void add_echo() {
-    add(aiming(echo(100), {times(1.03, kFloor)}));
-    add(aiming(echo(1000), {times(1.08, kFloor)}));
+    add(echo(100, times(1.03, kFloor)));
+    add(echo(1000, times(1.08, kFloor)));
 
     constexpr const char* kNoTimeout = "no-timeout";
     std::vector<Contender> contenders = servers({.work = "echo-timeout", .size = 100});

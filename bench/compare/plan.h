@@ -7,7 +7,7 @@
 
 namespace fiberio::bench {
 
-// Everything that the comparison runs, with its targets, in the order of the report.
+// Everything that the comparison runs, in the order of the report.
 std::vector<Workload> plan_comparison(const Options& options);
 
 }  // namespace fiberio::bench

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace fiberio::bench {
@@ -46,12 +47,20 @@ struct Target {
   std::vector<std::string> policies = std::vector<std::string>(1, kDefaultPolicy);
 };
 
+inline Target times(double factor, const char* reference) {
+  return {.at_most = factor, .times = reference};
+}
+
 struct Row {
   std::string label;
   std::string figure;
   std::string unit;
   std::optional<Target> target = std::nullopt;
 };
+
+inline Row time_row(std::string label, std::optional<Target> target) {
+  return {std::move(label), kTime, "ns", std::move(target)};
+}
 
 enum class Runs : std::uint8_t {
   in_this_process,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -56,6 +57,14 @@ class BoostWithPool : public BoostFiber {
   template <class F>
   Handle spawn(F body) {
     return Handle(launch, std::allocator_arg, stacks_.allocator(), std::move(body));
+  }
+
+  // Runs body(0) to body(count - 1) as fibers on this thread, and joins them.
+  template <int count, class F>
+  void run_children(const F& body) {
+    std::array<Handle, count> children;
+    for (int i = 0; i < count; ++i) children[i] = spawn([&body, i] { body(i); });
+    for (Handle& child : children) child.join();
   }
 
  private:

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -23,6 +25,7 @@ class BoostSync : public BoostFiber {
   enum class Scheduler : std::uint8_t { round_robin, shared_work, work_stealing };
 
   using Mutex = boost::fibers::mutex;
+  using ConditionVariable = boost::fibers::condition_variable;
 
   // Boost's ring has a power of two of slots, and leaves one empty.
   struct Channel : boost::fibers::buffered_channel<std::int64_t> {
@@ -31,8 +34,16 @@ class BoostSync : public BoostFiber {
 
   explicit BoostSync(Scheduler scheduler = Scheduler::round_robin) : scheduler_(scheduler) {}
 
+  using BoostFiber::wait;
+  static void wait(ConditionVariable& condition, std::unique_lock<Mutex>& lock) {
+    condition.wait(lock);
+  }
   static void send(Channel& channel, std::int64_t item) { channel.push(item); }
   static std::int64_t receive(Channel& channel) { return channel.value_pop(); }
+  static bool times_out(Channel& channel, std::chrono::steady_clock::time_point deadline) {
+    std::int64_t item = 0;
+    return channel.pop_wait_until(item, deadline) == boost::fibers::channel_op_status::timeout;
+  }
 
   // Runs body(0) to body(count - 1) as fibers, started on two threads in turn, and joins them.
   template <class F>

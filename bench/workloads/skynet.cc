@@ -37,17 +37,25 @@ Workload skynet(int workers, bool with_breadth_first) {
 
   const std::string count = std::to_string(workers);
   const std::string label = "Skynet, " + count + (workers == 1 ? " worker, " : " workers, ");
-  return {
+  Workload workload = {
       .name = "skynet/" + count,
       .operations = 1'000'000,
       .contenders = contenders,
-      .rows = {{.label = label + "time", .figure = "total_ms", .unit = "ms"},
-               {.label = label + "peak",
-                .figure = "peak_mb",
-                .unit = "MB",
-                .target = Target{.at_most = 64, .policies = depth_first}}},
-      .runs = Runs::once_in_a_fresh_process,
+      .rows = {{label + "time", "total_ms", "ms", times(0.7, kBestPeer)},
+               {label + "peak", "peak_mb", "MB", Target{.at_most = 32, .policies = depth_first}}},
+      .runs = with_breadth_first ? Runs::once_in_a_fresh_process : Runs::in_fresh_processes,
   };
+  if (workers == 2) {
+    constexpr const char* kOneWorker = "one-worker";
+    workload.contenders.insert(workload.contenders.begin(),
+                               {kOneWorker, under_policy(kDefaultPolicy, driver).measure});
+    // Two workers are to be 1.8 times as fast as one.
+    workload.rows.push_back(
+        {"Skynet, 2 workers against 1", "total_ms", "ms", times(0.555, kOneWorker)});
+  } else if (workers > 2) {
+    for (Row& row : workload.rows) row.target.reset();
+  }
+  return workload;
 }
 
 }  // namespace fiberio::bench

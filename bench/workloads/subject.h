@@ -8,6 +8,7 @@
 #include <cfenv>
 #include <cstdint>
 #include <initializer_list>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -40,6 +41,8 @@ class Fiberio {
   using Handle = Fiber<>;
   using Event = fiberio::Event;
   using Mutex = fiberio::Mutex;
+  using SharedMutex = fiberio::SharedMutex;
+  using ConditionVariable = fiberio::ConditionVariable;
   using Channel = fiberio::Channel<std::int64_t>;
 
   Fiberio(std::string_view policy, int workers, Backend backend = chosen_backend())
@@ -61,8 +64,25 @@ class Fiberio {
   }
   static void yield() { this_fiber::yield(); }
   static void wait(Event& event) { require_ok(event.wait()); }
+  static void wait(ConditionVariable& condition, std::unique_lock<Mutex>& lock) {
+    require_ok(condition.wait(lock));
+  }
   static void send(Channel& channel, std::int64_t item) { require_ok(channel.send(item)); }
   static std::int64_t receive(Channel& channel) { return require_ok(channel.receive()); }
+
+  static std::int64_t receive_any(auto&... channels) {
+    std::int64_t item = 0;
+    const auto keep = [&item](absl::StatusOr<std::int64_t> received) {
+      item = require_ok(std::move(received));
+    };
+    require_ok(select(on_receive(channels, keep)...));
+    return item;
+  }
+
+  static bool times_out(Channel& channel, Clock::time_point deadline) {
+    const Timeout timeout(deadline);
+    return absl::IsDeadlineExceeded(channel.receive().status());
+  }
 
   // Runs body(0) to body(count - 1) as fibers, wherever the policy puts them, and joins them.
   template <class F>
@@ -70,6 +90,12 @@ class Fiberio {
     require_ok(with_scope([&](Scope& scope) {
       for (int i = 0; i < count; ++i) scope.spawn([&body, i] { body(i); });
     }));
+  }
+
+  // The same work as run_together. Peers differ: they keep these fibers on the calling thread.
+  template <int count, class F>
+  static void run_children(const F& body) {
+    run_together(count, body);
   }
 
   // Runs body(0) and body(1) as fibers that stay on two different workers, and joins them.

@@ -5,14 +5,15 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
-#include <string>
+#include <shared_mutex>
 #include <thread>
-#include <utility>
 
 #include "peers/bare_thread.h"
 #include "peers/boost_sync.h"
 #include "support/require.h"
 #include "support/thread_cpu_clock.h"
+#include "workloads/channel_driver.h"
+#include "workloads/lock_driver.h"
 #include "workloads/round_trip_driver.h"
 #include "workloads/subject.h"
 #include "workloads/workloads.h"
@@ -27,6 +28,11 @@ constexpr int kCrowdedCapacity = 63;  // Boost.Fiber offers only one less than a
 struct StdMutex : BareThread {
   static constexpr const char* kName = "std::mutex";
   using Mutex = std::mutex;
+};
+
+struct StdSharedMutex : BareThread {
+  static constexpr const char* kName = "std::shared_mutex";
+  using SharedMutex = std::shared_mutex;
 };
 
 template <class Mutex>
@@ -124,34 +130,55 @@ Contender boost_at_its_best(Driver driver) {
           Side::peer};
 }
 
-Row time_row(std::string label, double at_most, const char* times) {
-  return {.label = std::move(label),
-          .figure = kTime,
-          .unit = "ns",
-          .target = Target{.at_most = at_most, .times = times}};
-}
-
 template <class Driver>
 Workload on_two_workers(const char* name, const char* label, Driver driver) {
   return {
       .name = name,
       .operations = 400'000,
       .contenders = policies_and({boost_at_its_best(driver)}, driver, 2),
-      .rows = {time_row(label, 1, BoostSync::kName)},
+      .rows = {time_row(label, times(1, BoostSync::kName))},
       .runs = Runs::in_fresh_processes,  // For Boost.Fiber's work_stealing.
+  };
+}
+
+template <class Driver>
+Workload beside_boost(const char* name, std::int64_t operations, Driver driver, const Row& row) {
+  return {
+      .name = name,
+      .operations = operations,
+      .contenders = policies_and({peer<BoostSync>(driver)}, driver),
+      .rows = {row},
   };
 }
 
 }  // namespace
 
 Workload channel_round_trip() {
-  const RoundTripDriver driver;
-  return {
-      .name = "channel/round-trip",
-      .operations = 200'000,
-      .contenders = policies_and({peer<BoostSync>(driver)}, driver),
-      .rows = {time_row("Round trip over two channels", 0.5, BoostSync::kName)},
+  return beside_boost("channel/round-trip", 200'000, RoundTripDriver(),
+                      time_row("Round trip over two channels", times(0.33, kBestPeer)));
+}
+
+Workload channel_stream() {
+  return beside_boost("channel/stream", 1'000'000, StreamDriver(),
+                      time_row("Streaming through a channel", times(0.5, kBestPeer)));
+}
+
+Workload expired_wait() {
+  return beside_boost("channel/expired", 200'000, ExpiredWaitDriver(),
+                      time_row("A wait that has already timed out", times(0.5, kBestPeer)));
+}
+
+Workload channel_select() {
+  constexpr const char* kPlain = "receive";
+  Workload workload = {
+      .name = "channel/select",
+      .operations = 100'000,
+      .contenders = policies_and({}, SelectDriver()),
+      .rows = {time_row("Round trip, select over 4 channels", times(2, kPlain))},
   };
+  workload.contenders.insert(workload.contenders.begin(),
+                             {kPlain, under_policy(kDefaultPolicy, RoundTripDriver()).measure});
+  return workload;
 }
 
 Workload channel_across_cores() {
@@ -165,7 +192,7 @@ Workload channel_across_cores() {
       .name = "channel/across",
       .operations = 4'000,
       .contenders = policies_and({peer<BoostSync>(driver)}, with_idle_cpu, 2),
-      .rows = {{.label = "Round trip, one fiber on each core", .figure = kTime, .unit = "ns"},
+      .rows = {time_row("Round trip, one fiber on each core", times(0.05, kBestPeer)),
                {.label = "CPU in an idle 50 ms afterwards",
                 .figure = "idle_cpu_us",
                 .unit = "us",
@@ -179,8 +206,23 @@ Workload uncontended_mutex() {
       .name = "mutex/uncontended",
       .operations = 2'000'000,
       .contenders = policies_and({peer<StdMutex>(driver), peer<BoostSync>(driver)}, driver),
-      .rows = {time_row("Uncontended mutex", 1, StdMutex::kName)},
+      .rows = {time_row("Uncontended mutex", times(1, StdMutex::kName))},
   };
+}
+
+Workload uncontended_shared_lock() {
+  const SharedLockDriver driver;
+  return {
+      .name = "mutex/shared",
+      .operations = 2'000'000,
+      .contenders = policies_and({peer<StdSharedMutex>(driver)}, driver),
+      .rows = {time_row("Uncontended shared lock", times(1.1, StdSharedMutex::kName))},
+  };
+}
+
+Workload condition_turns() {
+  return beside_boost("condition", 400'000, ConditionDriver(),
+                      time_row("A turn under a condition variable", times(0.25, kBestPeer)));
 }
 
 Workload contended_mutex() {

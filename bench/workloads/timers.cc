@@ -146,9 +146,8 @@ Workload arm_and_cancel_timeout(int pending) {
       .operations = 200'000,
       .contenders =
           policies_and({peer<Libuv>(ArmingDriver<LibuvTimers>{pending})}, TimeoutDriver{pending}),
-      .rows = {{.label = "Timeout that a wait parks under, " + count + " pending",
-                .figure = kTime,
-                .unit = "ns"},
+      .rows = {time_row("Timeout that a wait parks under, " + count + " pending",
+                        times(0.4, kBestPeer)),
                {.label = "Timeout with no wait, " + count + " pending",
                 .figure = "unused_ns",
                 .unit = "ns"},

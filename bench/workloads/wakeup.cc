@@ -98,11 +98,8 @@ Workload wakeup(const std::string& name, const std::string& label) {
       .name = "wakeup/" + name,
       .operations = 400,
       .contenders = policies_and({peer<BareThread>(FloorDriver())}, Driver()),
-      .rows = {{.label = label + ", p50",
-                .figure = "p50_us",
-                .unit = "us",
-                .target = Target{.at_most = 1.2, .times = BareThread::kName}},
-               {.label = label + ", p99", .figure = "p99_us", .unit = "us"}},
+      .rows = {{label + ", p50", "p50_us", "us", times(1.1, BareThread::kName)},
+               {label + ", p99", "p99_us", "us", times(1.25, BareThread::kName)}},
   };
 }
 

@@ -18,10 +18,8 @@ Workload yielding(int fibers, Arithmetic arithmetic) {
       .name = (plain ? "yield/" : "yield-float/") + count,
       .operations = 2'000'000,
       .contenders = policies_and({peer<BoostFiber>(driver), peer<BoostPooled>(driver)}, driver),
-      .rows = {{.label = "Yield among " + count + (plain ? " fibers" : ", floating point"),
-                .figure = kTime,
-                .unit = "ns",
-                .target = Target{.at_most = 0.5, .times = BoostFiber::kName}}},
+      .rows = {time_row("Yield among " + count + (plain ? " fibers" : ", floating point"),
+                        times(fibers == 2 ? 0.4 : 0.5, kBestPeer))},
   };
   if (plain && fibers == 2) {
     workload.contenders.push_back(peer<BareThread>(
@@ -37,7 +35,7 @@ Workload mixed_yielding(int fibers) {
       .name = "yield-mixed/" + count,
       .operations = 2'000'000,
       .contenders = policies_and({peer<BoostFiber>(driver), peer<BoostPooled>(driver)}, driver),
-      .rows = {{.label = "Yield among " + count + ", mixed", .figure = kTime, .unit = "ns"}},
+      .rows = {time_row("Yield among " + count + ", mixed", times(0.7, kBestPeer))},
   };
 }
 

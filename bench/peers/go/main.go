@@ -16,6 +16,8 @@ var works = map[string]func(job){
 	"yield":       yieldPlain,
 	"yield-mixed": yieldMixed,
 	"spawn":       spawn,
+	"wave":        func(job job) { waves(job, holdShallow) },
+	"wave-deep":   func(job job) { waves(job, holdDeep) },
 	"skynet":      skynet,
 	"channel":     channel,
 	"timer":       timer,

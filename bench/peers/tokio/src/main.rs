@@ -3,6 +3,7 @@
 mod echo;
 mod spawn;
 mod wait;
+mod wave;
 mod yielding;
 
 use std::future::Future;
@@ -34,7 +35,7 @@ fn main() {
     let words: Vec<String> = std::env::args().skip(1).collect();
     if words == ["list"] {
         println!("tokio 1 yield yield-mixed channel timer sleep");
-        println!("tokio any spawn skynet channel-across echo uneven");
+        println!("tokio any spawn wave wave-deep skynet channel-across echo uneven");
         return;
     }
     assert!(
@@ -49,6 +50,8 @@ fn main() {
         "yield" => run(builder, yielding::plain(size, operations)),
         "yield-mixed" => run(builder, yielding::mixed(size, operations)),
         "spawn" => run(builder, spawn::batches(operations)),
+        "wave" => run(builder, wave::waves::<1024>(size, operations)),
+        "wave-deep" => run(builder, wave::waves::<16384>(size, operations)),
         "skynet" => run(builder, spawn::skynet(operations)),
         "channel" => run(builder, wait::channel(operations)),
         "channel-across" => wait::channel_across(operations),
