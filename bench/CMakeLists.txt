@@ -7,6 +7,8 @@ find_library(LIBUV_LIBRARY uv REQUIRED)
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
+include(../tests/examples/processes.cmake)
+
 add_library(bench_harness STATIC
   harness/fresh_process.cc
   harness/grid.cc
@@ -15,13 +17,13 @@ add_library(bench_harness STATIC
   harness/report.cc
   harness/results.cc
   harness/schedule.cc
-  support/child_process.cc
   support/instruction_counter.cc
   support/placement.cc
   support/posix.cc
   workloads/echo_client.cc)
 target_include_directories(bench_harness PUBLIC .)
-target_link_libraries(bench_harness PUBLIC fiberio::fiberio absl::strings benchmark::benchmark)
+target_link_libraries(bench_harness PUBLIC
+  fiberio::fiberio test_processes absl::strings benchmark::benchmark)
 
 add_library(bench_workloads STATIC
   peers/bare_jump.cc
@@ -86,8 +88,6 @@ if(NOT TARGET example_echo)
   add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples ${PROJECT_BINARY_DIR}/docs/examples)
 endif()
 add_dependencies(fiberio_bench example_echo example_kv example_proxy)
-target_compile_definitions(bench_workloads PRIVATE
-  EXAMPLES_FOLDER="$<TARGET_FILE_DIR:example_echo>")
 
 if(NOT FIBERIO_BUILD_TESTS)  # Otherwise they have added it.
   add_subdirectory(minimal_echo)

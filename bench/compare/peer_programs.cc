@@ -10,8 +10,6 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 
-#include "harness/fresh_process.h"
-
 namespace fiberio::bench {
 namespace {
 
@@ -28,13 +26,13 @@ bool is_plain_name(const std::string& name) {
 ChildProcess Program::start(Job job) const {
   job.contender = contender;
   const auto role = job.workers == 1 ? std::optional(Role::measured) : std::nullopt;
-  return ChildProcess(job.after(command), {.pinned_as = role, .time_limit = kLongestJob});
+  return start_program(job.after(command), role, kLongestJob);
 }
 
 PeerPrograms::PeerPrograms(std::span<const std::string> paths) {
   for (const std::string& path : paths) {
     const std::vector<std::string> lines =
-        absl::StrSplit(ChildProcess({path, "list"}, {.time_limit = kLongestJob}).finish(), '\n',
+        absl::StrSplit(start_program({path, "list"}, std::nullopt, kLongestJob).finish(), '\n',
                        absl::SkipWhitespace());
     if (lines.empty()) throw std::runtime_error(path + " lists no work");
     for (const std::string& line : lines) add(path, line);

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "support/placement.h"
+#include "support/posix.h"
 #include "workloads/echo_client.h"
 #include "workloads/echo_driver.h"
 
@@ -22,7 +23,7 @@ struct CpuUse {
   // Another process's clock lags while its threads run, so this first gives them time to sleep.
   explicit CpuUse(const ChildProcess& server) {
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    total = server.cpu_time();
+    total = cpu_time_of(server.pid());
     const std::string tasks = "/proc/" + std::to_string(server.pid()) + "/task";
     for (const auto& task : std::filesystem::directory_iterator(tasks)) {
       std::ifstream(task.path() / "schedstat") >> by_thread[task.path()];
@@ -55,7 +56,8 @@ Figures load_server(const Program& program, const Job& job, std::optional<Arriva
   // The server ends first, so that closed connections tie up its one port and not thousands.
   std::optional<EchoClient> client;
   ChildProcess server = program.start(job);
-  const Address address = require_ok(Address::parse("127.0.0.1:" + server.await_line(kListening)));
+  const Address address =
+      require_ok(Address::parse("127.0.0.1:" + server.await_line_with(kListening)));
 
   const auto drive_server = [&] {
     if (job.workers == 1) pin_thread(Role::driver);

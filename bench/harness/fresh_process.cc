@@ -6,15 +6,23 @@
 #include <stdexcept>
 #include <utility>
 
-#include "support/child_process.h"
 #include "support/require.h"
 
 namespace fiberio::bench {
 
+ChildProcess start_program(std::vector<std::string> command, std::optional<Role> pinned_as,
+                           std::chrono::seconds time_limit) {
+  const auto pin = [pinned_as] {
+    if (pinned_as) pin_thread(*pinned_as);
+  };
+  return ChildProcess::installed(
+      std::move(command), {.time_limit = time_limit, .capture_stderr = false, .before_exec = pin});
+}
+
 Figures measure_in_fresh_process(const std::string& run, std::vector<std::string> command_line) {
   command_line.front() = "/proc/self/exe";
-  command_line.push_back(std::string(kChildFlag) + "=" + run);
-  return parse_figures(ChildProcess(std::move(command_line)).finish());
+  command_line.push_back("--child=" + run);
+  return parse_figures(start_program(std::move(command_line)).finish());
 }
 
 Figures parse_figures(const std::string& text) {

@@ -1,14 +1,23 @@
 #pragma once
 
+#include <chrono>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "examples/child_process.h"
 #include "harness/workload.h"
+#include "support/placement.h"
 
 namespace fiberio::bench {
 
-inline constexpr const char* kChildFlag = "--child";
+using test::ChildProcess;
+
+// Starts a program that shares this one's stderr. A time limit of zero means none.
+ChildProcess start_program(std::vector<std::string> command,
+                           std::optional<Role> pinned_as = std::nullopt,
+                           std::chrono::seconds time_limit = {});
 
 // Starts this program again to make the named run. Throws if the child fails.
 Figures measure_in_fresh_process(const std::string& run, std::vector<std::string> command_line);

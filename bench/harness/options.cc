@@ -126,7 +126,7 @@ Options parse_options(int argc, char** argv) {
       options.parked = parse_count(flag, std::numeric_limits<int>::max());
     } else if (flag.name == "--breadth-first" && flag.value.empty()) {
       options.breadth_first = true;
-    } else if (flag.name == kChildFlag) {
+    } else if (flag.name == "--child") {
       options.child = flag.value;
     } else {
       others.push_back(argument);

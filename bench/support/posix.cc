@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <ctime>
 #include <fstream>
 #include <system_error>
 
@@ -85,6 +86,14 @@ std::int64_t bytes_in(const std::string& path, const std::string& field) {
     if (word == field && file >> kib) return kib * 1024;
   }
   fail(path + " has no " + field);
+}
+
+std::chrono::nanoseconds cpu_time_of(pid_t process) {
+  clockid_t clock = {};
+  require(clock_getcpuclockid(process, &clock) == 0, "a child process has no CPU clock");
+  timespec time = {};
+  checked(clock_gettime(clock, &time), "clock_gettime");
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
 }  // namespace fiberio::bench

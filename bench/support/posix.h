@@ -1,8 +1,10 @@
 #pragma once
 
 #include <sys/epoll.h>
+#include <sys/types.h>
 
 #include <array>
+#include <chrono>
 #include <concepts>
 #include <cstdint>
 #include <span>
@@ -77,5 +79,8 @@ void require_room_for_fibers(std::int64_t count);
 
 // Reads a line such as "VmRSS: 1234 kB" from a file under /proc.
 std::int64_t bytes_in(const std::string& path, const std::string& field);
+
+// The CPU time that all threads of another process have used.
+std::chrono::nanoseconds cpu_time_of(pid_t process);
 
 }  // namespace fiberio::bench

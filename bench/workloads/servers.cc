@@ -8,7 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "support/child_process.h"
+#include "harness/fresh_process.h"
+#include "support/posix.h"
 #include "workloads/subject.h"
 #include "workloads/workloads.h"
 
@@ -17,12 +18,11 @@ namespace {
 
 constexpr const char* kAnyPort = "127.0.0.1:0";
 constexpr const char* kRedis = "redis-server";
-constexpr ChildOptions kAsServer = {.pinned_as = Role::measured};
 constexpr std::chrono::minutes kPatience{2};
 
 struct ExampleServer {
   explicit ExampleServer(const std::string& name, std::vector<std::string> flags = {})
-      : process(command(name, std::move(flags)), kAsServer) {}
+      : process(start_program(command(name, std::move(flags)), Role::measured)) {}
 
   static std::vector<std::string> command(const std::string& name, std::vector<std::string> words) {
     words.insert(words.begin(), {EXAMPLES_FOLDER "/" + name, std::string("--listen=") + kAnyPort,
@@ -30,8 +30,13 @@ struct ExampleServer {
     return words;
   }
 
+  // A field of its status under /proc, such as "VmRSS:".
+  [[nodiscard]] std::int64_t bytes(const std::string& field) const {
+    return bytes_in("/proc/" + std::to_string(process.pid()) + "/status", field);
+  }
+
   ChildProcess process;
-  const Address address = require_ok(Address::parse(process.await_line("listening on ")));
+  const Address address = require_ok(Address::parse(process.await_line_with("listening on ")));
 };
 
 // A stream in which no word repeats, so that anything lost, doubled or moved shows.
@@ -83,24 +88,24 @@ void check_pattern_slowly(const Address& address, std::int64_t bytes) {
 Figures pass_through_proxy(std::int64_t bytes) {
   TcpListener upstream = require_ok(TcpListener::bind(kAnyPort));
   const ExampleServer proxy("proxy", {"--upstream=" + upstream.local_address().to_string()});
-  const std::int64_t before = proxy.process.bytes("VmRSS:");
+  const std::int64_t before = proxy.bytes("VmRSS:");
   const auto start = Clock::now();
   {
     const std::jthread sender([&] { send_pattern(upstream, bytes); });
     const std::jthread reader([&] { check_pattern_slowly(proxy.address, bytes); });
   }
   return {{kTime, nanoseconds_each(Clock::now() - start, bytes)},
-          {"mb", static_cast<double>(proxy.process.bytes("VmHWM:") - before) / 1e6}};
+          {"mb", static_cast<double>(proxy.bytes("VmHWM:") - before) / 1e6}};
 }
 
 // Throws if the server answers with an error, since redis-benchmark then fails.
 double requests_per_second(const std::string& command, std::uint16_t port, std::int64_t requests) {
   // It warns on stderr that kv has no CONFIG, and may never end if the server dies.
-  ChildProcess client(
+  ChildProcess client = ChildProcess::installed(
       {"redis-benchmark", "-h", "127.0.0.1", "-p", std::to_string(port), "-t", command, "-n",
        std::to_string(requests), "-c", "50", "-P", "16", "-r", "10000", "--csv"},
-      {.pinned_as = Role::driver, .capture_stderr = true, .time_limit = kPatience});
-  const double rate = std::stod(client.await_line('"' + command + "\",\""));
+      {.time_limit = kPatience, .before_exec = [] { pin_thread(Role::driver); }});
+  const double rate = std::stod(client.await_line_with('"' + command + "\",\""));
   client.finish();
   return rate;
 }
@@ -108,9 +113,9 @@ double requests_per_second(const std::string& command, std::uint16_t port, std::
 Figures set_and_get(const ChildProcess& server, std::uint16_t port, std::int64_t requests) {
   Figures figures;
   for (const std::string command : {"SET", "GET"}) {  // In this order, GET finds its keys.
-    const std::chrono::nanoseconds before = server.cpu_time();
+    const std::chrono::nanoseconds before = cpu_time_of(server.pid());
     figures[command + "_ns"] = 1e9 / requests_per_second(command, port, requests);
-    figures[command + "_cpu_ns"] = nanoseconds_each(server.cpu_time() - before, requests);
+    figures[command + "_cpu_ns"] = nanoseconds_each(cpu_time_of(server.pid()) - before, requests);
   }
   figures[kTime] = figures["SET_ns"] + figures["GET_ns"];
   return figures;
@@ -124,10 +129,10 @@ Figures load_kv(std::int64_t requests) {
 Figures load_redis(std::int64_t requests) {
   // To Redis, port 0 means no TCP at all.
   const std::uint16_t port = require_ok(TcpListener::bind(kAnyPort)).local_address().port();
-  ChildProcess redis({kRedis, "--bind", "127.0.0.1", "--port", std::to_string(port), "--save", "",
-                      "--appendonly", "no", "--dir", EXAMPLES_FOLDER},
-                     kAsServer);
-  redis.await_line("Ready to accept connections");
+  ChildProcess redis = start_program({kRedis, "--bind", "127.0.0.1", "--port", std::to_string(port),
+                                      "--save", "", "--appendonly", "no", "--dir", EXAMPLES_FOLDER},
+                                     Role::measured);
+  redis.await_line_with("Ready to accept connections");
   return set_and_get(redis, port, requests);
 }
 
@@ -136,9 +141,7 @@ Figures hold_idle_connections(std::int64_t count) {
   // Declared first, so that the server closes first and TIME_WAIT ties up only its one port.
   std::vector<TcpStream> connections;
   const ExampleServer echo("echo");
-  const auto footprint = [&] {
-    return echo.process.bytes("VmRSS:") + echo.process.bytes("VmPTE:");
-  };
+  const auto footprint = [&] { return echo.bytes("VmRSS:") + echo.bytes("VmPTE:"); };
   // It fills the server's buffer, whose pages would otherwise not count.
   const std::string message(4096, 'x');
 

@@ -5,14 +5,10 @@ if(NOT TARGET example_http)
   message(FATAL_ERROR "The tests need OpenSSL 3; Debian has it as libssl-dev")
 endif()
 
-add_library(test_processes STATIC child_process.cc client.cc)
-target_compile_features(test_processes PUBLIC cxx_std_20)
-target_compile_options(test_processes PRIVATE -O0)
-target_include_directories(test_processes PUBLIC ..)
-target_compile_definitions(test_processes PUBLIC EXAMPLES_FOLDER="$<TARGET_FILE_DIR:example_echo>")
+include(processes.cmake)
 
 add_executable(examples_test echo_test.cc servers_test.cc short_programs_test.cc)
-set_target_properties(test_processes examples_test PROPERTIES UNITY_BUILD ON)
+set_target_properties(examples_test PROPERTIES UNITY_BUILD ON)
 target_compile_options(examples_test PRIVATE -O0)  # It only waits.
 target_link_libraries(examples_test PRIVATE
   fiberio::fiberio test_processes GTest::gmock GTest::gtest_main)

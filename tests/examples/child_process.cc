@@ -12,8 +12,6 @@
 namespace fiberio::test {
 namespace {
 
-constexpr unsigned kLifetimeSeconds = 100;
-
 // Returns the end for writing.
 OwnedFd open_pipe(OwnedFd& reading_end) {
   int ends[2];
@@ -39,13 +37,16 @@ std::vector<std::string> command_for(const std::string& example, std::vector<std
 }  // namespace
 
 ChildProcess::ChildProcess(const std::string& example, std::vector<std::string> arguments)
-    : ChildProcess(std::in_place, command_for(example, std::move(arguments))) {}
+    : ChildProcess(std::in_place, command_for(example, std::move(arguments)), {}) {}
 
-ChildProcess ChildProcess::installed(std::vector<std::string> command) {
-  return {std::in_place, std::move(command)};
+ChildProcess ChildProcess::installed(std::vector<std::string> command,
+                                     const ChildOptions& options) {
+  return {std::in_place, std::move(command), options};
 }
 
-ChildProcess::ChildProcess(std::in_place_t, std::vector<std::string> command) {
+ChildProcess::ChildProcess(std::in_place_t, std::vector<std::string> command,
+                           const ChildOptions& options)
+    : name_(command.front()) {
   std::vector<char*> argv;
   argv.reserve(command.size() + 1);
   for (std::string& word : command) argv.push_back(word.data());
@@ -56,10 +57,11 @@ ChildProcess::ChildProcess(std::in_place_t, std::vector<std::string> command) {
   pid_ = checked(fork(), "fork");
   if (pid_ != 0) return;
 
-  prctl(PR_SET_PDEATHSIG, SIGKILL);  // A test that crashes runs no destructor.
-  alarm(kLifetimeSeconds);           // If its server dies, redis-benchmark may never end.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);  // A parent that crashes runs no destructor.
+  alarm(static_cast<unsigned>(options.time_limit.count()));
+  options.before_exec();
   dup2(out.get(), STDOUT_FILENO);
-  dup2(err.get(), STDERR_FILENO);
+  if (options.capture_stderr) dup2(err.get(), STDERR_FILENO);
   execvp(argv[0], argv.data());
   std::perror(argv[0]);
   _exit(127);
@@ -82,17 +84,19 @@ std::string ChildProcess::read_line() { return read_until(out_, '\n'); }
 
 std::string ChildProcess::read_error_line() { return read_until(err_, '\n'); }
 
-void ChildProcess::await(const OwnedFd& pipe, std::string_view text) {
+std::string ChildProcess::await(const OwnedFd& pipe, std::string_view text) {
   std::string seen;
   for (char byte = 0; checked(read(pipe.get(), &byte, 1), "read") == 1;) {
     seen += byte;
-    if (byte == '\n' && seen.find(text) != std::string::npos) return;
+    const std::size_t at = byte == '\n' ? seen.find(text) : std::string::npos;
+    if (at != std::string::npos) return seen.substr(0, seen.size() - 1).substr(at + text.size());
   }
-  throw std::runtime_error("it ended before '" + std::string(text) + "':\n" + seen + wait().err);
+  throw std::runtime_error(name_ + " ended before '" + std::string(text) + "':\n" + seen +
+                           wait().err);
 }
 
 ChildProcess::Outcome ChildProcess::wait() {
-  // A sanitizer's report can fill a pipe, which an example's own output does not.
+  // A sanitizer's report can fill a pipe, which these programs' own output does not.
   std::string err = read_until(err_, '\0');
   std::string out = read_until(out_, '\0');
   int status = 0;
@@ -100,6 +104,14 @@ ChildProcess::Outcome ChildProcess::wait() {
   return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
           .out = std::move(out),
           .err = std::move(err)};
+}
+
+std::string ChildProcess::finish() {
+  const auto [status, out, err] = wait();
+  if (status == 0) return out;
+  const std::string said = out + err;
+  throw std::runtime_error(name_ + " ended with status " + std::to_string(status) + ": " +
+                           (said.empty() ? "see stderr" : said));
 }
 
 ChildProcess::Outcome ChildProcess::terminate(int signal) {
