@@ -17,6 +17,7 @@ add_library(bench_harness STATIC
   harness/report.cc
   harness/results.cc
   harness/schedule.cc
+  harness/summary.cc
   support/instruction_counter.cc
   support/placement.cc
   support/posix.cc
@@ -62,14 +63,12 @@ target_link_libraries(fiberio_bench PRIVATE bench_workloads fiberio::debug fiber
 
 add_executable(fiberio_compare EXCLUDE_FROM_ALL
   compare/chart.cc
-  compare/json.cc
   compare/main.cc
   compare/open_loop.cc
   compare/own_servers.cc
   compare/peer_programs.cc
   compare/plan.cc
   compare/server_load.cc
-  compare/summary.cc
   compare/tables.cc)
 target_link_libraries(fiberio_compare PRIVATE bench_workloads)
 

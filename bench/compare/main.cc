@@ -11,9 +11,9 @@
 #include "compare/output.h"
 #include "compare/own_servers.h"
 #include "compare/plan.h"
-#include "compare/summary.h"
 #include "harness/program.h"
 #include "harness/report.h"
+#include "harness/summary.h"
 
 namespace fiberio::bench {
 namespace {
@@ -46,8 +46,7 @@ void report_comparison(std::span<const Workload> workloads, const Results& resul
 
   const std::filesystem::path folder = options.out_folder;
   save(folder / "comparison.md", [&](std::ostream& out) { print_text(print_markdown, out); });
-  save(folder / "comparison.json",
-       [&](std::ostream& out) { print_json(lines, results.failures(), out); });
+  save(folder / "comparison.json", [&](std::ostream& out) { out << results.json(); });
   save(folder / "comparison.svg", [&](std::ostream& out) { print_chart(lines, out); });
 }
 

@@ -30,6 +30,7 @@ int run(const std::vector<Workload>& workloads, const Options& options,
   }
   Results results;
   if (!run_rounds(workloads, options, results)) return kUsageError;
+  if (options.format == Format::json) std::cout << results.json();
   if (!results.empty()) report(workloads, results, options);
   return results.failures().empty() ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -7,10 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include <absl/strings/str_cat.h>
-
 #include "harness/grid.h"
 #include "harness/options.h"
+#include "harness/summary.h"
 #include "support/placement.h"
 
 namespace fiberio::bench {
@@ -47,23 +46,11 @@ Grid figures_grid(std::span<const Workload> workloads, const Results& results) {
   return grid;
 }
 
-void add_verdicts(const Workload& workload, const Row& row, const Results& results, Grid& grid) {
-  const auto& [limit, reference, policies] = *row.target;
-  for (const std::string& policy : policies) {
-    const std::optional<double> measured = results.for_target(workload, row, policy);
-    if (!measured) continue;
-    grid.push_back({row.label, policy,
-                    absl::StrCat(limit, " ", reference ? "x " + *reference : row.unit),
-                    format_figure(measured), *measured <= limit ? "met" : "MISSED"});
-  }
-}
-
-Grid targets_grid(std::span<const Workload> workloads, const Results& results) {
+Grid targets_grid(std::span<const Line> lines) {
   Grid grid = {{"Target", "Policy", "At most", "Measured", "Result"}};
-  for (const Workload& workload : workloads) {
-    for (const Row& row : workload.rows) {
-      if (row.target) add_verdicts(workload, row, results, grid);
-    }
+  for (const Verdict& verdict : judge(lines)) {
+    grid.push_back({verdict.line->row.label, verdict.entry->contender, verdict.limit(),
+                    format_figure(verdict.measured), verdict.result()});
   }
   return grid;
 }
@@ -89,7 +76,7 @@ void print_report(std::span<const Workload> workloads, const Results& results,
   if (options.format != Format::table) return;
   print_conditions(std::cout);
   print_grid(figures_grid(workloads, results), 2, std::cout);
-  print_grid(targets_grid(workloads, results), 3, std::cout);
+  print_grid(targets_grid(summarize(workloads, results)), 3, std::cout);
   print_failures(results, std::cout);
 }
 

@@ -34,14 +34,6 @@ std::optional<double> Results::median_ratio(const Workload& workload, const Row&
   return median_of(std::move(ratios));
 }
 
-std::optional<double> Results::for_target(const Workload& workload, const Row& row,
-                                          const std::string& policy) const {
-  std::optional<std::string> reference = row.target->times;
-  if (!reference) return median(workload, row, policy);
-  if (reference == kBestPeer) reference = best_peer(workload, row);
-  return reference ? median_ratio(workload, row, policy, *reference) : std::nullopt;
-}
-
 std::optional<std::string> Results::best_peer(const Workload& workload, const Row& row) const {
   std::map<double, std::string> peers;
   for (const Contender& contender : workload.contenders) {

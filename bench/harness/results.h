@@ -15,6 +15,7 @@ class Results {
  public:
   void add(const Workload& workload, const std::string& contender, Figures figures);
   void add_failure(std::string description) { failures_.push_back(std::move(description)); }
+  void set_json(std::string json) { json_ = std::move(json); }
 
   // One for each round.
   [[nodiscard]] std::vector<double> values(const Workload& workload, const Row& row,
@@ -28,19 +29,18 @@ class Results {
                                                    const std::string& contender,
                                                    const std::string& reference) const;
 
-  // What the row's target limits: the policy's median, or its ratio to the reference.
-  [[nodiscard]] std::optional<double> for_target(const Workload& workload, const Row& row,
-                                                 const std::string& policy) const;
-
   [[nodiscard]] std::optional<std::string> best_peer(const Workload& workload,
                                                      const Row& row) const;
 
   [[nodiscard]] bool empty() const { return runs_.empty() && failures_.empty(); }
   [[nodiscard]] const std::vector<std::string>& failures() const { return failures_; }
+  // Google Benchmark's record of every run.
+  [[nodiscard]] const std::string& json() const { return json_; }
 
  private:
   std::map<std::pair<std::string, std::string>, std::vector<Figures>> runs_;
   std::vector<std::string> failures_;
+  std::string json_;
 };
 
 }  // namespace fiberio::bench

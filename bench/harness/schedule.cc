@@ -4,6 +4,7 @@
 #include <chrono>
 #include <exception>
 #include <iostream>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,11 +16,19 @@
 namespace fiberio::bench {
 namespace {
 
-// The table needs every round, so it is printed afterwards.
-class SilentReporter : public benchmark::BenchmarkReporter {
+// Keeps Google Benchmark's JSON instead of printing it. A list of names is still printed, since the
+// library reports no context before one.
+class JsonRecorder : public benchmark::JSONReporter {
  public:
-  bool ReportContext(const Context& /*context*/) override { return true; }
-  void ReportRuns(const std::vector<Run>& /*runs*/) override {}
+  bool ReportContext(const Context& context) override {
+    SetOutputStream(&text_);
+    return JSONReporter::ReportContext(context);
+  }
+
+  [[nodiscard]] std::string text() const { return text_.str(); }
+
+ private:
+  std::ostringstream text_;
 };
 
 void publish(const Figures& figures, benchmark::State& state) {
@@ -93,11 +102,9 @@ class Scheduler {
 bool run_rounds(std::span<const Workload> workloads, const Options& options, Results& results) {
   Scheduler scheduler(workloads, options, results);
 
-  SilentReporter silent;
-  benchmark::JSONReporter json;
-  benchmark::BenchmarkReporter* display = &silent;
-  if (options.format == Format::json) display = &json;
-  const bool selected_any = benchmark::RunSpecifiedBenchmarks(display) > 0;
+  JsonRecorder recorder;
+  const bool selected_any = benchmark::RunSpecifiedBenchmarks(&recorder) > 0;
+  results.set_json(recorder.text());
   benchmark::ClearRegisteredBenchmarks();
   benchmark::Shutdown();
   return selected_any;

@@ -8,8 +8,7 @@
 
 namespace fiberio::bench {
 
-// Has Google Benchmark make the runs that its filter selects, and write any JSON. False if the
-// filter selects none.
+// Has Google Benchmark make the runs that its filter selects. False if it selects none.
 //
 // A workload goes in rounds, each running every contender once, so the runs that a ratio compares
 // are neighbours in time. The library's own repetitions are either back to back or shuffled over

@@ -1,6 +1,6 @@
 #pragma once
 
-// The results as the tables, the JSON and the chart all show them.
+// The results as the tables and the chart show them.
 
 #include <optional>
 #include <span>

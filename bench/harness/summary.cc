@@ -1,4 +1,4 @@
-#include "compare/summary.h"
+#include "harness/summary.h"
 
 #include <algorithm>
 #include <cmath>
