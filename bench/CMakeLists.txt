@@ -24,7 +24,7 @@ add_library(bench_harness STATIC
   workloads/echo_client.cc)
 target_include_directories(bench_harness PUBLIC .)
 target_link_libraries(bench_harness PUBLIC
-  fiberio::fiberio test_processes absl::strings benchmark::benchmark)
+  fiberio::fiberio test_processes absl::flags absl::flags_parse absl::strings benchmark::benchmark)
 
 add_library(bench_workloads STATIC
   peers/bare_jump.cc

@@ -1,19 +1,47 @@
 #include "harness/options.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
-#include <limits>
-#include <span>
+#include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include <absl/flags/flag.h>
+#include <absl/flags/parse.h>
+#include <absl/flags/reflection.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <benchmark/benchmark.h>
 
-#include "harness/fresh_process.h"
+#include "support/require.h"
+
+namespace {
+void remember_peer();
+}  // namespace
+
+ABSL_FLAG(std::string, backend, "epoll", "epoll, io_uring or both (as in compare), for most rows");
+ABSL_FLAG(bool, breadth_first, false, "also run the Skynets that take gigabytes");
+ABSL_FLAG(std::string, child, "", "internal: the run that a parent process asks this one for");
+ABSL_FLAG(bool, json, false, "print JSON instead of the table");
+ABSL_FLAG(std::string, out, "", "for compare: the folder for the JSON, Markdown and chart");
+ABSL_FLAG(int, parked, 20'000, "fibers in the memory row");
+ABSL_FLAG(std::string, peer, "", "for compare: also measure this program; may be repeated")
+    .OnUpdate(remember_peer);
+ABSL_FLAG(int, rounds, 5, "runs of each contender");
+
+namespace {
+
+// abseil keeps only the last value of a flag that is repeated.
+constinit std::vector<std::string> peer_flags;
+
+void remember_peer() {
+  if (const std::string path = absl::GetFlag(FLAGS_peer); !path.empty()) peer_flags.push_back(path);
+}
+
+}  // namespace
 
 namespace fiberio::bench {
 namespace {
@@ -23,116 +51,78 @@ constexpr int kMaxRounds = 1000;
 constinit Backend backend_flag = Backend::epoll;
 constinit bool both_backends_flag = false;
 
+// abseil's own --help would leave out Google Benchmark's flags, and exit with a failure.
 [[noreturn]] void print_help() {
-  const Options defaults;
-  std::cout
-      << "Usage: ./run bench [clients] [flags]\n"
-      << "       ./run compare [flags]\n"
-      << "Measures each policy beside Boost.Fiber, libuv and the bare floors.\n"
-      << "With \"clients\", measures fiberio::hooks instead, under real clients and servers.\n"
-      << "\"compare\" adds Asio, Tokio and Go, and sweeps over sizes and worker counts.\n\n"
-      << "  --backend=NAME            epoll (bench), io_uring or both (compare), for most rows\n"
-      << "  --json                    print JSON instead of the table\n"
-      << "  --rounds=N                runs of each contender (" << defaults.rounds << ")\n"
-      << "  --parked=N                fibers in the memory row (" << defaults.parked << ")\n"
-      << "  --breadth-first           also run the Skynets that take gigabytes\n"
-      << "  --benchmark_filter=REGEX  run only the names that match, such as yield/2/sticky\n"
-      << "  --benchmark_list_tests    list the names\n"
-      << "  --benchmark_out=FILE      also write JSON to FILE\n\n"
-      << "For compare:\n"
-      << "  --peer=PROGRAM            also measure this program; see docs/comparison.md\n"
-      << "  --out=FOLDER              where the JSON, Markdown and chart go (.build/compare)\n"
-      << std::flush;
+  std::cout << R"(Usage: ./run bench [clients] [flags]
+       ./run compare [flags]
+Measures each policy beside Boost.Fiber, libuv and the bare floors.
+With "clients", measures fiberio::hooks instead, under real clients and servers.
+"compare" adds Asio, Tokio and Go, and sweeps over sizes and worker counts.
+
+  --benchmark_filter=REGEX: run only the names that match, such as yield/2/sticky
+  --benchmark_list_tests: list the names
+  --benchmark_out=FILE: also write JSON to FILE
+)";
+  const auto flags = absl::GetAllFlags();
+  for (const auto& [name, flag] : std::map(flags.begin(), flags.end())) {
+    if (flag->Filename() != absl::GetFlagReflectionHandle(FLAGS_json).Filename()) continue;
+    std::cout << "  --" << name << '=' << flag->DefaultValue() << ": " << flag->Help() << '\n';
+  }
+  std::cout << std::flush;
   std::_Exit(EXIT_SUCCESS);
 }
 
-[[noreturn]] void reject(const std::string& reason) {
-  std::cerr << "fiberio_bench: " << reason << " (see --help)\n";
-  std::_Exit(kUsageError);
-}
-
-struct Flag {
-  std::string name;
-  std::string value;
-};
-
-Flag split(const std::string& argument) {
-  const auto equals = argument.find('=');
-  if (equals == std::string::npos) return {.name = argument, .value = ""};
-  return {.name = argument.substr(0, equals), .value = argument.substr(equals + 1)};
-}
-
-int parse_count(const Flag& flag, int most) {
-  int count = 0;
-  if (!absl::SimpleAtoi(flag.value, &count) || count < 1 || count > most) {
-    reject(absl::StrCat(flag.name, "=N takes a whole number from 1 to ", most, ", not \"",
-                        flag.value, "\""));
+void choose_backend(const std::string& name) {
+  if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(name), "both")) {
+    both_backends_flag = check_backend(Backend::io_uring).ok();
+    return;
   }
-  return count;
-}
-
-Format parse_format(const Flag& flag) {
-  if (flag.value == "console") return Format::table;
-  if (flag.value == "json") return Format::json;
-  reject(absl::StrCat(flag.name, " takes console or json, not \"", flag.value, "\""));
-}
-
-Backend parse_usable_backend(const Flag& flag) {
-  const absl::StatusOr<Backend> named = parse_backend(flag.value);
+  const absl::StatusOr<Backend> named = parse_backend(name);
   const absl::Status usable = named.ok() ? check_backend(*named) : named.status();
-  if (!usable.ok()) reject(std::string(usable.message()));
-  return *named;
+  if (!usable.ok()) fail(std::string(usable.message()));
+  backend_flag = *named;
 }
 
-void choose_backend(const Flag& flag) {
-  const bool both = absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(flag.value), "both");
-  both_backends_flag = both && check_backend(Backend::io_uring).ok();
-  backend_flag = both ? Backend::epoll : parse_usable_backend(flag);
-}
-
-void initialize_google_benchmark(std::vector<char*> arguments) {
-  int count = static_cast<int>(arguments.size());
-  // Left to itself, the library answers a bad value with its help and a successful exit.
-  benchmark::Initialize(&count, arguments.data(),
-                        [] { reject("a --benchmark_ flag has a bad value"); });
-  if (count > 1) reject(absl::StrCat("unknown flag or bad value: ", arguments[1]));
+// Google Benchmark tells the value of --benchmark_format only by the reporter that it would use.
+Format chosen_format() {
+  const benchmark::BenchmarkReporter* reporter = benchmark::CreateDefaultDisplayReporter();
+  if (dynamic_cast<const benchmark::JSONReporter*>(reporter) != nullptr) return Format::json;
+  require(dynamic_cast<const benchmark::ConsoleReporter*>(reporter) != nullptr,
+          "--benchmark_format takes console or json");
+  return absl::GetFlag(FLAGS_json) ? Format::json : Format::table;
 }
 
 }  // namespace
 
 Options parse_options(int argc, char** argv) {
-  const std::span arguments(argv, argc);
-  Options options;
-  options.command_line.assign(arguments.begin(), arguments.end());
-
-  std::vector<char*> others = {arguments.front()};
-  for (char* argument : arguments.subspan(1)) {
-    const Flag flag = split(argument);
-    if (flag.name == "--help" || flag.name == "-h") {
-      print_help();
-    } else if (flag.name == "--json" && flag.value.empty()) {
-      options.format = Format::json;
-    } else if (flag.name == "--benchmark_format") {
-      options.format = parse_format(flag);
-    } else if (flag.name == "--backend") {
-      choose_backend(flag);
-    } else if (flag.name == "--peer" && !flag.value.empty()) {
-      options.peer_programs.push_back(flag.value);
-    } else if (flag.name == "--out" && !flag.value.empty()) {
-      options.out_folder = flag.value;
-    } else if (flag.name == "--rounds") {
-      options.rounds = parse_count(flag, kMaxRounds);
-    } else if (flag.name == "--parked") {
-      options.parked = parse_count(flag, std::numeric_limits<int>::max());
-    } else if (flag.name == "--breadth-first" && flag.value.empty()) {
-      options.breadth_first = true;
-    } else if (flag.name == "--child") {
-      options.child = flag.value;
-    } else {
-      others.push_back(argument);
-    }
+  const std::vector<std::string> command_line(argv, argv + argc);
+  for (int i = 1; i < argc; ++i) {
+    const std::string_view word = argv[i];
+    if (word == "--help" || word == "-h") print_help();
+    // The name of an abseil flag cannot have a dash.
+    if (word == "--breadth-first") std::replace(argv[i] + 2, argv[i] + word.size(), '-', '_');
   }
-  initialize_google_benchmark(others);
+  // Left to itself, the library answers a bad value with its help and a successful exit.
+  benchmark::Initialize(&argc, argv, [] {
+    fail(
+        "--benchmark_format, --benchmark_out_format, --benchmark_color or --benchmark_time_unit "
+        "has a bad value");
+  });
+  const std::vector<char*> words = absl::ParseCommandLine(argc, argv);
+  if (words.size() > 1) fail(absl::StrCat("unexpected argument '", words[1], "'; see --help"));
+
+  choose_backend(absl::GetFlag(FLAGS_backend));
+  Options options = {.format = chosen_format(),
+                     .rounds = absl::GetFlag(FLAGS_rounds),
+                     .parked = absl::GetFlag(FLAGS_parked),
+                     .breadth_first = absl::GetFlag(FLAGS_breadth_first),
+                     .peer_programs = peer_flags,
+                     .out_folder = absl::GetFlag(FLAGS_out),
+                     .child = absl::GetFlag(FLAGS_child),
+                     .command_line = command_line};
+  require(options.rounds >= 1 && options.rounds <= kMaxRounds,
+          absl::StrCat("--rounds must be from 1 to ", kMaxRounds, ", not ", options.rounds));
+  require(options.parked >= 1, absl::StrCat("--parked must be at least 1, not ", options.parked));
   return options;
 }
 

@@ -8,15 +8,13 @@
 
 namespace fiberio::bench {
 
-inline constexpr int kUsageError = 2;
-
 enum class Format : std::uint8_t { table, json };
 
 struct Options {
-  Format format = Format::table;
-  int rounds = 5;
-  int parked = 20'000;
-  bool breadth_first = false;
+  Format format;
+  int rounds;
+  int parked;
+  bool breadth_first;
   std::vector<std::string> peer_programs;
   std::string out_folder;
   std::string child;                      // The run that a parent process asks this one for.

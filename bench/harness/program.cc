@@ -29,7 +29,7 @@ int run(const std::vector<Workload>& workloads, const Options& options,
     benchmark::AddCustomContext("note", kOneCpuNote);
   }
   Results results;
-  if (!run_rounds(workloads, options, results)) return kUsageError;
+  if (!run_rounds(workloads, options, results)) return EXIT_FAILURE;
   if (options.format == Format::json) std::cout << results.json();
   if (!results.empty()) report(workloads, results, options);
   return results.failures().empty() ? EXIT_SUCCESS : EXIT_FAILURE;
