@@ -16,7 +16,7 @@ namespace {
 
 // Every policy beside pooled Boost.Fiber, with a target of half the best peer's time for a fiber.
 template <class Driver>
-Workload spawning(std::string name, std::string label, Driver driver, int workers) {
+Workload spawning(const std::string& name, std::string label, Driver driver, int workers) {
   Contender boost = peer<BoostPooled>(driver);
   if (workers > 1) {
     boost.measure = [=](std::int64_t fibers) {
@@ -25,7 +25,7 @@ Workload spawning(std::string name, std::string label, Driver driver, int worker
     label += ", " + std::to_string(workers) + " workers";
   }
   Workload workload = {
-      .name = std::move(name),
+      .name = name,
       .operations = 100'000,
       .contenders = policies_and({boost}, driver, workers),
       .rows = {time_row(std::move(label), times(0.5, kBestPeer))},
