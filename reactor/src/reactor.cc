@@ -1,8 +1,5 @@
 #include <pthread.h>
-#include <sys/eventfd.h>
-#include <sys/timerfd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <span>
 #include <system_error>
@@ -10,13 +7,14 @@
 
 #include <fiberio/reactor/detail/fd_arena.h>
 #include <fiberio/reactor/detail/reactor.h>
-#include <fiberio/reactor/detail/timespec.h>
-#include <fiberio/schedulers/detail/fatal.h>
+
+#include "syscall_checks.h"
 
 namespace fiberio::detail {
 namespace {
 
-// An event's payload is a descriptor and its generation. No FdContext has generation 0.
+// An event's payload is a descriptor, with its generation in the upper half. No FdContext has
+// generation 0, which marks the group's descriptors and the tick.
 constexpr std::uint32_t kOwnDescriptor = 0;
 
 // Before the program's constructors, so that this handler runs ahead of its own, which may close
@@ -30,42 +28,24 @@ constexpr std::uint32_t kOwnDescriptor = 0;
                  });
 }
 
-UniqueFd created(int fd, const char* call) {
-  if (fd < 0) throw std::system_error(errno, std::generic_category(), call);
-  return UniqueFd(fd);
-}
-
-// These calls fail only if the program has closed the reactor's descriptors.
-[[noreturn]] void broken(const char* call) {
-  fatal(std::system_error(errno, std::generic_category(), call).what());
-}
-
 }  // namespace
 
 constinit std::uint8_t ProcessStamp::fork_depth = 0;
 
-Reactor::Reactor(const Dispatcher* dispatcher, bool always_driven)
-    : dispatcher_(dispatcher),
+Reactor::Reactor(ReactorGroup& group, const Dispatcher* dispatcher, bool always_driven)
+    : group_(group),
+      dispatcher_(dispatcher),
       always_driven_(always_driven),
-      epoll_(created(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
-      tickle_(created(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
-      alarm_(
-          created(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create")) {
-  add_own(tickle_.get(), 0);
-  add_own(alarm_.get(), 0);
-}
+      epoll_(throw_if_failed(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
+      member_(group.add(epoll_.get())) {}
 
 Reactor::~Reactor() { FdArena::instance().forget(*this); }
 
-void Reactor::add_bell(int fd) {
-  add_own(fd, EPOLLEXCLUSIVE);
-  bell_ = fd;
-}
-
-void Reactor::add_own(int fd, std::uint32_t events) {
-  if (const int error = watch(fd, kOwnDescriptor, EPOLLIN | EPOLLET | events, false)) {
+void Reactor::add_tick(int fd) {
+  if (const int error = watch(fd, kOwnDescriptor, EPOLLIN | EPOLLET | EPOLLEXCLUSIVE, false)) {
     throw std::system_error(error, std::generic_category(), "epoll_ctl");
   }
+  tick_fd_ = fd;
 }
 
 void Reactor::collect(bool block) {
@@ -76,7 +56,7 @@ void Reactor::collect_from(const Reactor& source, bool block) {
   collected_ = libc.epoll_wait(source.epoll_fd(), events_.data(), static_cast<int>(events_.size()),
                                block ? -1 : 0);
   if (collected_ >= 0) return;
-  if (errno != EINTR) broken("epoll_wait");
+  if (errno != EINTR) fatal_syscall("epoll_wait");
   collected_ = 0;
 }
 
@@ -93,7 +73,8 @@ Reactor::Delivered Reactor::deliver_for(Reactor& other) {
   collect_from(other, false);
   const int collected = collected_;
   const Delivered delivered = deliver_collected();
-  // It may have gone to sleep since it was found stuck, and that was its tickle or its alarm.
+  // The other worker may have gone to sleep since it was found stuck, and this may have taken the
+  // tickle or alarm that was to wake it.
   if (delivered.events != collected) other.tickle();
   return delivered;
 }
@@ -104,34 +85,13 @@ Reactor::Delivered Reactor::deliver_collected() {
     const auto ready_fd = static_cast<int>(static_cast<std::uint32_t>(event.data.u64));
     const auto generation = static_cast<std::uint32_t>(event.data.u64 >> 32);
     if (generation == kOwnDescriptor) {
-      delivered.bell_rang |= ready_fd == bell_;
+      delivered.ticked |= ready_fd == tick_fd_;
       continue;
     }
     ++delivered.events;
     if (FdContext* context = FdArena::find(ready_fd)) context->notify(generation, event.events);
   }
   return delivered;
-}
-
-void Reactor::set_alarm(TimePoint time) {
-  // Postponing is left to the alarm that is already set: one early wakeup is cheaper than a
-  // syscall each time a Timeout ends in good time.
-  const bool clear = time == TimePoint::max();
-  if (clear ? alarm_time_ == time : alarm_time_ <= time) return;
-
-  itimerspec setting = {};
-  if (!clear)
-    setting.it_value = to_timespec(std::max(time.time_since_epoch(), TimePoint::duration(1)));
-  if (timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr) != 0) {
-    broken("timerfd_settime");
-  }
-  alarm_time_ = time;
-}
-
-void Reactor::tickle() {
-  if (is_inherited()) return;
-  const std::uint64_t one = 1;
-  if (libc.write(tickle_.get(), &one, sizeof one) < 0) broken("write to the eventfd");
 }
 
 int Reactor::watch(int fd, std::uint32_t generation, std::uint32_t events, bool known) {

@@ -14,7 +14,7 @@ mtype = { running, searching, sleeping };
 
 mtype state[WORKERS] = running;
 short searchers, idle;
-bool tickled[WORKERS];  // The eventfd.
+bool tickled[WORKERS];  // An event waits in its epoll set.
 bool other_event = true;  // Once, a sleep may end without a tickle.
 
 byte pinned[WORKERS];

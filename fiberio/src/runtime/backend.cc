@@ -14,7 +14,8 @@ namespace fiberio {
 
 absl::Status check_backend(Backend backend) {
   try {
-    detail::Reactor reactor(nullptr, false);
+    detail::ReactorGroup group;
+    detail::Reactor reactor(group, nullptr, false);
     if (backend == Backend::io_uring) reactor.add_ring(false);
   } catch (const std::system_error& error) {
     return detail::to_status(error);

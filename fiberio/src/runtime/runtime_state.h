@@ -77,6 +77,7 @@ class RuntimeState {
   [[nodiscard]] int worker_count() const { return static_cast<int>(workers_.size()); }
   [[nodiscard]] Worker& worker(int index) const { return *workers_[index]; }
   Dispatcher& dispatcher() { return dispatcher_; }
+  ReactorGroup& reactors() { return reactors_; }
   Registry& registry() { return registry_; }
   StackPool& default_stacks() { return default_stacks_; }
   [[nodiscard]] int offload_threads() const { return offload_threads_; }
@@ -100,6 +101,7 @@ class RuntimeState {
   Registry registry_;
   DebuggerMap debugger_map_{registry_};
   OverflowHandler overflow_handler_;
+  ReactorGroup reactors_;
   std::optional<Monitor> monitor_;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::vector<std::thread> threads_;

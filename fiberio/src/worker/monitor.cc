@@ -10,23 +10,23 @@
 
 namespace fiberio::detail {
 
-Monitor::Monitor() : bell_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
-  if (!bell_) throw std::system_error(errno, std::generic_category(), "timerfd_create");
+Monitor::Monitor() : timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
+  if (!timer_) throw std::system_error(errno, std::generic_category(), "timerfd_create");
 }
 
-void Monitor::answer_bell() {
-  std::uint64_t rings = 0;
-  libc.read(bell(), &rings, sizeof rings);  // It fails if another worker was first.
+void Monitor::acknowledge_tick() {
+  std::uint64_t ticks = 0;
+  libc.read(tick_fd(), &ticks, sizeof ticks);  // It fails if another worker was first.
 }
 
 void Monitor::count_awake(int change) {
   const std::lock_guard guard(mutex_);
-  const bool was_ringing = awake_ > 0;
+  const bool was_ticking = awake_ > 0;
   awake_ += change;
-  if (was_ringing == (awake_ > 0)) return;
-  const timespec period = was_ringing ? timespec() : to_timespec(kPeriod);
+  if (was_ticking == (awake_ > 0)) return;
+  const timespec period = was_ticking ? timespec() : to_timespec(kPeriod);
   const itimerspec setting = {.it_interval = period, .it_value = period};
-  timerfd_settime(bell(), 0, &setting, nullptr);
+  timerfd_settime(tick_fd(), 0, &setting, nullptr);
 }
 
 }  // namespace fiberio::detail

@@ -13,7 +13,7 @@ Worker::Worker(RuntimeState& runtime, WorkerSetup setup)
       borrowed_(setup.borrowed),
       runtime_(runtime),
       stacks_(runtime.default_stacks()),
-      reactor_(&runtime.dispatcher(), !setup.borrowed) {
+      reactor_(runtime.reactors(), &runtime.dispatcher(), !setup.borrowed) {
   set_care(Care::sanitized, has_sanitizer());
   if (setup.ring) reactor_.add_ring(setup.sqpoll);
 }
@@ -25,7 +25,7 @@ void Worker::start() {
 }
 
 void Worker::join_monitor(Monitor& monitor) {
-  reactor_.add_bell(monitor.bell());
+  reactor_.add_tick(monitor.tick_fd());
   monitor_ = &monitor;
 }
 
@@ -208,17 +208,17 @@ void Worker::handle_events() {
   if (meter_.is_busy()) meter_.restart_stretch(time);
   pacer_.polled(time, delivered.events + rung > 0);
   poll_is_due_ = false;
-  if (delivered.bell_rang) help_stuck_peers();
+  if (delivered.ticked) help_stuck_peers();
 }
 
 void Worker::help_stuck_peers() {
-  monitor_->answer_bell();
+  monitor_->acknowledge_tick();
   const TimePoint time = now();
   for (int other = 0; other < runtime_.worker_count(); ++other) {
     Worker& peer = runtime_.worker(other);
-    if (&peer == this || peer.meter_.stretch_at(time) < Monitor::kPatience) continue;
+    if (&peer == this || peer.meter_.stretch_at(time) < Monitor::kStuckAfter) continue;
     const Reactor::Delivered delivered = reactor_.deliver_for(peer.reactor_);
-    if (delivered.bell_rang) monitor_->answer_bell();
+    if (delivered.ticked) monitor_->acknowledge_tick();
     meter_.events += delivered.events;
     meter_.timers += peer.timers_.fire_due(time);
   }

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include <fiberio/reactor/detail/process_stamp.h>
+#include <fiberio/reactor/detail/reactor_group.h>
 #include <fiberio/reactor/detail/ring.h>
 #include <fiberio/reactor/detail/unique_fd.h>
 
@@ -15,45 +16,43 @@ namespace fiberio::detail {
 
 class Dispatcher;
 
-// One worker's epoll set, with an eventfd that ends its sleep and a timerfd that bounds it. Both
-// are edge-triggered and never read. A timerfd is exact where epoll's own timeout is rounded, or
-// stretched by the thread's timer slack, and it makes fd() readable for a foreign loop.
-//
-// On io_uring it also has a Ring, and sleeps there.
+// One worker's epoll set. Its ReactorGroup supplies the tickle that ends a sleep, and the alarm
+// that bounds one. On io_uring it also has a Ring, which polls the set, and the worker sleeps
+// there.
 class Reactor {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
 
   struct Delivered {
     int events = 0;
-    bool bell_rang = false;
+    bool ticked = false;  // The descriptor given to add_tick was among them.
   };
 
   // These throw std::system_error.
-  Reactor(const Dispatcher* dispatcher, bool always_driven);
+  Reactor(ReactorGroup& group, const Dispatcher* dispatcher, bool always_driven);
   void add_ring(bool sqpoll) { ring_ = Ring::make(*this, sqpoll); }
-  // A descriptor that several reactors share. An edge wakes one of those that sleep.
-  void add_bell(int fd);
+  // Watches a periodic timer that several reactors share. A tick wakes one of those that sleep.
+  void add_tick(int fd);
 
   Reactor(const Reactor&) = delete;
   Reactor& operator=(const Reactor&) = delete;
   ~Reactor();
 
-  // For the worker. collect takes events from the kernel; deliver wakes their waiters.
+  // These are for the worker's thread. collect takes events from the kernel, and deliver wakes
+  // their waiters. deliver_for does both on behalf of another worker, which is stuck.
   void collect(bool block);
   Delivered deliver();
-  // For the worker. Does both for another that is stuck.
   Delivered deliver_for(Reactor& other);
 
-  // For the worker. Makes sure that collect returns by `time`; it may return earlier, once.
-  void set_alarm(TimePoint time);
-  // For the worker, after each collect. The alarm's own event may have gone to another.
-  void note_time(TimePoint now) {
-    if (alarm_time_ <= now) alarm_time_ = TimePoint::max();
-  }
+  // Makes sure that collect returns by `time`; it may return earlier. The worker must call this
+  // before every sleep, even if the time is the same, and note_time after every collect.
+  void set_alarm(TimePoint time) { group_.set_alarm(member_, time, collected_at_); }
+  void note_time(TimePoint now) { collected_at_ = now; }
 
-  // Any thread.
-  void tickle();
+  // Ends the worker's sleep, or else its next one. Any thread may call it.
+  void tickle() {
+    if (!is_inherited()) group_.tickle(epoll_fd());
+  }
   // Any thread. Adds or changes a registration, and returns the errno or 0. `known` is a guess.
   int watch(int fd, std::uint32_t generation, std::uint32_t events, bool known);
   void unwatch(int fd);
@@ -69,19 +68,18 @@ class Reactor {
   [[nodiscard]] int fd() const { return ring_ != nullptr ? ring_->fd() : epoll_fd(); }
 
  private:
-  void add_own(int fd, std::uint32_t events);
   void collect_from(const Reactor& source, bool block);
   Delivered deliver_collected();
 
+  ReactorGroup& group_;
   const Dispatcher* dispatcher_;
   bool always_driven_;
   const ProcessStamp process_;
   UniqueFd epoll_;
-  UniqueFd tickle_;
-  UniqueFd alarm_;
-  int bell_ = -1;
+  const int member_;  // Its index in the group.
+  int tick_fd_ = -1;
   std::unique_ptr<Ring> ring_;
-  TimePoint alarm_time_ = TimePoint::max();
+  TimePoint collected_at_ = TimePoint::min();
   int collected_ = 0;
   std::array<epoll_event, 256> events_ = {};
 };
