@@ -1,30 +1,28 @@
 #include "callbacks/timer_hub.h"
 
-#include "runtime/launcher.h"
 #include "wait/thread_role.h"
 
 namespace fiberio::detail {
 
-using Activity = TimerState::Activity;
+using Stage = TimerState::Stage;
 
-inline void TimerHub::set_alarm(TimePoint time) {
-  // An alarm that is too early is left to ring for nothing, once.
-  if (time >= alarm_time_) return;
-  alarm_time_ = time;
-  worker_->timers().disarm(*this);
-  worker_->arm(*this, time);
+void TimerState::fire() { hub.on_fired(*this); }
+
+inline void TimerHub::arm(TimerState& timer) {
+  timer.stage = Stage::armed;
+  armed_.push_back(timer);
+  worker_->arm(timer, timer.due);
 }
 
-inline void TimerHub::link(TimerState& timer, TimePoint time) {
-  wheel_.insert(timer, to_ticks(time));
-  set_alarm(time);
-}
-
-// Also takes the timer out of the wheel.
+// Also disarms the timer, if it can.
 inline void TimerHub::set_pending(TimerState& timer, bool pending) {
-  if (timer.is_linked()) wheel_.erase(timer);
-  if (std::exchange(timer.pending, pending) == pending) return;
-  if (timer.recurring || worker_ == nullptr) return;
+  const bool was_pending = std::exchange(timer.pending, pending);
+  if (worker_ == nullptr) return;
+  if (timer.stage == Stage::armed && worker_->timers().disarm_lazily(timer)) {
+    timer.hook.unlink();
+    timer.stage = Stage::idle;
+  }
+  if (timer.recurring || was_pending == pending) return;
   if (pending && ++pending_one_shots_ == 1) worker_->runtime().registry().hold();
   if (!pending && --pending_one_shots_ == 0) worker_->runtime().registry().release();
 }
@@ -33,33 +31,36 @@ inline void TimerHub::schedule(TimerState& timer, TimePoint due) {
   if (worker_ == nullptr) return;
   set_pending(timer, true);
   timer.due = due;
-  if (timer.activity == Activity::idle) link(timer, due);
+  if (timer.stage == Stage::idle) arm(timer);
 }
 
-inline void TimerHub::drop_reference(Lock& lock) {
+inline void TimerHub::unlock_and_drop_reference() {
   const bool last = --references_ == 0;
-  lock.unlock();
+  lock_.unlock();
   if (last) delete this;
 }
 
-inline void TimerHub::free_if_unused(TimerState& timer, Lock& lock) {
-  if (timer.owned || timer.pending || timer.activity != Activity::idle) {
-    lock.unlock();
-    return;
+inline void TimerHub::unlock_and_free_if_unused(TimerState& timer) {
+  if (timer.owned || timer.pending || timer.stage == Stage::calling) {
+    lock_.unlock();
+  } else if (timer.stage == Stage::idle) {
+    unlock_and_drop_reference();
+    delete &timer;
+  } else {
+    const Callback<void()> unwanted = std::exchange(timer.callback, nullptr);
+    lock_.unlock();
   }
-  drop_reference(lock);
-  delete &timer;
 }
 
 void TimerHub::add(TimerState& timer) {
   const TimePoint due = timer.original.after(now());
-  const Lock lock(lock_);
+  const SpinGuard guard(lock_);
   ++references_;
   schedule(timer, due);
 }
 
 bool TimerHub::cancel(TimerState& timer) {
-  const Lock lock(lock_);
+  const SpinGuard guard(lock_);
   const bool was_pending = timer.pending && worker_ != nullptr;
   set_pending(timer, false);
   return was_pending;
@@ -67,81 +68,104 @@ bool TimerHub::cancel(TimerState& timer) {
 
 void TimerHub::reset(TimerState& timer, Duration duration) {
   const TimePoint due = duration.after(now());
-  const Lock lock(lock_);
+  const SpinGuard guard(lock_);
   timer.period = duration;
   // A callback may reset its timer while another thread is destroying it.
-  if (timer.destroyer == nullptr) schedule(timer, due);
+  if (!timer.being_destroyed) schedule(timer, due);
 }
 
 void TimerHub::detach(TimerState& timer) {
-  Lock lock(lock_);
+  lock_.lock();
   timer.owned = false;
-  free_if_unused(timer, lock);
+  unlock_and_free_if_unused(timer);
 }
 
 void TimerHub::destroy(TimerState& timer) {
   if (process_.is_inherited()) return;
-  Callback<void()> callback;  // Destroyed here and unlocked, unless it is the caller.
-  Lock lock(lock_);
+  lock_.lock();
   set_pending(timer, false);
-  if (timer.activity == Activity::calling && timer.caller != &Waiter::current() &&
+  if (timer.stage == Stage::calling && timer.caller != &Waiter::current() &&
       !is_exiting_from_inside()) {
-    WaitList destroyer;
-    WaitNode wait_node(Waiter::current());
-    timer.destroyer = &destroyer;
-    Waiter::current().wait_in(destroyer, wait_node, lock, {{"destroy a Timer", &timer}},
-                              Interruptible::no);
-    lock.lock();
+    timer.being_destroyed = true;
+    lock_.unlock();
+    wait_for_callback(timer);
+    lock_.lock();
   }
-  if (timer.activity == Activity::queued) callback = std::move(timer.callback);
   timer.owned = false;
-  free_if_unused(timer, lock);
+  unlock_and_free_if_unused(timer);
+}
+
+void TimerHub::wait_for_callback(TimerState& timer) {
+  SpinGuard guard(lock_);
+  if (timer.stage != Stage::calling) return;
+  WaitList destroyer;
+  WaitNode wait_node(Waiter::current());
+  timer.destroyer = &destroyer;
+  Waiter::current().wait_in(destroyer, wait_node, guard, {{"destroy a Timer", &timer}},
+                            Interruptible::no);
+}
+
+void TimerHub::on_fired(TimerState& timer) {
+  lock_.lock();
+  if (!timer.hook.is_linked()) {  // shut_down has dealt with it meanwhile.
+    timer.stage = Stage::idle;
+    return unlock_and_free_if_unused(timer);
+  }
+  timer.hook.unlink();
+  timer.stage = Stage::fired;
+  awaiting_fiber_.push_back(timer);
+  spawn_for_fired();
+  lock_.unlock();
 }
 
 void TimerHub::fire() {
-  // More than this at once would only reserve stacks for fibers that cannot run yet.
-  constexpr int kMostPerFiring = 256;
-  const TimePoint time = now();
-  const Lock lock(lock_);
-  alarm_time_ = TimePoint::max();
-  if (worker_ == nullptr) return;
-  TimePoint soonest = time;
-  for (int count = 0; count < kMostPerFiring; ++count) {
-    auto* timer = static_cast<TimerState*>(wheel_.pop_due(to_ticks(time)));
-    if (timer == nullptr) break;
-    if (!try_spawn(worker_->runtime(), nullptr, [this, timer] { run(*timer); }, &callback_name_)) {
-      wheel_.insert(*timer, to_ticks(timer->due));
-      soonest += kSpawnRetryDelay;
-      break;
+  const SpinGuard guard(lock_);
+  retry_is_armed_ = false;
+  spawn_for_fired();
+}
+
+// A timer that this leaves in the list gets its turn when a fiber starts, or at the retry.
+void TimerHub::spawn_for_fired() {
+  // More than this would only reserve stacks for fibers that cannot run yet.
+  constexpr int kMaxUnstartedFibers = 256;
+  while (worker_ != nullptr && !awaiting_fiber_.empty() && !retry_is_armed_ &&
+         unstarted_fibers_ < kMaxUnstartedFibers) {
+    TimerState& timer = awaiting_fiber_.front();
+    if (try_spawn(worker_->runtime(), nullptr, [this, &timer] { run(timer); }, &callback_name_)) {
+      awaiting_fiber_.pop_front();
+      ++unstarted_fibers_;
+    } else {
+      retry_is_armed_ = true;
+      worker_->arm(*this, now() + kSpawnRetryDelay);
     }
-    timer->activity = Activity::queued;
   }
-  set_alarm(std::max(to_time(wheel_.next_deadline()), soonest + TimePoint::duration(1)));
 }
 
 void TimerHub::run(TimerState& timer) {
   WakeList chosen;
-  Lock lock(lock_);
-  if (worker_ != nullptr && timer.pending && timer.due <= now()) call(timer, lock);
-  timer.activity = Activity::idle;
+  lock_.lock();
+  --unstarted_fibers_;
+  spawn_for_fired();
+  if (worker_ != nullptr && timer.pending && timer.due <= now()) call(timer);
+  timer.stage = Stage::idle;
   if (worker_ == nullptr) timer.pending = false;
-  if (timer.pending) link(timer, timer.due);
+  if (timer.pending) arm(timer);
   if (timer.destroyer != nullptr) timer.destroyer->choose_all(chosen);
-  free_if_unused(timer, lock);
+  unlock_and_free_if_unused(timer);
 }
 
-void TimerHub::call(TimerState& timer, Lock& lock) {
+void TimerHub::call(TimerState& timer) {
   std::shared_ptr<const void> owner = timer.condition ? timer.condition->lock() : nullptr;
   const bool wanted = !timer.condition || owner.use_count() > 0;
   if (!wanted || !timer.recurring) set_pending(timer, false);
   if (!wanted) return;
-  timer.activity = Activity::calling;
+  timer.stage = Stage::calling;
   timer.caller = &Waiter::current();
-  lock.unlock();
+  lock_.unlock();
   invoke_callback(timer.callback);
   owner.reset();  // This may destroy the Timer, which still counts as doing so from its callback.
   const TimePoint time = now();
-  lock.lock();
+  lock_.lock();
   if (timer.recurring && timer.due <= time) {
     const auto period = timer.period.nanoseconds();
     timer.due = timer.period.after(time - ((time - timer.due) % period));
@@ -149,20 +173,25 @@ void TimerHub::call(TimerState& timer, Lock& lock) {
 }
 
 void TimerHub::shut_down() {
-  Lock lock(lock_);
+  lock_.lock();
   Worker& worker = *std::exchange(worker_, nullptr);
   worker.timers().disarm(*this);
   if (pending_one_shots_ > 0) worker.runtime().registry().release();
-  while (auto* timer = static_cast<TimerState*>(wheel_.pop_due(TimerWheel::kNever))) {
-    timer->pending = false;
-    free_if_unused(*timer, lock);  // The runtime's reference keeps the hub.
-    lock.lock();
+  while (!armed_.empty() || !awaiting_fiber_.empty()) {
+    TimerState& timer = armed_.empty() ? awaiting_fiber_.front() : armed_.front();
+    timer.hook.unlink();
+    timer.pending = false;
+    // One that the queue is firing stays armed until on_fired.
+    if (timer.stage == Stage::fired || worker.timers().disarm(timer)) timer.stage = Stage::idle;
+    unlock_and_free_if_unused(timer);  // The runtime's reference keeps the hub.
+    lock_.lock();
   }
+  lock_.unlock();
 }
 
 void TimerHub::abandon() {
-  Lock lock(lock_);
-  drop_reference(lock);
+  lock_.lock();
+  unlock_and_drop_reference();
 }
 
 }  // namespace fiberio::detail

@@ -1,20 +1,28 @@
 #pragma once
 
-// One worker's Timers.
+// One worker's Timers. Each is an Alarm in the worker's TimerQueue. The hub holds the lock that
+// guards them all, which comes before the queue's, and it outlives the runtime for as long as any
+// of their handles does.
 //
-// The hub's lock guards the hub and all its timers. A timer is `pending` while its callback is
-// still to start, and separately is idle, queued (it has a fiber, which has not yet looked) or
-// calling. It is in the wheel only when pending and idle, so calls cannot overlap. cancel and reset
-// just change `pending` and `due`; a queued fiber checks both before it calls. The timer is freed
-// by whoever finds it unowned, idle and not pending.
+// A timer is `pending` while its callback is still to start. Separately it goes round four stages,
+// and since only an idle timer is armed, its calls cannot overlap:
 //
-// The hub has a wheel of its own and is a single alarm in the worker's. That makes arming and
-// cancelling one lock each, and lets the hub outlive the runtime for the sake of its handles.
+//   idle --> armed --> fired --> calling --> idle
+//
+// cancel and reset take an armed timer back to idle, unless the queue is already firing it. From
+// then on they only change `pending` and `due`. The timer's fiber checks both before it calls, and
+// arms the timer again if it is still pending afterwards.
+//
+// Once a timer is neither owned nor pending it is never called again. Whoever makes it so destroys
+// the callback, unless that is running, and whoever finds it idle as well frees the timer.
 
-#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
+
+#include <absl/base/thread_annotations.h>
+#include <boost/intrusive/list.hpp>
 
 #include <fiberio/runtime/callback.h>
 #include <fiberio/runtime/timer.h>
@@ -26,17 +34,22 @@
 namespace fiberio::detail {
 
 class TimerHub;
-class Worker;
 
-struct TimerState : TimerWheel::Entry {
-  enum class Activity : std::uint8_t { idle, queued, calling };
+struct TimerState final : Alarm {
+  enum class Stage : std::uint8_t { idle, armed, fired, calling };
+  using Hook = boost::intrusive::list_member_hook<
+      boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
   TimerState(TimerHub& home, Duration delay, bool repeats, Callback<void()> function)
       : hub(home), callback(std::move(function)), original(delay), recurring(repeats) {}
 
   Timer make_handle() { return Timer(this); }
 
+  bool should_fire() override { return true; }
+  void fire() override;
+
   TimerHub& hub;
+  Hook hook;  // Links it into one of the hub's lists.
   Callback<void()> callback;
   std::optional<std::weak_ptr<const void>> condition;
   const Duration original;
@@ -45,53 +58,64 @@ struct TimerState : TimerWheel::Entry {
   const bool recurring;
   bool pending = false;
   bool owned = true;
-  Activity activity = Activity::idle;
-  const Waiter* caller = nullptr;
-  WaitList* destroyer = nullptr;
+  bool being_destroyed = false;
+  Stage stage = Stage::idle;
+  const Waiter* caller = nullptr;  // The fiber that runs the callback.
+  WaitList* destroyer = nullptr;   // Where ~Timer waits for that fiber.
 };
 
+// Its own alarm is for trying again after a fiber could not be spawned.
 class TimerHub final : Alarm {
  public:
   explicit TimerHub(Worker& worker) : worker_(&worker) {}
 
-  // For the handle. Any thread.
+  // These serve the Timer handle, on any thread.
   void add(TimerState& timer);
   bool cancel(TimerState& timer);
   void reset(TimerState& timer, Duration duration);
   void detach(TimerState& timer);
   void destroy(TimerState& timer);
 
-  // For the runtime. The hub frees itself once it is abandoned and its last timer is gone.
+  // The runtime calls these, in this order. The hub frees itself once it is abandoned and its last
+  // timer is gone.
   void shut_down();
   void abandon();
 
  private:
-  using Lock = SpinGuard;
+  friend TimerState;
+  using List = boost::intrusive::list<
+      TimerState, boost::intrusive::member_hook<TimerState, TimerState::Hook, &TimerState::hook>,
+      boost::intrusive::constant_time_size<false>>;
 
   ~TimerHub() = default;
 
   bool should_fire() override { return true; }
   void fire() override;
+  void on_fired(TimerState& timer);
   void run(TimerState& timer);
-  void call(TimerState& timer, Lock& lock);
+  void wait_for_callback(TimerState& timer);
 
-  // These need the lock.
-  void schedule(TimerState& timer, TimePoint due);
-  void set_pending(TimerState& timer, bool pending);
-  void link(TimerState& timer, TimePoint time);
-  void set_alarm(TimePoint time);
-  // These release it.
-  void free_if_unused(TimerState& timer, Lock& lock);
-  void drop_reference(Lock& lock);
+  void arm(TimerState& timer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void schedule(TimerState& timer, TimePoint due) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void set_pending(TimerState& timer, bool pending) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void spawn_for_fired() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  // Lets go of the lock while the callback runs.
+  void call(TimerState& timer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  // These unlock first, since they may run the user's destructors or free the hub.
+  void unlock_and_free_if_unused(TimerState& timer) ABSL_UNLOCK_FUNCTION(lock_);
+  void unlock_and_drop_reference() ABSL_UNLOCK_FUNCTION(lock_);
 
-  const std::string& callback_name_ = CallbackNames::get().timer;  // Here, where it may throw.
+  // Getting the name may throw, so it is not left until a timer fires.
+  const std::string& callback_name_ = CallbackNames::get().timer;
   const ProcessStamp process_;
   SpinLock lock_;
-  Worker* worker_;  // Null once the runtime is shutting down.
-  std::int64_t references_ = 1;
-  std::int64_t pending_one_shots_ = 0;
-  TimePoint alarm_time_ = TimePoint::max();
-  TimerWheel wheel_;
+  Worker* worker_ ABSL_GUARDED_BY(lock_);               // Null once the runtime is shutting down.
+  std::int64_t references_ ABSL_GUARDED_BY(lock_) = 1;  // The runtime's, and one for each timer.
+  std::int64_t pending_one_shots_ ABSL_GUARDED_BY(lock_) = 0;
+  List armed_ ABSL_GUARDED_BY(lock_);
+  List awaiting_fiber_ ABSL_GUARDED_BY(lock_);  // These have fired, in this order.
+  int unstarted_fibers_ ABSL_GUARDED_BY(lock_) = 0;
+  bool retry_is_armed_ ABSL_GUARDED_BY(lock_) = false;
 };
 
 }  // namespace fiberio::detail

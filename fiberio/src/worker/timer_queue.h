@@ -22,7 +22,7 @@ inline TimePoint to_time(TimerWheel::Ticks ticks) {
 class Alarm : public TimerWheel::Entry {
  public:
   // Called under the queue's lock when the alarm is due, so disarm waits for it. Returning true
-  // promises that the alarm lives until ring, which follows outside the lock.
+  // promises that the alarm lives until fire, which follows outside the lock.
   virtual bool should_fire() = 0;
   virtual void fire() = 0;
 
@@ -30,19 +30,30 @@ class Alarm : public TimerWheel::Entry {
   ~Alarm() = default;
 };
 
-// One worker's alarms. Any thread may arm and disarm; the worker rings them.
+// One worker's alarms. Any thread may arm and disarm; the worker fires them.
 class TimerQueue {
  public:
   // True if this is now the earliest, so that a sleeping worker has to be woken for it.
   bool arm(Alarm& alarm, TimePoint time);
   // False if it was not armed.
   bool disarm(Alarm& alarm);
+  // The same, but next() stays as it is, at the price of one early wakeup. Then a thread that arms
+  // and cancels over and over does not wake the worker each time.
+  bool disarm_lazily(Alarm& alarm) {
+    const SpinGuard guard(lock_);
+    if (!alarm.is_linked()) return false;
+    wheel_.erase(alarm);
+    return true;
+  }
 
-  // Returns how many rang. Another worker may do this for one that is stuck.
+  // Returns how many fired. Another worker may do this for one that is stuck.
   int fire_due(TimePoint now);
 
   // For a clock that starts again. Only while the queue is empty and no other thread uses it.
-  void rewind() { wheel_.rewind(); }
+  void rewind() {
+    wheel_.rewind();
+    publish_next();
+  }
 
   // Nothing is due before this. A hint to take the lock: the dispatcher's fences order it against
   // the worker's sleep, as they do a queue.

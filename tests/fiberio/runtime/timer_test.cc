@@ -293,6 +293,21 @@ TEST_P(TimerTest, ShutdownCallsNothingFreesDetachedTimersAndLeavesHandlesUsable)
   EXPECT_EQ(token.use_count(), 1);
 }
 
+TEST_P(TimerTest, ShutdownFreesTimersThatAreJustFiring) {
+  const auto token = std::make_shared<int>();
+  for (int round = 0; round < scaled(20); ++round) {
+    std::vector<Timer> kept;
+    {
+      Runtime runtime(options());
+      for (int i = 0; i < 1000; ++i) {
+        Timer timer = call_every(runtime, (1 + (i % 50)) * 10us, [token] {});
+        i % 4 == 0 ? kept.push_back(std::move(timer)) : timer.detach();
+      }
+    }
+    ASSERT_EQ(token.use_count(), 1 + std::ssize(kept));
+  }
+}
+
 TEST_P(TimerTest, ATimerMadeInsideRunFiresWhileTheCallerIsBlockedElsewhere) {
   RuntimeOptions with_caller = options();
   with_caller.workers = workers() + 1;
@@ -361,6 +376,24 @@ TEST(PendingCallbackTest, AHundredThousandTimersAndManyEventsAndWatchersTakeNoSt
   for (const Pipe& pipe : pipes) pipe.put();
   EXPECT_OK(runtime.drain());
   EXPECT_EQ(calls, std::ssize(timers) + std::ssize(pipes));
+}
+
+TEST(PendingCallbackTest, TimersThatFallDueTogetherGetFibersAFewAtATimeAndInOrder) {
+  constexpr int kCount = 2000;
+  Runtime runtime({.workers = 1});
+  int calls = 0;
+  {
+    const StuckWorker stuck(runtime, 0);
+    for (int i = 0; i < kCount; ++i) {
+      call_after(runtime, 0s, [&, i] {
+        EXPECT_EQ(calls++, i);
+        if (i % 100 != 0) return;
+        EXPECT_LT(runtime.stats()[0].fibers_live, 300U);
+      }).detach();
+    }
+  }
+  EXPECT_OK(runtime.drain());
+  EXPECT_EQ(calls, kCount);
 }
 
 // Every kind of callback is made, and falls due, while no stack is to be had.
