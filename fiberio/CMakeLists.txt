@@ -54,15 +54,16 @@ fiberio_add_layer(fiberio fiberio
   src/runtime/stats.cc
   src/runtime/wait_description.cc
   src/sync/barrier.cc
+  src/sync/blocking_call.cc
   src/sync/channel_core.cc
   src/sync/condition_variable.cc
   src/sync/event.cc
   src/sync/mutex.cc
   src/sync/offload.cc
-  src/sync/offload_pool.cc
   src/sync/select.cc
   src/sync/semaphore.cc
   src/sync/shared_mutex.cc
+  src/sync/thread_pool.cc
   src/sync/wait_group.cc
   src/task/coroutine.cc
   src/task/fiber_handle.cc

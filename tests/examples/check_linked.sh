@@ -17,7 +17,7 @@ if readelf --dynamic "$1" | grep -E 'NEEDED.*(absl|boost)'; then
 fi
 
 features=(
-  'OffloadPool|run_offloaded'
+  'ThreadPool|run_offloaded'
   'Watcher'
   'Timer(::|Hub|State)'
   'post(_batch)?\(fiberio::Runtime'

@@ -13,7 +13,7 @@
 #include <fiberio/reactor/detail/unique_fd.h>
 
 #include "io/edge_wait.h"
-#include "sync/offload_pool.h"
+#include "sync/offload.h"
 #include "task/fiber_state.h"
 
 namespace fiberio {

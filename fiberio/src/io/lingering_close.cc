@@ -4,7 +4,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <thread>
 
 #include <absl/strings/cord.h>
 #include <absl/strings/numbers.h>
@@ -18,6 +17,7 @@
 #include "io/exit_entry.h"
 #include "io/socket_option.h"
 #include "runtime/launcher.h"
+#include "sync/blocking_call.h"
 #include "wait/thread_waiter.h"
 
 namespace fiberio::detail {
@@ -49,7 +49,10 @@ void continue_in_background(FdRef released, Delivery& delivery) noexcept {
       deliver_and_close(released, delivery, std::move(entry));
     };
     const Worker* worker = worker_at_hand();
-    if (worker == nullptr) return std::thread(std::move(task)).detach();
+    if (worker == nullptr) {
+      const BlockingThread left_behind("fiberio-close", std::move(task));
+      return;
+    }
     if (try_spawn(worker->runtime(), nullptr, std::move(task), &CallbackNames::get().close)) return;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is done below instead.
   }

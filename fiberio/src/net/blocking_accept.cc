@@ -5,18 +5,19 @@
 
 #include <exception>
 #include <optional>
-#include <thread>
+
+#include <absl/cleanup/cleanup.h>
 
 #include <fiberio/reactor/detail/unique_fd.h>
 #include <fiberio/runtime/timeout.h>
-#include <fiberio/sync/event.h>
 
 #include "io/edge_wait.h"
+#include "sync/blocking_call.h"
 
 namespace fiberio::detail {
 namespace {
 
-// Returns ok once the thread has finished, or else the reason for giving up.
+// Returns once the thread has an answer, or else with the reason for giving up.
 IoResult wait_for_thread(Event& finished, FdRef listener) {
   {
     // glibc loses a connection that comes at the very moment of the cancellation. So there is none
@@ -44,16 +45,13 @@ IoResult accept_on_thread(FdRef listener, absl::FunctionRef<int(int)> accept, Ti
   IoResult waited;
   try {
     Timeout timeout(end);
-    Event finished;
-    std::thread thread([&] {
+    BlockingThread thread("fiberio-accept", [&] {
       answer = IoResult::from_syscall(accept(copy.get()));
       pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
-      finished.set();
       timeout.reset(std::chrono::seconds(0));
     });
-    waited = wait_for_thread(finished, listener);
-    if (!finished.is_set()) pthread_cancel(thread.native_handle());
-    thread.join();
+    const absl::Cleanup stop = [&] { thread.cancel(); };
+    waited = wait_for_thread(thread.call().finished, listener);
   } catch (const std::exception&) {
     return IoResult::failure(ENOBUFS);
   }

@@ -7,15 +7,13 @@
 #include <new>
 #include <string>
 #include <system_error>
-#include <thread>
 #include <utility>
 
 #include <absl/strings/ascii.h>
 
-#include <fiberio/sync/event.h>
-
 #include "base/simulation.h"
 #include "base/status.h"
+#include "sync/blocking_call.h"
 
 namespace fiberio::detail {
 namespace {
@@ -33,7 +31,7 @@ struct Lookups {
   }
 
   Semaphore threads{64};
-  std::mutex mutex;
+  std::mutex mutex;  // Guards `names`.
   std::map<std::string, std::weak_ptr<HostName>> names;
 };
 
@@ -66,29 +64,18 @@ absl::Status run_lookup(std::string_view what, absl::AnyInvocable<void()> call) 
   refuse_in_simulation("looking up a name");
   absl::StatusOr<Semaphore::Permit> permit = Lookups::get().threads.acquire_permit();
   if (!permit.ok()) return reworded(permit.status(), what);
-
-  struct Progress {
-    bool lacked_memory = false;
-    Event finished;
-  };
-  const auto progress = std::make_shared<Progress>();
-  std::thread thread;
   try {
-    thread = std::thread([progress, call = std::move(call), permit = *std::move(permit)]() mutable {
-      try {
-        call();
-      } catch (const std::bad_alloc&) {
-        progress->lacked_memory = true;
-      }
-      progress->finished.set();
-    });
+    // The permit goes with the thread, so that one which is left behind still counts.
+    BlockingThread thread("fiberio-lookup", [call = std::move(call),
+                                             permit = *std::move(permit)]() mutable { call(); });
+    const absl::Status waited = thread.call().finished.wait();
+    if (waited.ok()) thread.call().rethrow();
+    return reworded(waited, what);
   } catch (const std::system_error& error) {
     return errno_status(error.code().value(), std::string(what) + ": starting a thread");
+  } catch (const std::bad_alloc&) {
+    return errno_status(ENOMEM, what);
   }
-  const absl::Status waited = progress->finished.wait();
-  waited.ok() ? thread.join() : thread.detach();
-  return waited.ok() && progress->lacked_memory ? errno_status(ENOMEM, what)
-                                                : reworded(waited, what);
 }
 
 }  // namespace fiberio::detail

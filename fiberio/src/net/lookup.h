@@ -21,16 +21,16 @@ namespace fiberio::detail {
 // What the lookups of one name share. It keeps a name whose server is silent from taking all the
 // threads, however often it is asked for.
 struct HostName {
-  // The one for that name, in any letter case. It lasts as long as somebody holds it.
+  // Returns the one for that name, in any letter case. It lasts as long as somebody holds it.
   static std::shared_ptr<HostName> of(std::string_view name);
 
-  // For resolve, whose calls share one lookup. The turn guards the answer.
+  // Calls of resolve share one lookup. Whoever holds `turn` may read and write the last answer.
   Semaphore turn{1};
   std::atomic<std::uint64_t> answers = 0;
   absl::StatusOr<std::vector<Address>> last_answer;
   std::uint16_t last_port = 0;
 
-  // For hooked calls, each of which asks its own question.
+  // Hooked calls each ask their own question, so they share only this bound.
   Semaphore threads{16};
 };
 

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <mutex>
+#include <thread>
+
+#include <boost/intrusive/list.hpp>
+
+#include "base/status.h"
+#include "sync/blocking_call.h"
+
+namespace fiberio::detail {
+
+// A queue of BlockingCalls, and a bounded number of threads that run them. Threads start as they
+// are needed, and end after a second without work. It belongs to no runtime, and any fiber or
+// thread may use it.
+class ThreadPool {
+ public:
+  // `name` is a literal, which the threads are given.
+  ThreadPool(const char* name, int max_threads) : name_(name), max_threads_(max_threads) {}
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  // Joins the threads. No call may be left.
+  ~ThreadPool();
+
+  // Queues the call, which must live until it has finished. Throws std::bad_alloc, or
+  // std::system_error if there is no thread and none can be started; the call is then not queued.
+  void submit(BlockingCall& call);
+
+  // Submits the call and waits for it. If the caller is interrupted while the call is still queued,
+  // the call is dropped and the interruption returned. One that has started runs to its end.
+  Outcome run(BlockingCall& call);
+
+ private:
+  struct Thread : boost::intrusive::list_base_hook<> {
+    std::thread handle;
+    std::condition_variable wakeup;
+  };
+  using Threads = std::list<Thread>;
+
+  bool withdraw(BlockingCall& call);
+  void work(Threads::iterator self);
+  bool wait_for_call(Thread& self, std::unique_lock<std::mutex>& lock);
+
+  const char* const name_;
+  const int max_threads_;
+  std::mutex mutex_;  // Guards everything below.
+  boost::intrusive::list<BlockingCall> queue_;
+  Threads threads_;
+  // The last to become idle is woken first, so that a light load lets the others time out.
+  boost::intrusive::list<Thread> idle_;
+  std::thread retired_;  // The next thread to retire joins this one, or else the destructor does.
+  bool stopping_ = false;
+};
+
+}  // namespace fiberio::detail
