@@ -1,5 +1,6 @@
 fiberio_add_layer(fiberio fiberio
   src/base/clock.cc
+  src/base/signal_handler.cc
   src/base/status.cc
   src/base/words.cc
   src/callbacks/events.cc
@@ -12,6 +13,7 @@ fiberio_add_layer(fiberio fiberio
   src/callbacks/watcher_state.cc
   src/context/sanitizers.cc
   src/context/saved_frame.cc
+  src/context/signal_stack.cc
   src/context/slab.cc
   src/context/stack_pool.cc
   src/context/switch.cc

@@ -34,6 +34,7 @@
 #include <fiberio/reactor/detail/unique_fd.h>
 #include <fiberio/sync/select.h>
 
+#include "base/signal_handler.h"
 #include "base/simulation.h"
 #include "base/status.h"
 #include "wait/thread_role.h"
@@ -53,7 +54,7 @@ struct SignalReceiver {
   const std::uint64_t wanted;
   // Stored once the descriptors are in place, and 0 until it has first been opened.
   std::atomic<pid_t> process = 0;
-  std::optional<Descriptor> doorbell;
+  std::optional<Descriptor> wakeup;   // The eventfd.
   std::optional<Descriptor> pending;  // The signalfd.
   std::atomic<std::uint64_t> arrived = 0;
   std::atomic<int> waiters = 0;
@@ -67,13 +68,8 @@ namespace {
 
 constexpr int kLastSignal = 64;
 
-struct Disposition {
-  int receivers;
-  struct sigaction former;
-};
-
-std::mutex receivers_mutex;
-std::array<Disposition, kLastSignal + 1> dispositions;
+std::mutex receivers_mutex;  // Serialises changes to the handlers and to the list.
+constinit std::array<SignalHandler, kLastSignal + 1> signal_handlers;
 constinit std::atomic<SignalReceiver*> receivers = nullptr;
 constinit std::atomic<int> announcers = 0;
 
@@ -83,7 +79,7 @@ void for_each_signal_in(std::uint64_t bits, auto visit) {
   for (; bits != 0; bits &= bits - 1) visit(first_signal_in(bits));
 }
 
-// False if only receivers of another process want the signal.
+// Tells each receiver that wants the signal. Returns false if only receivers of another process do.
 bool announce(int signal) {
   const pid_t process = getpid();
   bool is_ours = false;
@@ -97,22 +93,19 @@ bool announce(int signal) {
     }
     is_ours = true;
     each->arrived |= bit_of(signal);
-    eventfd_write(each->doorbell->ref().fd, 1);
+    eventfd_write(each->wakeup->ref().fd, 1);
   }
   --announcers;
   return is_ours || !is_inherited;
 }
 
-void on_signal(int signal) {
+void on_signal(int signal, siginfo_t* /*info*/, void* /*context*/) {
   const int saved_errno = errno;
-  if (!announce(signal)) {
-    sigaction(signal, &dispositions[signal].former, nullptr);
-    std::raise(signal);  // It is blocked until this returns.
-  }
+  if (!announce(signal)) signal_handlers[signal].raise_with_former();
   errno = saved_errno;
 }
 
-// The child lacks the threads that may have held these.
+// A forked child lacks the threads that may have held the mutex or been announcing.
 void forget_other_threads() {
   std::construct_at(&receivers_mutex);
   announcers = 0;
@@ -132,13 +125,13 @@ int take_signal(SignalReceiver& receiver) {
   if (libc.read(receiver.pending->ref().fd, &pending, sizeof pending) > 0) {
     announce(static_cast<int>(pending.ssi_signo));
   }
-  const int doorbell = receiver.doorbell->ref().fd;
+  const int wakeup = receiver.wakeup->ref().fd;
   eventfd_t count = 0;
-  eventfd_read(doorbell, &count);
+  eventfd_read(wakeup, &count);
   for (std::uint64_t bits = receiver.arrived; bits != 0;) {
     const std::uint64_t rest = bits & (bits - 1);
     if (!receiver.arrived.compare_exchange_weak(bits, rest)) continue;
-    if (rest != 0) eventfd_write(doorbell, 1);  // For other waiters.
+    if (rest != 0) eventfd_write(wakeup, 1);  // Other waiters may take the rest.
     return first_signal_in(bits);
   }
   return 0;
@@ -159,7 +152,7 @@ int SignalReceiver::open() {
   UniqueFd event_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   UniqueFd signal_fd(event_fd ? signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK) : -1);
   if (!signal_fd) return last_error();
-  doorbell.emplace(std::move(event_fd));
+  wakeup.emplace(std::move(event_fd));
   pending.emplace(std::move(signal_fd));
   // A child inherits neither pending signals nor waiters.
   arrived = 0;
@@ -170,21 +163,19 @@ int SignalReceiver::open() {
     next = receivers.load();
     receivers = this;
   }
-  struct sigaction action = {};
-  action.sa_handler = on_signal;
-  action.sa_flags = SA_RESTART | SA_ONSTACK;  // A fiber's stack may have no room for the frame.
   for_each_signal_in(wanted, [&](int signal) {
-    Disposition& disposition = dispositions[signal];
-    // Saved before the handler can look at it.
-    if (is_new && disposition.receivers++ == 0) sigaction(signal, nullptr, &disposition.former);
-    sigaction(signal, &action, nullptr);
+    if (is_new) {
+      signal_handlers[signal].install(signal, on_signal, SA_RESTART);
+    } else {
+      signal_handlers[signal].reinstall();
+    }
   });
   return 0;
 }
 
-// Their numbers may be other files' by now, so they are not closed.
+// In a forked child their numbers may belong to other files by now, so they are not closed.
 void SignalReceiver::disown_inherited_descriptors() {
-  for (std::optional<Descriptor>* each : {&doorbell, &pending}) {
+  for (std::optional<Descriptor>* each : {&wakeup, &pending}) {
     if (*each) (*each)->ref().context->release((*each)->ref().generation);
     each->reset();
   }
@@ -195,10 +186,7 @@ SignalReceiver::~SignalReceiver() {
   const bool is_inherited = process != getpid();
   if (waiters != 0 && !is_inherited) destroyed_with_waiters("a Signals");
   const std::lock_guard guard(receivers_mutex);
-  for_each_signal_in(wanted, [](int signal) {
-    Disposition& disposition = dispositions[signal];
-    if (--disposition.receivers == 0) sigaction(signal, &disposition.former, nullptr);
-  });
+  for_each_signal_in(wanted, [](int signal) { signal_handlers[signal].uninstall(); });
   std::atomic<SignalReceiver*>* link = &receivers;
   while (*link != this) link = &link->load()->next;
   *link = next.load();
@@ -238,7 +226,7 @@ absl::StatusOr<int> Signals::wait() {
   const absl::Cleanup leave = [&] { --receiver.waiters; };
   for (;;) {
     const absl::StatusOr<std::size_t> ready =
-        select(on_readable(receiver.doorbell->fd()), on_readable(receiver.pending->fd()));
+        select(on_readable(receiver.wakeup->fd()), on_readable(receiver.pending->fd()));
     if (!ready.ok()) return detail::reworded(ready.status(), kWhat);
     if (const int signal = detail::take_signal(receiver)) return signal;
   }

@@ -15,6 +15,7 @@
 #include <exception>
 #include <mutex>
 
+#include "base/signal_handler.h"
 #include "debug/doorbell.h"
 #include "worker/worker.h"
 
@@ -31,20 +32,11 @@ class Survey {
 
   std::vector<Sample> run() && {
     const std::lock_guard only_survey(mutex);
-    struct sigaction action = {};
-    sigaction(kSampleSignal, nullptr, &former_action);
-    action.sa_sigaction = on_signal;
-    // A fiber's stack may have no room for the unwinder.
-    action.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
     current = this;
-    sigaction(kSampleSignal, &action, nullptr);
-
+    handler.install(kSampleSignal, on_signal, SA_RESTART);
     ask_and_wait();
-
     current = nullptr;
-    sigaction(kSampleSignal, &former_action, &action);
-    // The program has installed a handler of its own meanwhile.
-    if (action.sa_sigaction != on_signal) sigaction(kSampleSignal, &action, nullptr);
+    handler.uninstall();
     for (Backoff backoff; running_handlers != 0;) backoff.pause();
     return std::move(samples_);
   }
@@ -77,25 +69,21 @@ class Survey {
     const int saved_errno = errno;
     ++running_handlers;
     if (Survey* survey = current) survey->answer();
-    const struct sigaction former = former_action;
+    const struct sigaction former = handler.former();
     --running_handlers;
     errno = saved_errno;
 
     const bool is_ours = info->si_code == SI_QUEUE && info->si_value.sival_ptr == &current;
-    if (is_ours || former.sa_handler == SIG_DFL || former.sa_handler == SIG_IGN) return;
+    if (is_ours || !has_handler(former)) return;
     // A handler that was installed during an earlier survey may pass its signals back to this one.
     // The mark is on the signal, in a field that Linux leaves unused, since a handler may not
     // return.
     if (std::exchange(info->si_errno, EALREADY) == EALREADY) return;
-    if ((former.sa_flags & SA_SIGINFO) != 0) {
-      former.sa_sigaction(signal, info, context);
-    } else {
-      former.sa_handler(signal);
-    }
+    call_handler(former, signal, info, context);
   }
 
   static inline std::mutex mutex;
-  static inline struct sigaction former_action;
+  static inline constinit SignalHandler handler{SignalHandler::LaterHandler::wrapped};
   static inline constinit std::atomic<Survey*> current = nullptr;
   static inline constinit std::atomic<int> running_handlers = 0;
 

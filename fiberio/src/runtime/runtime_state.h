@@ -10,6 +10,7 @@
 #include <fiberio/runtime/runtime.h>
 #include <fiberio/schedulers/detail/dispatcher.h>
 
+#include "context/signal_stack.h"
 #include "context/stack_pool.h"
 #include "runtime/debugger_map.h"
 #include "runtime/services.h"

@@ -6,6 +6,7 @@
 #include <fiberio/runtime/coroutine.h>
 #include <fiberio/schedulers/detail/fatal.h>
 
+#include "context/signal_stack.h"
 #include "context/stack_pool.h"
 #include "context/switch.h"
 #include "context/thread_state.h"

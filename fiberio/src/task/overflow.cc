@@ -1,7 +1,6 @@
 #include "task/overflow.h"
 
 #include <sys/auxv.h>
-#include <sys/mman.h>
 #include <sys/uio.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -13,22 +12,15 @@
 #include <mutex>
 #include <string_view>
 
+#include "base/signal_handler.h"
 #include "wait/thread_waiter.h"
 #include "worker/worker.h"
 
 namespace fiberio::detail {
 namespace {
 
-std::mutex handler_mutex;
-int handler_users = 0;
-bool handler_installed = false;
-struct sigaction former_action;
-
-// The program's SA_ONSTACK handlers move here from the thread's stack, so they get as much room.
-constexpr std::size_t kSignalStackSize = std::size_t{8} << 20;
-constexpr std::size_t kSignalMappingSize = kGuardSize + kSignalStackSize;
-constinit thread_local int signal_stack_users = 0;
-constinit thread_local std::byte* signal_mapping = nullptr;
+std::mutex segv_mutex;  // Serialises installing and uninstalling.
+constinit SignalHandler segv_handler(SignalHandler::LaterHandler::kept);
 
 void report_overflow(std::string_view what, std::string_view name, std::size_t stack_size) {
   std::array<char, 24> digits = {};
@@ -48,22 +40,19 @@ void report_overflow(std::string_view what, std::string_view name, std::size_t s
   std::ignore = libc.writev(STDERR_FILENO, message.data(), message.size());
 }
 
+// Does what the kernel would have done with the signal under its former action.
 void pass_on(int signal, siginfo_t* info, void* context) {
-  const struct sigaction former = former_action;
-  if (former.sa_handler == SIG_IGN && info->si_code <= 0) return;  // Sent, not a fault.
-  if (former.sa_handler == SIG_DFL || former.sa_handler == SIG_IGN) {
+  const struct sigaction former = segv_handler.former();
+  if (former.sa_handler == SIG_IGN && info->si_code <= 0) return;  // It was sent, and is no fault.
+  if (!has_handler(former)) {
     std::signal(signal, SIG_DFL);
     // A fault repeats on return, which leaves its own place and address in the core file.
     if (info->si_code <= 0 || info->si_code == SI_KERNEL) std::raise(signal);
     return;
   }
-  if ((former.sa_flags & SA_RESETHAND) != 0) former_action.sa_handler = SIG_DFL;
+  if ((former.sa_flags & SA_RESETHAND) != 0) segv_handler.former().sa_handler = SIG_DFL;
   pthread_sigmask(SIG_BLOCK, &former.sa_mask, nullptr);
-  if ((former.sa_flags & SA_SIGINFO) != 0) {
-    former.sa_sigaction(signal, info, context);
-  } else {
-    former.sa_handler(signal);
-  }
+  call_handler(former, signal, info, context);
 }
 
 // `fiber` is the waiter, or null for a plain thread.
@@ -121,55 +110,13 @@ void on_segv(int signal, siginfo_t* info, void* context) {
 }  // namespace
 
 OverflowHandler::OverflowHandler() {
-  const std::lock_guard guard(handler_mutex);
-  if (++handler_users > 1) return;
-  struct sigaction action = {};
-  sigaction(SIGSEGV, nullptr, &action);
-  // A handler that the program put on top may call this one, so it is never wrapped in turn.
-  if (handler_installed && action.sa_handler != SIG_DFL) return;
-  former_action = action;
-  action = {};
-  action.sa_sigaction = on_segv;
-  action.sa_flags = SA_SIGINFO | SA_ONSTACK | (former_action.sa_flags & (SA_NODEFER | SA_RESTART));
-  handler_installed = sigaction(SIGSEGV, &action, nullptr) == 0;
+  const std::lock_guard guard(segv_mutex);
+  segv_handler.install(SIGSEGV, on_segv, 0, SA_NODEFER | SA_RESTART);
 }
 
 OverflowHandler::~OverflowHandler() {
-  const std::lock_guard guard(handler_mutex);
-  if (--handler_users > 0) return;
-  struct sigaction action = {};
-  sigaction(SIGSEGV, nullptr, &action);
-  if (action.sa_sigaction != on_segv) return;
-  sigaction(SIGSEGV, &former_action, nullptr);
-  handler_installed = false;
-}
-
-// Without one, the thread works as before, and only an overflow goes unnamed.
-SignalStack::SignalStack() {
-  stack_t stack = {};
-  if (signal_stack_users++ > 0 || sigaltstack(nullptr, &stack) != 0 ||
-      (stack.ss_flags & SS_DISABLE) == 0) {
-    return;
-  }
-  // A stack is written as it grows, so a guard need only be read-only.
-  void* mapping = mmap(nullptr, kSignalMappingSize, PROT_READ,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
-  if (mapping == MAP_FAILED) return;
-  signal_mapping = static_cast<std::byte*>(mapping);
-  stack = {.ss_sp = signal_mapping + kGuardSize, .ss_flags = 0, .ss_size = kSignalStackSize};
-  if (mprotect(stack.ss_sp, stack.ss_size, PROT_READ | PROT_WRITE) == 0) {
-    sigaltstack(&stack, nullptr);
-  }
-}
-
-SignalStack::~SignalStack() {
-  if (--signal_stack_users > 0 || signal_mapping == nullptr) return;
-  stack_t stack = {};
-  sigaltstack(nullptr, &stack);
-  if ((stack.ss_flags & SS_ONSTACK) != 0) return;  // A handler has called exit.
-  stack.ss_flags = SS_DISABLE;
-  if (stack.ss_sp == signal_mapping + kGuardSize) sigaltstack(&stack, nullptr);
-  munmap(std::exchange(signal_mapping, nullptr), kSignalMappingSize);
+  const std::lock_guard guard(segv_mutex);
+  segv_handler.uninstall();
 }
 
 }  // namespace fiberio::detail

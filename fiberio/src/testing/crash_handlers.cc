@@ -12,17 +12,17 @@
 
 #include <fiberio/reactor/detail/libc.h>
 
+#include "base/signal_handler.h"
 #include "testing/simulator.h"
 
 namespace fiberio::detail {
 namespace {
 
-std::mutex handlers_mutex;
-int handlers_users = 0;
-struct sigaction former_abort_action;
+std::mutex handlers_mutex;  // Serialises installing and uninstalling both.
+constinit SignalHandler abort_handler;
 std::atomic<std::terminate_handler> former_terminate_handler;
 
-void on_abort(int signal) {
+void on_abort(int /*signal*/, siginfo_t* /*info*/, void* /*context*/) {
   if (const Simulator* simulator = Simulator::current()) {
     const auto say = [](const absl::AlphaNum& text) {  // It does not allocate.
       libc.write(STDERR_FILENO, text.data(), text.size());
@@ -31,8 +31,7 @@ void on_abort(int signal) {
     say(simulator->seed());
     say("\n");
   }
-  sigaction(signal, &former_abort_action, nullptr);
-  raise(signal);
+  abort_handler.raise_with_former();
 }
 
 [[noreturn]] void on_terminate() {
@@ -45,20 +44,14 @@ void on_abort(int signal) {
 
 CrashHandlers::CrashHandlers() {
   const std::lock_guard guard(handlers_mutex);
-  if (handlers_users++ > 0) return;
-  struct sigaction action = {};
-  action.sa_handler = on_abort;
-  action.sa_flags = SA_ONSTACK;
-  sigaction(SIGABRT, &action, &former_abort_action);
+  if (!abort_handler.install(SIGABRT, on_abort, 0)) return;
   former_terminate_handler = std::get_terminate();
   std::set_terminate(on_terminate);
 }
 
 CrashHandlers::~CrashHandlers() {
   const std::lock_guard guard(handlers_mutex);
-  if (--handlers_users > 0) return;
-  sigaction(SIGABRT, &former_abort_action, nullptr);
-  std::set_terminate(former_terminate_handler);
+  if (abort_handler.uninstall()) std::set_terminate(former_terminate_handler);
 }
 
 }  // namespace fiberio::detail
