@@ -1,29 +1,18 @@
 #include "hooks/call.h"
 
-#include <algorithm>
-#include <chrono>
-
-#include <fiberio/reactor/detail/timespec.h>
 #include <fiberio/runtime/pin.h>
 #include <fiberio/runtime/this_fiber.h>
 
 namespace fiberio::detail::hooks {
 
 TimePoint end_of(const timespec* timeout) {
-  if (timeout == nullptr) return TimePoint::max();
-  const TimePoint whole_seconds = Duration(std::chrono::seconds(timeout->tv_sec)).after(now());
-  return Duration(std::chrono::nanoseconds(timeout->tv_nsec)).after(whole_seconds);
+  return timeout != nullptr ? Duration(to_duration(*timeout)).after(now()) : TimePoint::max();
 }
 
 TimePoint end_at(clockid_t clock, timespec time) {
   timespec present = {};
   clock_gettime(clock, &present);
-  time = {.tv_sec = time.tv_sec - present.tv_sec, .tv_nsec = time.tv_nsec - present.tv_nsec};
-  return end_of(&time);
-}
-
-timespec time_left(TimePoint end) {
-  return to_timespec(std::max(end - now(), TimePoint::duration::zero()));
+  return Duration(to_duration(time) - to_duration(present)).after(now());
 }
 
 int Call::sleep_until(TimePoint end) {

@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <ctime>
 
+#include <fiberio/reactor/detail/timespec.h>
 #include <fiberio/runtime/clock.h>
 #include <fiberio/runtime/errors.h>
 
@@ -37,7 +38,6 @@ inline bool is_valid(const timespec& time) {
 // These saturate. A null timeout never ends.
 TimePoint end_of(const timespec* timeout);
 TimePoint end_at(clockid_t clock, timespec time);
-timespec time_left(TimePoint end);
 
 // One hooked call of a fiber. Whatever it does that can switch must be under a Pin.
 class Call {

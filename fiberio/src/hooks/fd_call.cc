@@ -141,7 +141,7 @@ TimePoint FdCall::end() {
   const timeval timeout = may_have_option(ref_, timeouts_are_in_use)
                               ? detail::socket_option<timeval>(fd(), name)
                               : timeval();
-  const timespec length = {.tv_sec = timeout.tv_sec, .tv_nsec = timeout.tv_usec * 1000};
+  const timespec length = to_timespec(to_duration(timeout));
   return end_.emplace(end_of(is_set(timeout) ? &length : nullptr));
 }
 

@@ -10,7 +10,7 @@ namespace {
 class Milliseconds {
  public:
   explicit Milliseconds(int count)
-      : time_{.tv_sec = count / 1000, .tv_nsec = count % 1000 * 1'000'000L}, endless_(count < 0) {}
+      : time_(to_timespec(std::chrono::milliseconds(count))), endless_(count < 0) {}
   [[nodiscard]] const timespec* get() const { return endless_ ? nullptr : &time_; }
 
  private:

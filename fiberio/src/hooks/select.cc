@@ -101,19 +101,12 @@ FIBERIO_HOOK(int, select, int count, fd_set* readers, fd_set* writers, fd_set* u
     return real::select(count, readers, writers, urgent, timeout);
   }
   Call call(*fiber);
-  timespec length = {};
-  if (timeout != nullptr) {
-    // As in glibc, the microseconds are an int, and may come to more than a second.
-    length = {.tv_sec = timeout->tv_sec, .tv_nsec = static_cast<int>(timeout->tv_usec) * 1000L};
-  }
+  const timespec length = timeout != nullptr ? to_timespec(to_duration(*timeout)) : timespec();
   const timespec* limit = timeout != nullptr ? &length : nullptr;
   const TimePoint end = end_of(limit);
   const IoResult result =
       select_from(*fiber, {count, {readers, writers, urgent}}, limit, end, nullptr);
-  if (timeout != nullptr) {
-    const timespec left = time_left(end);
-    *timeout = {.tv_sec = left.tv_sec, .tv_usec = left.tv_nsec / 1000};
-  }
+  if (timeout != nullptr) *timeout = to_timeval(end - now());
   return static_cast<int>(call.finish(result));
 }
 

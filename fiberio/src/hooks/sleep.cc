@@ -35,7 +35,8 @@ IoResult sleep_on(Call& call, clockid_t clock, int flags, timespec time, timespe
   const TemporaryFd timer(needs_timer ? timerfd_create(clock, TFD_CLOEXEC) : -1);
   const int error = timer.get() >= 0 ? sleep_on_timer(call.fiber(), timer.get(), flags, time)
                                      : call.sleep_until(end);
-  if (error != 0 && left != nullptr && (flags & TIMER_ABSTIME) == 0) *left = time_left(end);
+  if (error != 0 && left != nullptr && (flags & TIMER_ABSTIME) == 0)
+    *left = to_timespec(end - now());
   return IoResult::failure(error);
 }
 
@@ -50,15 +51,15 @@ FIBERIO_HOOK(unsigned, sleep, unsigned seconds) {
   FiberState* fiber = hooked_fiber();
   if (fiber == nullptr) return real::sleep(seconds);
   timespec left = {};
-  sleep_for(*fiber, {.tv_sec = seconds, .tv_nsec = 0}, &left);
+  sleep_for(*fiber, to_timespec(std::chrono::seconds(seconds)), &left);
   // Rounded up, since zero means success.
-  return static_cast<unsigned>(left.tv_sec + (left.tv_nsec != 0 ? 1 : 0));
+  return static_cast<unsigned>(std::chrono::ceil<std::chrono::seconds>(to_duration(left)).count());
 }
 
 FIBERIO_HOOK(int, usleep, useconds_t microseconds) {
   FiberState* fiber = hooked_fiber();
   if (fiber == nullptr) return real::usleep(microseconds);
-  return sleep_for(*fiber, {.tv_sec = 0, .tv_nsec = microseconds * 1000L}, nullptr);
+  return sleep_for(*fiber, to_timespec(std::chrono::microseconds(microseconds)), nullptr);
 }
 
 FIBERIO_HOOK(int, nanosleep, const timespec* time, timespec* left) {
