@@ -4,6 +4,8 @@
 #include <iterator>
 #include <span>
 
+#include <absl/base/thread_annotations.h>
+
 #include <fiberio/runtime/post.h>
 #include <fiberio/runtime/this_fiber.h>
 #include <fiberio/runtime/timeout.h>
@@ -27,7 +29,7 @@ class Mailbox final : Launcher {
     waiting_.insert(waiting_.end(), std::move_iterator(functions.begin()),
                     std::move_iterator(functions.end()));
     const bool was_idle = !std::exchange(pumping_, true);
-    // From now, not from the launch: another poster may return, and drain, before that.
+    // The hold starts under the lock, since another poster may return and drain before the launch.
     if (was_idle) home().runtime().registry().hold();
     guard.unlock();
     if (was_idle) launch();
@@ -38,7 +40,7 @@ class Mailbox final : Launcher {
   static constexpr int kSpawnsPerTurn = 64;
 
   void run() override {
-    home().runtime().registry().release();  // This fiber holds it from here.
+    home().runtime().registry().release();  // From here on this fiber holds up drain.
     const Shield shield;
     SpawnOptions options = {.worker = home().index()};
     for (int spawned = 0; take_waiting(); taken_.clear()) {
@@ -53,6 +55,7 @@ class Mailbox final : Launcher {
     }
   }
 
+  // Returns false, and lets the next poster launch a new pump, if no function is waiting.
   bool take_waiting() {
     constexpr std::size_t kMostKept = 1024;
     if (taken_.capacity() > kMostKept) taken_.shrink_to_fit();
@@ -62,10 +65,10 @@ class Mailbox final : Launcher {
     return pumping_;
   }
 
-  std::vector<Function> taken_;
+  std::vector<Function> taken_;  // Only the pump uses this.
   SpinLock lock_;
-  bool pumping_ = false;
-  std::vector<Function> waiting_;
+  bool pumping_ ABSL_GUARDED_BY(lock_) = false;
+  std::vector<Function> waiting_ ABSL_GUARDED_BY(lock_);
 };
 
 class Mailboxes final : public Service {

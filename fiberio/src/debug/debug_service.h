@@ -4,7 +4,7 @@
 
 #include <fiberio/schedulers/detail/fatal.h>
 
-#include "debug/doorbell.h"
+#include "debug/os_semaphore.h"
 #include "debug/recorder.h"
 #include "runtime/runtime_state.h"
 
@@ -28,14 +28,14 @@ class DebugService final : public Service, Observer {
   Recorder recorder;
   std::atomic<bool> has_watchdog = false;
   std::atomic<bool> watchdog_is_parked = false;
-  Doorbell watchdog_bell;
+  OsSemaphore watchdog_wakeup;
 
  private:
   void on_switch(Worker& worker, FiberState* next) override { recorder.on_switch(worker, next); }
 
   void on_busy(Worker& /*worker*/) override {
     if (watchdog_is_parked.load(std::memory_order_relaxed) && watchdog_is_parked.exchange(false)) {
-      watchdog_bell.ring();
+      watchdog_wakeup.post();
     }
   }
 };

@@ -25,8 +25,8 @@ struct TraceEvent {
 };
 
 // The newest events that fit in a fixed space. Each is stored behind its fiber's name, so that the
-// names are bounded too. The oldest is overwritten unseen, and so the ring is read from the newest
-// back. A record is never split: a lap ends early instead.
+// names are bounded too. The oldest is overwritten unseen, and so the buffer is read from the
+// newest back. A record is never split: a lap ends early instead.
 class EventBuffer {
  public:
   EventBuffer() = default;

@@ -16,14 +16,14 @@
 #include <mutex>
 
 #include "base/signal_handler.h"
-#include "debug/doorbell.h"
+#include "debug/os_semaphore.h"
 #include "worker/worker.h"
 
 namespace fiberio::detail {
 namespace {
 
 constexpr int kSampleSignal = SIGURG;
-constexpr std::chrono::seconds kSamplePatience{1};
+constexpr std::chrono::seconds kSampleTimeout{1};
 
 class Survey {
  public:
@@ -47,11 +47,11 @@ class Survey {
     for (const Worker* worker : workers_) {
       if (pthread_sigqueue(worker->thread(), kSampleSignal, {.sival_ptr = &current}) == 0) ++asked;
     }
-    const auto limit = Doorbell::Clock::now() + kSamplePatience;
+    const auto limit = OsSemaphore::Clock::now() + kSampleTimeout;
     while (asked > 0 && answers_.wait_until(limit)) --asked;
   }
 
-  // Signals merge, so any will do for an answer.
+  // Pending signals merge, so a worker answers on any SIGURG, whoever sent it.
   void answer() {
     for (std::size_t index = 0; index < workers_.size(); ++index) {
       const Worker& worker = *workers_[index];
@@ -61,7 +61,7 @@ class Survey {
       samples_[index].fiber = worker.occupants().front();
       // A throw may be inside the unwinder, which is not reentrant and rewrites its own frame.
       if (std::uncaught_exceptions() == 0) samples_[index].backtrace = Backtrace::here();
-      answers_.ring();
+      answers_.post();
     }
   }
 
@@ -89,8 +89,8 @@ class Survey {
 
   std::span<const Worker* const> workers_;
   std::vector<Sample> samples_;
-  std::vector<char> answered_;  // Not bool, since each has another writer.
-  Doorbell answers_;
+  std::vector<char> answered_;  // A vector<bool> would make different writers share a word.
+  OsSemaphore answers_;
 };
 
 }  // namespace

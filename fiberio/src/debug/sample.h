@@ -22,7 +22,7 @@ struct Sample {
   Backtrace backtrace = {};
 };
 
-// A sample of each worker, taken by interrupting its thread. Those that have not answered within a
+// Samples each worker by interrupting its thread. Those that have not answered within a
 // second are left empty. Blocks the calling thread.
 std::vector<Sample> sample(std::span<const Worker* const> workers);
 

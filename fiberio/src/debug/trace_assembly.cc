@@ -11,12 +11,12 @@ class TraceAssembly {
  public:
   TraceAssembly(TraceMoment start, TraceMoment end) : start_(start), end_(end) {}
 
-  debug::Trace run(std::span<const EventBuffer> rings) && {
-    trace_.workers = static_cast<int>(rings.size()) - 1;
+  debug::Trace run(std::span<const EventBuffer> buffers) && {
+    trace_.workers = static_cast<int>(buffers.size()) - 1;
     for (int index = 0; index <= trace_.workers; ++index) {
-      read(rings[index], index < trace_.workers ? index : kNoWorker);
+      read(buffers[index], index < trace_.workers ? index : kNoWorker);
     }
-    // At equal times, a ring keeps its order.
+    // At equal times, a buffer keeps its order.
     std::ranges::sort(entries_, {}, [](const Entry& entry) {
       return std::tuple(entry.time, -static_cast<std::int64_t>(entry.age), entry.worker);
     });
@@ -34,7 +34,7 @@ class TraceAssembly {
     TraceEvent event;
     std::string_view name;
     Nanoseconds time;
-    std::uint64_t age;  // How many came after it in its ring.
+    std::uint64_t age;  // How many came after it in its buffer.
     int worker;
   };
 
@@ -47,16 +47,16 @@ class TraceAssembly {
                                                    std::clamp(share, 0.0, 1.0));
   }
 
-  void read(const EventBuffer& ring, int worker) {
+  void read(const EventBuffer& buffer, int worker) {
     std::uint64_t kept = 0;
     Nanoseconds time = Nanoseconds::max();
-    ring.for_each_from_newest([&](const TraceEvent& event, std::string_view name) {
+    buffer.for_each_from_newest([&](const TraceEvent& event, std::string_view name) {
       time = std::min(time, time_of(event.ticks));  // Processors' ticks may differ a little.
       entries_.push_back(
           {.event = event, .name = name, .time = time, .age = kept++, .worker = worker});
     });
-    if (kept == ring.pushed()) return;
-    trace_.dropped += ring.pushed() - kept;
+    if (kept == buffer.pushed()) return;
+    trace_.dropped += buffer.pushed() - kept;
     trace_.complete_from = std::max(trace_.complete_from, time);
   }
 
@@ -105,9 +105,9 @@ class TraceAssembly {
 
 }  // namespace
 
-debug::Trace assemble_trace(std::span<const EventBuffer> rings, TraceMoment start,
+debug::Trace assemble_trace(std::span<const EventBuffer> buffers, TraceMoment start,
                             TraceMoment end) {
-  return TraceAssembly(start, end).run(rings);
+  return TraceAssembly(start, end).run(buffers);
 }
 
 }  // namespace fiberio::detail

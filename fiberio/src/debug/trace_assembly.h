@@ -9,7 +9,8 @@
 namespace fiberio::detail {
 
 // Pairs the events up into turns, and links each wakeup to the turns on either side of it. There is
-// a ring for each worker, and last the one for other threads.
-debug::Trace assemble_trace(std::span<const EventBuffer> rings, TraceMoment start, TraceMoment end);
+// a buffer for each worker, and last the one for other threads.
+debug::Trace assemble_trace(std::span<const EventBuffer> buffers, TraceMoment start,
+                            TraceMoment end);
 
 }  // namespace fiberio::detail

@@ -53,7 +53,7 @@ class Watchdog::State {
       detail::fatal("a Watchdog is destroyed by its own on_stall");
     }
     stopping_ = true;
-    service_.watchdog_bell.ring();
+    service_.watchdog_wakeup.post();
     thread_.join();
     service_.has_watchdog = false;
   }
@@ -66,13 +66,13 @@ class Watchdog::State {
     bool reported = false;
   };
 
-  // A spare ring only causes an early look.
+  // A post that is left over from an earlier sleep only causes an early look.
   void run() {
     pthread_setname_np(pthread_self(), "fiberio-watch");
     const Duration period = options_.threshold.nanoseconds() / 4;
     while (!stopping_) {
       for (int index = 0; index < runtime_.worker_count(); ++index) look_at(index);
-      if (!service_.watchdog_bell.wait_until(period.after(now()))) sleep_while_idle();
+      if (!service_.watchdog_wakeup.wait_until(period.after(now()))) sleep_while_idle();
     }
   }
 
@@ -83,7 +83,7 @@ class Watchdog::State {
     for (int index = 0; index < runtime_.worker_count(); ++index) {
       is_idle &= !runtime_.worker(index).meter().is_busy();
     }
-    if (is_idle) service_.watchdog_bell.wait_until(TimePoint::max());
+    if (is_idle) service_.watchdog_wakeup.wait_until(TimePoint::max());
     service_.watchdog_is_parked = false;
   }
 
@@ -96,7 +96,7 @@ class Watchdog::State {
       turn = {.switches = switches, .first_seen = now()};
       return;
     }
-    // It may have been idle for part of the time since.
+    // The worker may have been idle for part of the time since the turn was first seen.
     const auto held = std::min(time - turn.first_seen, worker.meter().stretch_at(time));
     if (turn.reported || held < options_.threshold.nanoseconds()) return;
 
@@ -115,11 +115,11 @@ class Watchdog::State {
         stderr, "fiberio: worker %d has stalled, and there is no memory left to say more\n", index);
   }
 
-  // Nothing if the turn has ended meanwhile, since the blame could then fall on the next fiber.
+  // Returns nothing if the turn has ended meanwhile, since the next fiber could get the blame.
   std::optional<Stall> examine(const detail::Worker& worker, std::uint64_t switches) {
     std::optional<Stall> stall;
     const detail::FiberState* culprit = nullptr;
-    int suspects = 0;  // One that another worker is just taking over looks the same.
+    int suspects = 0;  // A fiber that another worker is just taking over looks the same.
     runtime_.registry().for_each([&](detail::FiberState& fiber) {
       if (fiber.worker() != worker.index() || fiber.continuation() != nullptr) return;
       ++suspects;

@@ -32,7 +32,8 @@ class Trampoline {
 using Plain = Trampoline<>;
 using WithInfo = Trampoline<siginfo_t*, void*>;
 
-// One change of a signal's action.
+// One change of a signal's action. wrap puts a trampoline in place of the new handler, and unwrap
+// turns the trampoline that the kernel reports back into the handler that it stood for.
 class ActionChange {
  public:
   explicit ActionChange(int signal) : signal_(signal) {}
@@ -102,7 +103,7 @@ FIBERIO_HOOK(sighandler_t, sysv_signal, int signal, sighandler_t handler) {
   return set_handler(real::sysv_signal, signal, handler);
 }
 
-// What strict ISO C gets for signal.
+// A program compiled as strict ISO C calls signal by this name.
 FIBERIO_HOOK(sighandler_t, __sysv_signal, int signal, sighandler_t handler) {
   return set_handler(real::sysv_signal, signal, handler);
 }

@@ -12,7 +12,7 @@
 
 namespace fiberio::detail::hooks {
 
-// Such a host needs no lookup, and so no wait.
+// Whether the host is an IP address, which needs no lookup and so no wait.
 bool is_numeric_host(const char* host);
 
 // Runs query->run(), which asks about `subject`: a name, or the bytes of an address. Returns 0, or

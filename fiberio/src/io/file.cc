@@ -49,7 +49,7 @@ IoResult off_the_worker(Call call) try {
 IoResult open_blocking(const char* path, File::Mode mode, mode_t permissions) {
   static constexpr std::array kFlags = {O_RDONLY, O_RDWR, O_RDWR | O_CREAT,
                                         O_RDWR | O_CREAT | O_EXCL, O_RDWR | O_CREAT | O_TRUNC};
-  // Beforehand, since opening a pipe waits for its other end.
+  // The kind of file is checked first, since opening a pipe would wait for its other end.
   if (struct stat about = {}; mode != File::Mode::create_new && ::stat(path, &about) == 0) {
     if (S_ISDIR(about.st_mode)) return IoResult::failure(EISDIR);
     if (S_ISFIFO(about.st_mode) || S_ISSOCK(about.st_mode)) return IoResult::failure(ESPIPE);
@@ -70,7 +70,7 @@ class File::Handle {
  public:
   explicit Handle(const File& file) : ref_(file.descriptor_.ref()), path_(file.path_) {}
 
-  // A function that makes the text, for a What.
+  // Returns a function that makes an error's text, so that success does not pay for it.
   [[nodiscard]] auto describe(const char* operation) const {
     return [this, operation] {
       return absl::StrCat(operation, " ", path_ != nullptr ? *path_ : "a file");

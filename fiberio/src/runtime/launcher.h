@@ -19,7 +19,7 @@ inline constexpr std::chrono::milliseconds kSpawnRetryDelay{10};
 
 // What dumps and reports call the fibers of callbacks. They share these, so naming one is free.
 struct CallbackNames {
-  static const CallbackNames& get();  // Never destroyed.
+  static const CallbackNames& get();  // They are never destroyed.
 
   std::string close = "lingering close";
   std::string event = "add_event callback";
@@ -28,7 +28,7 @@ struct CallbackNames {
   std::string watcher = "Watcher callback";
 };
 
-// Spawns a detached fiber. False if that failed, and then `body` is as it was.
+// Spawns a detached fiber. Returns false if that failed, and then `body` is as it was.
 template <class F>
 bool try_spawn(RuntimeState& runtime, SpawnOptions* options, F&& body,
                const std::string* name = nullptr) noexcept {
@@ -39,7 +39,8 @@ bool try_spawn(RuntimeState& runtime, SpawnOptions* options, F&& body,
     return false;
   }
   fiber->lend_name(name);
-  fiber->spawned_with_hooks = runtime.wants_hooks();  // Whichever fiber happens to be the caller.
+  // It follows the runtime's setting, and not that of whichever fiber happens to be the caller.
+  fiber->spawned_with_hooks = runtime.wants_hooks();
   fiber->detach();
   runtime.launch(*fiber);
   return true;
@@ -56,7 +57,8 @@ void invoke_callback(F& callback, Args&&... args) {
   }
 }
 
-// Gets run() called on a new fiber, however long that takes.
+// Gets run() called on a new fiber. If the spawn fails, an alarm tries again until it succeeds, and
+// holds up drain meanwhile.
 class Launcher : Alarm {
  public:
   Launcher(const Launcher&) = delete;
@@ -67,7 +69,8 @@ class Launcher : Alarm {
       : home_(home), name_(name), fd_(fd), pinned_(pinned) {}
   ~Launcher() = default;
 
-  // Any thread, once per run. Something must keep the runtime in being until the call has begun.
+  // Any thread may call this, once for each run. Something must keep the runtime alive until run()
+  // has begun.
   void launch();
   virtual void run() = 0;
 

@@ -19,7 +19,7 @@ struct WorkerStats {
   std::uint64_t tickles = 0;   // Times another thread woke it.
   std::uint64_t polls = 0;     // Looks at its descriptors and timers, sleeps included.
   std::uint64_t events = 0;    // Descriptors found ready, and operations completed.
-  std::uint64_t timers = 0;    // Alarms that rang.
+  std::uint64_t timers = 0;    // Alarms that fired.
 
   // Both include what is under way, so they grow while a worker is stuck.
   std::chrono::nanoseconds busy_time{};
