@@ -34,7 +34,7 @@ std::string prometheus_text(std::span<const WorkerStats> workers) {
   add("tickles_total", &WorkerStats::tickles, "Times another thread woke it.");
   add("polls_total", &WorkerStats::polls, "Looks at its descriptors and timers.");
   add("events_total", &WorkerStats::events, "Descriptors found ready, and operations completed.");
-  add("timers_total", &WorkerStats::timers, "Alarms that rang.");
+  add("timers_total", &WorkerStats::timers, "Alarms that fired.");
   add("busy_seconds_total", &WorkerStats::busy_time, "Time spent running fibers.");
   add("longest_poll_gap_seconds", &WorkerStats::longest_poll_gap,
       "The longest that it has run fibers without a poll.");
