@@ -1,5 +1,6 @@
 fiberio_add_layer(fiberio fiberio
   src/base/clock.cc
+  src/base/signal_handler.cc
   src/base/status.cc
   src/base/words.cc
   src/callbacks/events.cc
@@ -12,6 +13,7 @@ fiberio_add_layer(fiberio fiberio
   src/callbacks/watcher_state.cc
   src/context/sanitizers.cc
   src/context/saved_frame.cc
+  src/context/signal_stack.cc
   src/context/slab.cc
   src/context/stack_allocator.cc
   src/context/stack_pool.cc
@@ -55,15 +57,16 @@ fiberio_add_layer(fiberio fiberio
   src/runtime/stats.cc
   src/runtime/wait_description.cc
   src/sync/barrier.cc
+  src/sync/blocking_call.cc
   src/sync/channel_core.cc
   src/sync/condition_variable.cc
   src/sync/event.cc
   src/sync/mutex.cc
   src/sync/offload.cc
-  src/sync/offload_pool.cc
   src/sync/select.cc
   src/sync/semaphore.cc
   src/sync/shared_mutex.cc
+  src/sync/thread_pool.cc
   src/sync/wait_group.cc
   src/task/coroutine.cc
   src/task/executor.cc

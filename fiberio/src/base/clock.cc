@@ -2,6 +2,8 @@
 
 #include <ctime>
 
+#include <fiberio/reactor/detail/timespec.h>
+
 #include "base/simulation.h"
 
 namespace fiberio {
@@ -14,8 +16,7 @@ bool is_far_off(TimePoint time) {
   constexpr std::chrono::milliseconds kFar{250};
   timespec coarse = {};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
-  return time > TimePoint(std::chrono::seconds(coarse.tv_sec) +
-                          std::chrono::nanoseconds(coarse.tv_nsec) + kFar);
+  return time > TimePoint(detail::to_duration(coarse) + kFar);
 }
 
 }  // namespace

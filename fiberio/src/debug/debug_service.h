@@ -4,7 +4,7 @@
 
 #include <fiberio/schedulers/detail/fatal.h>
 
-#include "debug/doorbell.h"
+#include "debug/os_semaphore.h"
 #include "debug/recorder.h"
 #include "runtime/runtime_state.h"
 
@@ -30,7 +30,7 @@ class DebugService final : public Service, Observer {
   Recorder recorder;
   std::atomic<bool> has_watchdog = false;
   std::atomic<bool> watchdog_is_parked = false;
-  Doorbell watchdog_bell;
+  OsSemaphore watchdog_wakeup;
 
  private:
   void on_switch(int worker, Runnable* next) override {
@@ -40,7 +40,7 @@ class DebugService final : public Service, Observer {
 
   void on_busy() override {
     if (watchdog_is_parked.load(std::memory_order_relaxed) && watchdog_is_parked.exchange(false)) {
-      watchdog_bell.ring();
+      watchdog_wakeup.post();
     }
   }
 };

@@ -15,14 +15,15 @@
 #include <exception>
 #include <mutex>
 
-#include "debug/doorbell.h"
+#include "base/signal_handler.h"
+#include "debug/os_semaphore.h"
 #include "task/fiber_state.h"
 
 namespace fiberio::detail {
 namespace {
 
 constexpr int kSampleSignal = SIGURG;
-constexpr std::chrono::seconds kSamplePatience{1};
+constexpr std::chrono::seconds kSampleTimeout{1};
 
 class Survey {
  public:
@@ -31,20 +32,11 @@ class Survey {
 
   std::vector<Sample> run() && {
     const std::lock_guard only_survey(mutex);
-    struct sigaction action = {};
-    sigaction(kSampleSignal, nullptr, &former_action);
-    action.sa_sigaction = on_signal;
-    // A fiber's stack may have no room for the unwinder.
-    action.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
     current = this;
-    sigaction(kSampleSignal, &action, nullptr);
-
+    handler.install(kSampleSignal, on_signal, SA_RESTART);
     ask_and_wait();
-
     current = nullptr;
-    sigaction(kSampleSignal, &former_action, &action);
-    // The program has installed a handler of its own meanwhile.
-    if (action.sa_sigaction != on_signal) sigaction(kSampleSignal, &action, nullptr);
+    handler.uninstall();
     for (Backoff backoff; running_handlers != 0;) backoff.pause();
     return std::move(samples_);
   }
@@ -55,11 +47,11 @@ class Survey {
     for (const Worker* worker : workers_) {
       if (pthread_sigqueue(worker->thread(), kSampleSignal, {.sival_ptr = &current}) == 0) ++asked;
     }
-    const auto limit = Doorbell::Clock::now() + kSamplePatience;
+    const auto limit = OsSemaphore::Clock::now() + kSampleTimeout;
     while (asked > 0 && answers_.wait_until(limit)) --asked;
   }
 
-  // Signals merge, so any will do for an answer.
+  // Pending signals merge, so a worker answers on any SIGURG, whoever sent it.
   void answer() {
     for (std::size_t index = 0; index < workers_.size(); ++index) {
       const Worker& worker = *workers_[index];
@@ -69,7 +61,7 @@ class Survey {
       samples_[index].fiber = FiberState::running_on(&worker);
       // A throw may be inside the unwinder, which is not reentrant and rewrites its own frame.
       if (std::uncaught_exceptions() == 0) samples_[index].backtrace = Backtrace::here();
-      answers_.ring();
+      answers_.post();
     }
   }
 
@@ -77,32 +69,28 @@ class Survey {
     const int saved_errno = errno;
     ++running_handlers;
     if (Survey* survey = current) survey->answer();
-    const struct sigaction former = former_action;
+    const struct sigaction former = handler.former();
     --running_handlers;
     errno = saved_errno;
 
     const bool is_ours = info->si_code == SI_QUEUE && info->si_value.sival_ptr == &current;
-    if (is_ours || former.sa_handler == SIG_DFL || former.sa_handler == SIG_IGN) return;
+    if (is_ours || !has_handler(former)) return;
     // A handler that was installed during an earlier survey may pass its signals back to this one.
     // The mark is on the signal, in a field that Linux leaves unused, since a handler may not
     // return.
     if (std::exchange(info->si_errno, EALREADY) == EALREADY) return;
-    if ((former.sa_flags & SA_SIGINFO) != 0) {
-      former.sa_sigaction(signal, info, context);
-    } else {
-      former.sa_handler(signal);
-    }
+    call_handler(former, signal, info, context);
   }
 
   static inline std::mutex mutex;
-  static inline struct sigaction former_action;
+  static inline constinit SignalHandler handler{SignalHandler::LaterHandler::wrapped};
   static inline constinit std::atomic<Survey*> current = nullptr;
   static inline constinit std::atomic<int> running_handlers = 0;
 
   std::span<const Worker* const> workers_;
   std::vector<Sample> samples_;
-  std::vector<char> answered_;  // Not bool, since each has another writer.
-  Doorbell answers_;
+  std::vector<char> answered_;  // A vector<bool> would make different writers share a word.
+  OsSemaphore answers_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "context/signal_stack.h"
 #include "runtime/debugger_map.h"
 #include "runtime/services.h"
 #include "task/executor.h"

@@ -6,6 +6,7 @@
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/wait/detail/cancel_scope.h>
 
+#include "context/signal_stack.h"
 #include "context/stack_allocator.h"
 #include "context/switch.h"
 #include "context/thread_state.h"

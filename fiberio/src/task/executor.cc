@@ -20,7 +20,8 @@ Executor::Executor(Runtime& owner, RuntimeOptions& options, EntryPoint entry)
     // While a borrowed thread is away nobody could cancel an operation in its ring, and so the
     // other workers could not finish a fiber that had started one.
     const bool ring = options.backend == Backend::io_uring && !(borrowed && has_peers);
-    const WorkerSetup setup = {.entry = entry,
+    const WorkerSetup setup = {.reactors = reactors_,
+                               .entry = entry,
                                .has_peers = has_peers,
                                .borrowed = borrowed,
                                .ring = ring,

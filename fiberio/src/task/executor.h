@@ -57,6 +57,7 @@ class Executor : public WorkerOwner {
   StackClass& default_stacks_;
   Registry registry_;
   Dispatcher dispatcher_;
+  ReactorGroup reactors_;
   std::optional<Monitor> monitor_;
   std::vector<Driver*> drivers_;
   std::vector<std::unique_ptr<Worker>> workers_;

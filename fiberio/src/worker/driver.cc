@@ -5,7 +5,7 @@
 namespace fiberio::detail {
 
 void Driver::join_monitor(Monitor& monitor, std::span<Driver* const> all) {
-  reactor.add_bell(monitor.bell());
+  reactor.add_tick(monitor.tick_fd());
   monitor_ = &monitor;
   all_ = all;
 }
@@ -37,16 +37,16 @@ void Driver::deliver() {
   meter.timers += fired;
   if (meter.is_busy()) meter.restart_stretch(time);
   pacer_.polled(time, delivered.events + fired > 0);
-  if (delivered.bell_rang) stand_in_for_stuck_peers();
+  if (delivered.ticked) stand_in_for_stuck_peers();
 }
 
 void Driver::stand_in_for_stuck_peers() {
-  monitor_->answer_bell();
+  monitor_->acknowledge_tick();
   const TimePoint time = now();
   for (Driver* peer : all_) {
-    if (peer == this || peer->meter.stretch_at(time) < Monitor::kPatience) continue;
+    if (peer == this || peer->meter.stretch_at(time) < Monitor::kStuckAfter) continue;
     const Reactor::Delivered delivered = reactor.deliver_for(peer->reactor);
-    if (delivered.bell_rang) monitor_->answer_bell();
+    if (delivered.ticked) monitor_->acknowledge_tick();
     meter.events += delivered.events;
     meter.timers += peer->timers.fire_due(time);
   }

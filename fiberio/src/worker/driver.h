@@ -15,8 +15,8 @@ namespace fiberio::detail {
 // that a peer stands in for one that is stuck (see Monitor).
 class Driver {
  public:
-  Driver(const Dispatcher& dispatcher, bool always_driven, PollPacer& pacer)
-      : reactor(&dispatcher, always_driven), pacer_(pacer) {}
+  Driver(ReactorGroup& group, const Dispatcher& dispatcher, bool always_driven, PollPacer& pacer)
+      : reactor(group, &dispatcher, always_driven), pacer_(pacer) {}
 
   // Before any worker starts. `all` has each worker's driver, and outlives them.
   void join_monitor(Monitor& monitor, std::span<Driver* const> all);

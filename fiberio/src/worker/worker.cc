@@ -8,7 +8,7 @@ Worker::Worker(WorkerOwner& owner, Dispatcher& dispatcher, const WorkerSetup& se
     : Switcher(dispatcher, setup.has_peers, setup.borrowed, setup.entry),
       owner_(owner),
       borrowed_(setup.borrowed),
-      driver_(dispatcher, !setup.borrowed, pacer_) {
+      driver_(setup.reactors, dispatcher, !setup.borrowed, pacer_) {
   if (setup.ring) reactor().add_ring(setup.sqpoll);
 }
 

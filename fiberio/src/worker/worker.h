@@ -23,6 +23,7 @@ class WorkerOwner {
 };
 
 struct WorkerSetup {
+  ReactorGroup& reactors;
   EntryPoint entry;  // Where every fiber starts.
   bool has_peers;
   bool borrowed;  // It has no thread of its own, and starts out away.
