@@ -30,6 +30,10 @@ void Backoff::pause() {
   rounds_ = std::min(rounds_ + 1, kRoundsBeforeSleep);
 }
 
+void SpinLock::wait_for_holder() const {
+  for (Backoff backoff; is_locked();) backoff.pause();
+}
+
 void SpinLock::lock_contended() {
   Backoff backoff;
   do {

@@ -48,7 +48,9 @@ class Sticky final : public Policy {
 
   Runnable* rotate(Runnable& fiber, int worker) override {
     Home& home = homes_[worker];
-    if (!home.fresh->empty()) return nullptr;
+    if (!home.fresh->empty()) [[unlikely]] {
+      return rotate_with_fresh(fiber, home);
+    }
     fiber.set_ticket(0);  // No new fiber is older.
     return home.started.rotate(fiber);
   }
@@ -96,11 +98,28 @@ class Sticky final : public Policy {
   };
 
   [[gnu::noinline]] static Runnable* dequeue_oldest(Home& home) {
-    const Runnable* oldest = home.started.front();
-    if (oldest == nullptr || home.fresh->front_ticket() < oldest->ticket()) {
-      if (Runnable* fiber = home.fresh->pop()) return fiber;
+    if (home.started.has_mail()) [[unlikely]] {
+      return dequeue_with_mail(home);
     }
-    return home.started.pop();
+    const Runnable* oldest = home.started.front_own();
+    if (oldest != nullptr && home.fresh->front_ticket() >= oldest->ticket()) {
+      return home.started.pop_own();
+    }
+    Runnable* fiber = home.fresh->pop();
+    return fiber != nullptr ? fiber : home.started.pop_own();
+  }
+
+  [[gnu::noinline]] static Runnable* dequeue_with_mail(Home& home) {
+    home.started.front();  // It collects the mail.
+    return dequeue_oldest(home);
+  }
+
+  [[gnu::noinline]] static Runnable* rotate_with_fresh(Runnable& fiber, Home& home) {
+    if (home.started.has_mail()) return nullptr;
+    fiber.set_ticket(home.fresh->next_ticket());
+    home.started.push(fiber, true);
+    home.turn_is_fork_join = false;
+    return dequeue_oldest(home);
   }
 
   [[gnu::noinline]] int enqueue_from_afar(Runnable& fiber, int worker) {
@@ -110,23 +129,28 @@ class Sticky final : public Policy {
   }
 
   [[gnu::noinline]] int enqueue_fresh(Runnable& fiber, int spawner) {
-    const int worker = spawner == kNoWorker ? fresh_.least_loaded() : place_for(spawner);
-    fresh_[worker].push(fiber);
-    return worker == spawner ? kAnyWorker : worker;
+    if (spawner == kNoWorker) return enqueue_reviewed(fiber, spawner);
+    Home& home = homes_[spawner];
+    if (!home.turn_is_fork_join && workers_.started_fibers(spawner) > most_beside(0) &&
+        --home.spawns_until_review <= 0) {
+      return enqueue_reviewed(fiber, spawner);
+    }
+    home.fresh->push(fiber);
+    return kAnyWorker;
   }
 
   // Stealing alone would not spread connections that arrive one at a time: the spawner starts each
   // before a thief has woken, and then it stays for good.
-  int place_for(int spawner) {
-    const int own = workers_.started_fibers(spawner);
-    int& countdown = homes_[spawner].spawns_until_review;
-    if (own <= most_beside(0) || homes_[spawner].turn_is_fork_join || --countdown > 0)
-      return spawner;
-
-    const int other = fresh_.least_loaded();
-    const int headroom = most_beside(fresh_.load(other)) - own;
-    countdown = std::min(headroom, kLongestReviewGap);  // Spares reading the others' cache lines.
-    return headroom < 0 ? other : spawner;
+  [[gnu::noinline]] int enqueue_reviewed(Runnable& fiber, int spawner) {
+    int worker = fresh_.least_loaded();
+    if (spawner != kNoWorker) {
+      const int headroom = most_beside(fresh_.load(worker)) - workers_.started_fibers(spawner);
+      // Reviewing seldom spares reading the others' cache lines.
+      homes_[spawner].spawns_until_review = std::min(headroom, kLongestReviewGap);
+      if (headroom >= 0) worker = spawner;
+    }
+    fresh_[worker].push(fiber);
+    return worker == spawner ? kAnyWorker : worker;
   }
 
   // Nor may one quick thief collect them all. If it holds clearly more than its victim, it leaves

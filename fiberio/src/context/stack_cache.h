@@ -19,7 +19,8 @@ class alignas(64) StackCache {
   StackCache& operator=(const StackCache&) = delete;
   ~StackCache() { empty_out(); }
 
-  // Throws std::system_error.
+  [[nodiscard]] bool has_reservation() const { return reserved_ != 0; }
+  // Throws std::system_error, unless it has one.
   void reserve() {
     if (reserved_ == 0) [[unlikely]] {
       reserve_batch();

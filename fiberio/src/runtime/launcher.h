@@ -33,17 +33,18 @@ struct CallbackNames {
 template <class F>
 bool try_spawn(RuntimeState& runtime, SpawnOptions* options, F&& body,
                const std::string* name = nullptr) noexcept {
-  FiberState* fiber = nullptr;
+  NewFiber created = {};
   try {
-    fiber = &create_fiber(runtime, options, TaskRecipe::of(std::forward<F>(body)));
+    created = create_fiber(&runtime, options, std::forward<F>(body));
   } catch (const std::exception&) {
     return false;
   }
+  FiberState* fiber = created.fiber;
   fiber->name_text = name;
   // It follows the runtime's setting, and not that of whichever fiber happens to be the caller.
   fiber->spawned_with_hooks = runtime.wants_hooks();
   fiber->is_detached.store(true, std::memory_order_relaxed);
-  detail::launch(runtime, *fiber);
+  detail::launch(created);
   return true;
 }
 

@@ -7,6 +7,7 @@
 #include <limits>
 #include <stdexcept>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/sync/detail/channel_core.h>
@@ -102,26 +103,70 @@ inline Result ChannelCore::attempt(End end, void* item, WakeList& chosen) {
 }
 
 template <End kEnd>
-[[gnu::always_inline]] inline Result ChannelCore::attempt_or_enlist_now(Waiter& waiter, void* item,
-                                                                        Wait& wait) {
-  WakeList chosen;
-  const SpinGuard guard(lock_);
-  const Result result = attempt(kEnd, item, chosen);
-  if (result != Result::not_ready) return result;
-  new (&wait) Wait{.party = {WaitNode(waiter), item}, .options = {{operation(kEnd), this}}};
+[[gnu::noinline]] Result ChannelCore::use_buffer(void* item) {
+  const SpinGuard guard(lock_, std::adopt_lock);
+  kEnd == End::send ? append(item) : remove_first(item);
+  return Result::done;
+}
+
+[[gnu::noinline]] Result ChannelCore::hand_to(Party& receiver, void* item) {
+  const absl::Cleanup wake = [&receiver] { receiver.wake(); };
+  const SpinGuard guard(lock_, std::adopt_lock);
+  move_across(item, receiver.item);
+  return receiver.result = Result::done;
+}
+
+template <End kEnd>
+[[gnu::always_inline]] inline Result ChannelCore::enlist(Waiter& waiter, void* item, Wait& wait) {
+  new (&wait) Wait(waiter, item, {operation(kEnd), this});
   waiter.open_wait(Interruptible::yes);
   waiters(kEnd).push(wait.party);
+  lock_.unlock();
   return Result::waiting;
 }
 
 template <End kEnd>
+[[gnu::noinline]] Result ChannelCore::attempt_in_full(Waiter& waiter, void* item,
+                                                      Wait& wait) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  WakeList chosen;
+  absl::Cleanup unlock = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { lock_.unlock(); };
+  if (const Result result = attempt(kEnd, item, chosen); result != Result::not_ready) return result;
+  std::move(unlock).Cancel();
+  return enlist<kEnd>(waiter, item, wait);
+}
+
+// The usual cases of `attempt`, each without the work of the others.
+template <End kEnd>
+[[gnu::always_inline]] inline Result ChannelCore::attempt_or_enlist_locked(Waiter& waiter,
+                                                                           void* item, Wait& wait) {
+  if (closed_ || (kEnd == End::receive && !senders_.empty())) [[unlikely]] {
+    return attempt_in_full<kEnd>(waiter, item, wait);
+  }
+  if (WaitNode* receiver = kEnd == End::send ? receivers_.choose_one() : nullptr) {
+    return hand_to(static_cast<Party&>(*receiver), item);
+  }
+  if (kEnd == End::send ? size_ < capacity_ : size_ > 0) return use_buffer<kEnd>(item);
+  return enlist<kEnd>(waiter, item, wait);
+}
+
+template <End kEnd>
 [[gnu::noinline]] Result ChannelCore::attempt_or_enlist(void* item, Wait& wait) {
+  Waiter* waiter = Waiter::pass_quietly();
+  if (waiter == nullptr || !lock_.try_lock_quietly()) [[unlikely]] {
+    return attempt_or_enlist_slow<kEnd>(item, wait);
+  }
+  return attempt_or_enlist_locked<kEnd>(*waiter, item, wait);
+}
+
+template <End kEnd>
+[[gnu::noinline]] Result ChannelCore::attempt_or_enlist_slow(void* item, Wait& wait) {
   Waiter& waiter = Waiter::current_on_entry();
-  if (const Outcome outcome = waiter.cancellation_point(); outcome != Outcome::ok) [[unlikely]] {
+  if (const Outcome outcome = waiter.cancellation_point(); outcome != Outcome::ok) {
     return result_of(outcome);
   }
   const SimulationHold hold;  // An item's move or destructor may signal.
-  return attempt_or_enlist_now<kEnd>(waiter, item, wait);
+  lock_.lock();
+  return attempt_or_enlist_locked<kEnd>(waiter, item, wait);
 }
 
 [[gnu::noinline]] Departure ChannelCore::begin_wait(Wait& wait) {
@@ -141,7 +186,8 @@ template <End kEnd>
 [[gnu::noinline]] Result ChannelCore::end_wait_slow(Result outcome, Wait& wait) {
   const SimulationHold hold;
   if (outcome == Result::not_ready) {
-    return attempt_or_enlist_now<kEnd>(waiter_of(wait.party), wait.party.item, wait);
+    lock_.lock();
+    return attempt_in_full<kEnd>(waiter_of(wait.party), wait.party.item, wait);
   }
   const SpinGuard guard(lock_);
   waiters(kEnd).leave(wait.party);

@@ -25,6 +25,9 @@ class Executor : public WorkerOwner {
 
   static Executor& of(const Worker& worker) { return static_cast<Executor&>(worker.owner()); }
 
+  // Only while it is unfinished.
+  static Executor& of(const FiberState& fiber) { return static_cast<Executor&>(*fiber.owner); }
+
   // The calling thread's worker, if it is one of these.
   [[nodiscard]] Worker* current_worker() const { return own_or_null(Worker::current()); }
   [[nodiscard]] Worker* own_or_null(Worker* any) const {

@@ -33,16 +33,16 @@ class FiberState final : public Waiter, public RegistryHook {
     std::size_t worker, wait_word, parked, continuation, home;
   };
 
-  FiberState(Worker& home, StackClass& stacks, std::size_t size, bool hooks)
-      : Waiter(home, stacks),
-        block_size_(static_cast<std::uint32_t>(size)),
-        spawned_with_hooks(hooks) {}
-  // Destroys it and frees its block, which `here` keeps for reuse unless it is null.
+  FiberState(Worker& home, StackClass& stacks, BlockCache::Bin bin, bool hooks)
+      : Waiter(home, stacks), spawned_with_hooks(hooks), bin_(bin), owner(&home.owner()) {}
+  // Destroys it and frees its block, which `here` keeps for reuse unless it is null. The outcome
+  // must have been taken or discarded.
   void destroy(Worker* here) {
-    if (task != nullptr) std::destroy_at(task);
-    const std::size_t size = block_size_;
-    this->~FiberState();
-    BlockCache::free(here != nullptr ? &here->blocks() : nullptr, this, size);
+    const BlockCache::Bin bin = bin_;
+    if (owns_name_) [[unlikely]] {
+      delete name_text;
+    }
+    here != nullptr ? here->blocks().free(this, bin) : ::operator delete(this);
   }
 
   // Null on a plain thread, in a worker's loop, and once a fiber has nothing of the user's to run.
@@ -91,40 +91,41 @@ class FiberState final : public Waiter, public RegistryHook {
   }
 #pragma GCC diagnostic pop
 
-  Task* task = nullptr;
   std::exception_ptr exception;
   const std::string* name_text = nullptr;  // Its own, or a string that outlives it.
-  WaitList joiners ABSL_GUARDED_BY(lock_);
-
- private:
-  ~FiberState() {
-    if (owns_name_) delete name_text;
-  }
-
-  const std::uint32_t block_size_;
-
- public:
   std::uint32_t observer_tag = 0;    // For fiberio::debug, on the thread that wakes or runs it.
-  std::int16_t shard = 0;            // For the Registry.
   std::uint8_t sweeps_survived = 0;  // For the Sweeper.
-  const ProcessStamp process;
-
-  // For fiberio::hooks, on the fiber itself.
-  std::uint16_t locks_held = 0;  // Those that belong to its thread, such as a pthread mutex.
-  bool spawned_with_hooks;
-  bool hooks_barred = false;        // It has called exit, or is a forked child's copy.
-  std::optional<bool> hooks_block;  // Its innermost hooks::On or Off, outside any Coroutine.
-
-  bool is_child = false;  // Of a scope, which alone interrupts it.
+  bool is_trimmed = false;           // For the Sweeper.
+  bool is_child = false;             // Of a scope, which alone interrupts it.
   bool was_born_pinned = false;
   bool exception_is_interruption = false;
-  bool is_trimmed = false;  // For the Sweeper.
   std::atomic<bool> is_detached = false;
   std::atomic<bool> is_finished = false;
   Relaxed<bool> is_joined;
 
+  // For fiberio::hooks, on the fiber itself.
+  std::uint16_t locks_held = 0;     // Those that belong to its thread, such as a pthread mutex.
+  std::optional<bool> hooks_block;  // Its innermost hooks::On or Off, outside any Coroutine.
+  bool hooks_barred = false;        // It has called exit, or is a forked child's copy.
+  bool spawned_with_hooks;
+  const ProcessStamp process;
+
  private:
+  ~FiberState() = default;
+
+  const BlockCache::Bin bin_;
   bool owns_name_ = false;
+
+ public:
+  // These two are set by its launch.
+  std::int16_t shard;
+  Task* task;
+
+  // The joiner, if any, that has lent its turn so that this fiber could start, and still waits. It
+  // is written under the lock, or before the start.
+  Waiter* lender = nullptr;
+  WorkerOwner* const owner;  // Its Executor, which is gone some time after it has finished.
+  WaitList joiners ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace fiberio::detail

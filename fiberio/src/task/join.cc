@@ -13,58 +13,92 @@
 namespace fiberio::detail {
 namespace {
 
-enum class LendTurn : bool { no, yes };
-
 bool has_finished(const FiberState& fiber) {
   if (!fiber.is_finished.load(std::memory_order_acquire)) return false;
   tsan_acquire(&fiber.is_finished);
   return true;
 }
 
-[[gnu::always_inline]] inline Outcome wait_for_end(Waiter& caller, FiberState& fiber,
-                                                   Interruptible interruptible, LendTurn lend) {
-  if (&caller == &fiber) fatal("fiber " + in_quotes(fiber.name()) + " joins itself");
-  const ParkOptions options = {Awaited::fiber("join", &fiber)};
-  WaitNode wait_node(caller);
-  SpinGuard guard(fiber.lock());
-  if (fiber.is_finished.load(std::memory_order_relaxed)) return Outcome::ok;
-  // The lock keeps the fiber from finishing, and so its runtime in being.
-  const bool lends = lend == LendTurn::yes && !fiber.was_born_pinned && caller.is_fiber() &&
-                     &caller.host().owner() == &fiber.host().owner();
+// The fiber cannot start before the caller lets it, so no lock is needed to become its lender.
+[[gnu::always_inline]] inline Outcome lend_turn(Waiter& caller, FiberState& borrowed,
+                                                Interruptible interruptible) {
+  const ParkOptions options = {Awaited::fiber("join", &borrowed)};
+  borrowed.lender = &caller;
   caller.open_wait(interruptible);
-  fiber.joiners.push(wait_node);
-  guard.unlock();
-  const Outcome outcome = caller.end_park(
-      jump(lends ? caller.begin_park_for(fiber, options) : caller.begin_park(options)), options);
-  if (!wait_node.chosen) [[unlikely]] {
-    guard.lock();
-    fiber.joiners.leave(wait_node);
+  const Outcome outcome =
+      caller.end_park(jump(caller.begin_park_lending_to(borrowed, options)), options);
+  if (outcome != Outcome::ok) [[unlikely]] {
+    const SpinGuard guard(borrowed.lock());
+    borrowed.lender = nullptr;
   }
   return outcome;
 }
 
-// If the caller is interrupted, this cancels the fiber and waits on.
-[[gnu::noinline]] void join_unfinished(FiberState& fiber) {
-  Waiter& caller = Waiter::current_on_entry();
-  if (caller.interruption() == Outcome::ok &&
-      wait_for_end(caller, fiber, Interruptible::yes, LendTurn::yes) == Outcome::ok) [[likely]] {
-    return;
-  }
-  CancelGroup::cancel(fiber);
-  join_uninterruptibly(fiber);
+[[gnu::noinline]] Outcome wait_for_end(Waiter& caller, FiberState& fiber,
+                                       Interruptible interruptible) {
+  if (&caller == &fiber) fatal("fiber " + in_quotes(fiber.name()) + " joins itself");
+  SpinGuard guard(fiber.lock());
+  if (fiber.is_finished.load(std::memory_order_relaxed)) return Outcome::ok;
+  WaitNode wait_node(caller);
+  return caller.wait_in(fiber.joiners, wait_node, guard, {Awaited::fiber("join", &fiber)},
+                        interruptible);
 }
 
-void check_for_joiners(const FiberState& fiber) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  if (fiber.joiners.in_use()) fatal("a Fiber is destroyed or detached while it has waiters");
+[[gnu::always_inline]] inline Outcome run_or_wait(Waiter& caller, FiberState& fiber,
+                                                  Interruptible interruptible) {
+  const bool may_borrow = !fiber.started() && !fiber.was_born_pinned && caller.is_fiber() &&
+                          &caller.host().owner() == fiber.owner;
+  return may_borrow && caller.host().borrow(fiber) ? lend_turn(caller, fiber, interruptible)
+                                                   : wait_for_end(caller, fiber, interruptible);
+}
+
+Task& take_result(FiberState& fiber) {
+  fiber.is_joined = true;
+  if (fiber.exception) [[unlikely]] {
+    std::rethrow_exception(std::exchange(fiber.exception, nullptr));
+  }
+  return *fiber.task;
+}
+
+// If the caller is interrupted, this cancels the fiber and waits on.
+[[gnu::noinline]] Task& join_slow(FiberState* fiber) {
+  Waiter& caller = Waiter::current_on_entry();
+  simulation_point();
+  if (fiber == nullptr || fiber->is_joined)
+    fatal("join on a Fiber that is empty, joined or detached");
+  if (!has_finished(*fiber) && (caller.interruption() != Outcome::ok ||
+                                run_or_wait(caller, *fiber, Interruptible::yes) != Outcome::ok)) {
+    CancelGroup::cancel(*fiber);
+    join_uninterruptibly(*fiber);
+  }
+  return take_result(*fiber);
+}
+
+// It needs the lock, unless the fiber has finished and the lock is free.
+bool has_joiners(const FiberState& fiber) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  return fiber.joiners.in_use();
+}
+
+void check_for_joiners(const FiberState& fiber) {
+  if (has_joiners(fiber) || (fiber.lender != nullptr && !has_finished(fiber)))
+    fatal("a Fiber is destroyed or detached while it has waiters");
+}
+
+[[gnu::noinline]] void cancel_and_detach(FiberState& fiber) noexcept {
+  if (is_exiting_from_inside() || fiber.process.is_inherited()) return;
+  simulation_point(Point::signal);
+  CancelGroup::cancel(fiber);
+  join_uninterruptibly(fiber);
+  detach(fiber);
 }
 
 }  // namespace
 
 [[gnu::noinline]] void join_uninterruptibly(FiberState& fiber) {
-  wait_for_end(Waiter::current_on_entry(), fiber, Interruptible::no, LendTurn::yes);
+  run_or_wait(Waiter::current_on_entry(), fiber, Interruptible::no);
 }
 
-[[gnu::noinline]] void detach(FiberState& fiber) {
+[[gnu::noinline]] void detach(FiberState& fiber) noexcept {
   if (has_finished(fiber)) {
     fiber.lock().wait_until_unlocked();
     check_for_joiners(fiber);
@@ -76,11 +110,7 @@ void check_for_joiners(const FiberState& fiber) ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return;
     }
   }
-  if (fiber.exception) [[unlikely]] {
-    discard_outcome(fiber);
-  }
-  // The result's destructor may wait, so the worker is looked up after it.
-  std::destroy_at(std::exchange(fiber.task, nullptr));
+  discard_outcome(fiber);  // A destructor may wait, so the worker is looked up after it.
   fiber.destroy(Worker::current());
 }
 
@@ -88,15 +118,11 @@ void check_for_joiners(const FiberState& fiber) ABSL_NO_THREAD_SAFETY_ANALYSIS {
 bool FiberHandle::joinable() const { return fiber_ != nullptr && !fiber_->is_joined; }
 
 Task& FiberHandle::join() {
-  simulation_point();
-  if (!joinable()) fatal("join on a Fiber that is empty, joined or detached");
-  FiberState& fiber = *fiber_;
-  if (!has_finished(fiber)) join_unfinished(fiber);
-  fiber.is_joined = true;
-  if (fiber.exception) [[unlikely]] {
-    std::rethrow_exception(std::exchange(fiber.exception, nullptr));
+  if (simulation != nullptr || reports_to_tsan() || !joinable() || !has_finished(*fiber_) ||
+      fiber_->exception) {
+    return join_slow(fiber_);
   }
-  return *fiber.task;
+  return take_result(*fiber_);
 }
 
 absl::Status FiberHandle::wait() {
@@ -104,7 +130,7 @@ absl::Status FiberHandle::wait() {
   Outcome outcome = caller.cancellation_point();
   if (fiber_ == nullptr) fatal("wait on a Fiber that is empty or detached");
   if (outcome == Outcome::ok) {
-    outcome = wait_for_end(caller, *fiber_, Interruptible::yes, LendTurn::no);
+    outcome = wait_for_end(caller, *fiber_, Interruptible::yes);
   }
   return to_status(outcome, "wait for a fiber");
 }
@@ -119,14 +145,15 @@ void FiberHandle::detach() {
   detail::detach(*std::exchange(fiber_, nullptr));
 }
 
-void FiberHandle::release() noexcept {
-  if (!fiber_->is_joined) [[unlikely]] {
-    if (is_exiting_from_inside() || fiber_->process.is_inherited()) return;
-    simulation_point(Point::signal);
-    CancelGroup::cancel(*fiber_);
-    join_uninterruptibly(*fiber_);
+// Usually the fiber has been joined, and its result needs no destroying.
+[[gnu::noinline]] void FiberHandle::release() noexcept {
+  FiberState& fiber = *fiber_;
+  if (!fiber.is_joined) return cancel_and_detach(fiber);
+  if (reports_to_tsan() || fiber.lock().is_locked() || has_joiners(fiber) ||
+      fiber.task->result_has_destructor) {
+    return detail::detach(fiber);
   }
-  detail::detach(*fiber_);
+  fiber.destroy(Worker::current_on_entry());
 }
 
 }  // namespace fiberio::detail

@@ -8,6 +8,6 @@ namespace fiberio::detail {
 void join_uninterruptibly(FiberState& fiber);
 
 // Gives up the handle's share of the record, and frees it if the fiber has finished.
-void detach(FiberState& fiber);
+void detach(FiberState& fiber) noexcept;
 
 }  // namespace fiberio::detail

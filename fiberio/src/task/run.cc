@@ -38,44 +38,76 @@ namespace {
   }
 }
 
-// After this the fiber must not wait. Returns the worker that it has ended up on.
-[[gnu::always_inline]] inline Worker& wind_up(FiberState& fiber) {
-  fiber.destroy_locals();
-  fiber.alarm->reset();
-  return fiber.host();
+// After this the fiber must not wait.
+[[gnu::always_inline]] inline void wind_up(FiberState& fiber) {
+  if (fiber.locals != nullptr || *fiber.alarm) [[unlikely]] {
+    fiber.destroy_locals();
+    fiber.alarm->reset();
+  }
 }
 
-// Leaves the record to its handle, unless that has been detached. The record may be gone on return.
-[[gnu::always_inline]] inline Worker& finish(FiberState& fiber, WakeList& joiners) noexcept {
-  Worker* host = &wind_up(fiber);
-  Registry& registry = Executor::of(*host).registry();
+// What is left to do once a fiber has finished, and its record may be gone.
+struct Finished {
+  Worker* host;
+  Waiter* lender;  // If it falls to the worker to wake it.
+};
+
+[[gnu::noinline]] Finished finish_detached(FiberState& fiber) noexcept {
+  fiber.lock().wait_until_unlocked();
+  discard_outcome(fiber);  // A destructor may wait, so the fiber is still registered.
+  wind_up(fiber);
+  Worker& host = fiber.host();
+  host.disown_running();
+  Registry& registry = Executor::of(fiber).registry();
   Registry::Shard& shard = registry.shards()[fiber.shard];
-  bool is_owned = !fiber.is_detached.load(std::memory_order_acquire);
-  bool was_last = false;
-  if (is_owned) {
-    const SpinGuard listed(shard.lock);
-    const SpinGuard guard(fiber.lock());
-    is_owned = !fiber.is_detached.load(std::memory_order_relaxed);
-    if (is_owned) {
-      host->disown_running();
-      tsan_release(&fiber.is_finished);
-      fiber.is_finished.store(true, std::memory_order_release);
-      fiber.joiners.choose_all(joiners);
-      was_last = registry.remove(shard, fiber);
-    }
-  }
-  if (!is_owned) {
-    fiber.lock().wait_until_unlocked();
-    discard_outcome(fiber);  // A destructor may wait, so the fiber is still registered.
-    host = &wind_up(fiber);
-    host->disown_running();
-    SpinGuard listed(shard.lock);
-    was_last = registry.remove(shard, fiber);
-    listed.unlock();
-    fiber.destroy(host);
-  }
+  SpinGuard listed(shard.lock);
+  const bool was_last = registry.remove(shard, fiber);
+  listed.unlock();
+  fiber.destroy(&host);
   if (was_last) registry.wake_drainers();
-  return *host;
+  return {&host, nullptr};
+}
+
+// Takes over the two locks, so that the usual finish needs no list of waiters to wake.
+[[gnu::noinline]] void unlock_and_wake(FiberState& fiber, Registry::Shard& shard,
+                                       bool was_last) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  Registry& registry = Executor::of(fiber).registry();
+  WakeList joiners;
+  fiber.joiners.choose_all(joiners);
+  fiber.lock().unlock();
+  shard.lock.unlock();
+  if (was_last) registry.wake_drainers();
+}
+
+// Leaves the record to its handle, unless that has been detached.
+[[gnu::always_inline]] inline Finished finish(FiberState& fiber) noexcept
+    ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  wind_up(fiber);
+  if (fiber.is_detached.load(std::memory_order_acquire)) return finish_detached(fiber);
+  Registry& registry = Executor::of(fiber).registry();
+  Registry::Shard& shard = registry.shards()[fiber.shard];
+  shard.lock.lock();
+  fiber.lock().lock();
+  if (fiber.is_detached.load(std::memory_order_relaxed)) [[unlikely]] {
+    fiber.lock().unlock();
+    shard.lock.unlock();
+    return finish_detached(fiber);
+  }
+  Finished finished = {&fiber.host(), fiber.lender};
+  finished.host->disown_running();
+  tsan_release(&fiber.is_finished);
+  fiber.is_finished.store(true, std::memory_order_release);
+  if (finished.lender != nullptr && !finished.lender->wait_word().claim())
+    finished.lender = nullptr;
+  if (const bool was_last = registry.remove(shard, fiber); was_last || !fiber.joiners.empty()) {
+    unlock_and_wake(fiber, shard, was_last);
+  } else {
+    fiber.lock().unlock();
+    shard.lock.unlock();
+  }
+  if (finished.lender != nullptr && !finished.lender->wait_word().deliver())
+    finished.lender = nullptr;
+  return finished;
 }
 
 // A new fiber that follows a finished one takes over its stack, so this may run many in turn.
@@ -87,13 +119,12 @@ namespace {
   std::optional<WaitAlarm> alarm;
   do {
     auto& fiber = static_cast<FiberState&>(*next);
-    const Context* lender = fiber.lender;
     fiber.alarm = &alarm;
     host->reset_float_mode();
     run_task(fiber);
-    WakeList joiners;
-    host = &finish(fiber, joiners);
-    next = host->find_successor(joiners, lender);
+    const Finished finished = finish(fiber);
+    host = finished.host;
+    next = host->find_successor(finished.lender);
   } while (next != nullptr && host->start_in_place(*next, stack_class, stack));
   return host->leave_finished(next, stack_class, stack);
 }
@@ -107,7 +138,7 @@ void discard_outcome(FiberState& fiber) {
     if (!fiber.exception_is_interruption) terminate_with(fiber.exception, fiber.name());
     fiber.exception = nullptr;
   }
-  fiber.task->discard_result();
+  if (fiber.task->result_has_destructor) fiber.task->discard_result();
 }
 
 }  // namespace fiberio::detail

@@ -8,6 +8,7 @@
 #include <fiberio/runtime/scope.h>
 #include <fiberio/schedulers/detail/fatal.h>
 
+#include "task/executor.h"
 #include "task/join.h"
 #include "task/spawn.h"
 #include "wait/cancel_group.h"
@@ -19,13 +20,13 @@ namespace detail {
 class ScopeState : public Scope, public CancelGroup {
  public:
   ScopeState(FiberState& owner, const ErrorHandler* on_error)
-      : owner_(owner),
-        executor_(Executor::of(owner.host())),
+      : Scope(Executor::of(owner.host())),
+        owner_(owner),
         outside_(enclosing_ != nullptr ? *enclosing_ : CancelState{.verdict = &owner.own_verdict}),
         on_error_(on_error) {}
 
   absl::Status run(absl::FunctionRef<absl::Status(Scope&)> body);
-  void spawn_child(SpawnOptions* options, const TaskRecipe& task);
+  void add_child(NewFiber created);
   void run_child(ScopeChild& child);
 
  private:
@@ -37,7 +38,6 @@ class ScopeState : public Scope, public CancelGroup {
   void join_children();
 
   FiberState& owner_;
-  Executor& executor_;
   const CancelState outside_;
   Relaxed<bool> has_expired_;
 
@@ -94,22 +94,19 @@ absl::Status ScopeState::run(absl::FunctionRef<absl::Status(Scope&)> body) {
 }
 
 // A child is detached from the start, and frees itself.
-void ScopeState::spawn_child(SpawnOptions* options, const TaskRecipe& task) {
-  FiberState& fiber = create_fiber(executor_, options, task);
-  auto& child = static_cast<ScopeChild&>(*fiber.task);
+inline void ScopeState::add_child(NewFiber created) {
+  FiberState& fiber = *created.fiber;
+  auto& child = static_cast<ScopeChild&>(*created.task);
   child.group = this;
   child.waiter = &fiber;
   fiber.innermost_scope = this;
   fiber.is_child = true;
   fiber.is_detached.store(true, std::memory_order_relaxed);
-  {
-    const SpinGuard guard(owner_.lock());
-    members_.push_back(child);
-  }
-  launch(executor_, fiber);
+  const SpinGuard guard(owner_.lock());
+  members_.push_back(child);
 }
 
-void ScopeState::run_child(ScopeChild& child) {
+inline void ScopeState::run_child(ScopeChild& child) {
   run_member([&] { return child.call(); }, on_error_ != nullptr);
   child.waiter->destroy_locals();
   child.waiter->innermost_scope = nullptr;
@@ -194,9 +191,10 @@ absl::Status run_scope(absl::FunctionRef<absl::Status(Scope&)> body, const Error
 
 }  // namespace detail
 
-void Scope::start(SpawnOptions* options, const detail::TaskRecipe& task) {
+void Scope::start(detail::NewFiber child) {
   const detail::SimulationPoints points;
-  static_cast<detail::ScopeState*>(this)->spawn_child(options, task);
+  static_cast<detail::ScopeState*>(this)->add_child(child);
+  launch(child);
 }
 
 void Scope::cancel() {

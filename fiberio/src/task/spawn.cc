@@ -1,5 +1,3 @@
-// The path of a spawn, in one file so that it compiles to one function.
-
 #include "task/spawn.h"
 
 #include <stdexcept>
@@ -10,6 +8,7 @@
 
 #include <fiberio/schedulers/detail/fatal.h>
 
+#include "task/executor.h"
 #include "task/hooks_link.h"
 
 namespace fiberio::detail {
@@ -17,7 +16,7 @@ namespace {
 
 constexpr std::size_t kLargestTask = std::size_t{1} << 30;
 
-[[gnu::noinline]] StackClass& check_options(Executor& executor, const SpawnOptions& options) {
+StackClass& check_options(Executor& executor, const SpawnOptions& options) {
   if (options.worker && !executor.has_worker(*options.worker)) {
     throw std::invalid_argument(executor.describe_bad_worker(*options.worker));
   }
@@ -29,7 +28,7 @@ constexpr std::size_t kLargestTask = std::size_t{1} << 30;
                                  : executor.stacks().of_size(options.stack_size);
 }
 
-[[gnu::noinline]] void apply_options(Executor& executor, FiberState& fiber, SpawnOptions& options) {
+void apply_options(Executor& executor, FiberState& fiber, SpawnOptions& options) {
   fiber.set_hints(options.priority, options.fd);
   if (options.worker) {
     fiber.set_pin(*options.worker);
@@ -41,7 +40,7 @@ constexpr std::size_t kLargestTask = std::size_t{1} << 30;
 }
 
 // Has the workers give up the stacks that they keep, so that the next try may succeed.
-[[gnu::noinline]] void ask_for_cached_stacks(Executor& executor) {
+void ask_for_cached_stacks(Executor& executor) {
   for (int index = 0; index < executor.worker_count(); ++index) executor.worker(index).wake();
   if (Worker::current() != nullptr) return;
   for (Worker* lent = ThreadWaiter::current().parker.lent_to(); lent != nullptr;
@@ -51,73 +50,108 @@ constexpr std::size_t kLargestTask = std::size_t{1} << 30;
 }
 
 // `here` is the calling thread's worker, if it is one of the executor's.
-inline FiberState& create_on(Worker* here, Executor& executor, SpawnOptions* options,
-                             const TaskRecipe& task) {
-  if (task.size > kLargestTask) throw std::invalid_argument("a fiber's callable exceeds 1 GiB");
-  StackClass& stacks =
-      options != nullptr ? check_options(executor, *options) : executor.default_stacks();
-  try {
-    if (here != nullptr) [[likely]] {
-      stacks.cache(here->index()).reserve();
-    } else {
-      stacks.pool.reserve(1);
-    }
-  } catch (const std::system_error&) {
-    ask_for_cached_stacks(executor);
-    throw;
-  }
-  absl::Cleanup unreserve = [&stacks] { stacks.pool.unreserve(1); };
-
-  const std::size_t size = sizeof(FiberState) + task.alignment - alignof(FiberState) + task.size;
-  const FiberState* parent = FiberState::running_on(here);
-  auto* fiber = new (BlockCache::allocate(here != nullptr ? &here->blocks() : nullptr, size))
-      FiberState(here != nullptr ? *here : executor.worker(0), stacks, size,
-                 parent != nullptr ? parent->spawned_with_hooks : executor.wants_hooks());
-  absl::Cleanup destroy = [fiber] { fiber->destroy(nullptr); };
-  if (options != nullptr) apply_options(executor, *fiber, *options);
-  auto* end = reinterpret_cast<std::byte*>(fiber + 1);
-  const std::size_t padding = -reinterpret_cast<std::uintptr_t>(end) & (task.alignment - 1);
-  fiber->task = task.build(end + padding, task.source);
-  std::move(destroy).Cancel();
-  std::move(unreserve).Cancel();
-  return *fiber;
+void reserve_stack(Executor& executor, Worker* here, StackClass& stacks) try {
+  if (here != nullptr) return stacks.cache(here->index()).reserve();
+  stacks.pool.reserve(1);
+} catch (const std::system_error&) {
+  ask_for_cached_stacks(executor);
+  throw;
 }
 
-}  // namespace
-
-[[gnu::noinline]] FiberState& create_fiber(Executor& executor, SpawnOptions* options,
-                                           const TaskRecipe& task) {
-  return create_on(executor.own_or_null(Worker::current_on_entry()), executor, options, task);
-}
-
-// Building the task may have waited, so the worker is looked up again.
-[[gnu::noinline]] void launch(Executor& executor, FiberState& fiber) {
-  constexpr Wakeup kSpawn = {.reason = Wakeup::Reason::spawn};
-  Worker* here = executor.own_or_null(Worker::current_on_entry());
-  fiber.home()->status().count(WorkerStatus::unstarted, 1, fiber.home() == here);
-  executor.registry().add(fiber, here != nullptr ? here->index() : 0);
-  if (here != nullptr) [[likely]] {
-    here->dispatch(fiber, kSpawn);
-  } else {
-    executor.dispatcher().dispatch_from_outside(fiber, kSpawn);
-  }
-}
-
-[[gnu::noinline, gnu::flatten]] FiberHandle start_fiber(Executor* executor, SpawnOptions* options,
-                                                        const TaskRecipe& task) {
-  if (simulation != nullptr) [[unlikely]] {
-    if (executor != nullptr) refuse_in_simulation("spawning on another runtime", executor->owner());
-    simulation_point(Point::signal);
-  }
+[[gnu::noinline]] ReservedFiber reserve_fiber_slow(Executor* executor, SpawnOptions* options,
+                                                   std::size_t task_size, std::size_t alignment) {
   Worker* here = Worker::current_on_entry();
   if (executor == nullptr) {
     if (here == nullptr) fatal("spawn is called outside a fiber");
     executor = &Executor::of(*here);
   }
-  FiberState& fiber = create_on(executor->own_or_null(here), *executor, options, task);
-  launch(*executor, fiber);
-  simulation_point(Point::signal);
-  return FiberHandle(&fiber);
+  here = executor->own_or_null(here);
+  if (task_size > kLargestTask) throw std::invalid_argument("a fiber's callable exceeds 1 GiB");
+  StackClass& stacks =
+      options != nullptr ? check_options(*executor, *options) : executor->default_stacks();
+  reserve_stack(*executor, here, stacks);
+
+  absl::Cleanup unreserve = [&stacks] { stacks.pool.unreserve(1); };
+  const std::size_t size =
+      sizeof(FiberState) + task_size + (alignment > alignof(FiberState) ? alignment : 0);
+  const BlockCache::Bin bin = BlockCache::bin_of(size);
+  void* block = here != nullptr && here->blocks().has(bin) ? here->blocks().take(bin)
+                                                           : BlockCache::allocate(size);
+  const FiberState* parent = FiberState::running_on(here);
+  auto* fiber = new (block)
+      FiberState(here != nullptr ? *here : executor->worker(0), stacks, bin,
+                 parent != nullptr ? parent->spawned_with_hooks : executor->wants_hooks());
+  absl::Cleanup destroy = [fiber] { fiber->destroy(nullptr); };
+  if (options != nullptr) apply_options(*executor, *fiber, *options);
+  std::move(destroy).Cancel();
+  std::move(unreserve).Cancel();
+
+  auto* end = reinterpret_cast<std::byte*>(fiber + 1);
+  return {fiber, end + (-reinterpret_cast<std::uintptr_t>(end) & (alignment - 1))};
+}
+
+constexpr Wakeup kSpawn = {.reason = Wakeup::Reason::spawn};
+
+[[gnu::noinline]] void launch_slow(FiberState& fiber) {
+  Executor& executor = Executor::of(fiber);
+  Worker* here = executor.own_or_null(Worker::current_on_entry());
+  fiber.home()->status().count(WorkerStatus::unstarted, 1, fiber.home() == here);
+  executor.registry().add(fiber, here != nullptr ? here->index() : 0);
+  here != nullptr ? here->dispatch(fiber, kSpawn)
+                  : executor.dispatcher().dispatch_from_outside(fiber, kSpawn);
+}
+
+[[gnu::noinline]] void start_fiber_in_simulation(NewFiber created) {
+  const SimulationPoints points;
+  launch(created);
+}
+
+}  // namespace
+
+// Usually a fiber spawns with no options, and its worker has a reservation and a block at hand.
+[[gnu::noinline]] ReservedFiber reserve_fiber(Executor* executor, SpawnOptions* options,
+                                              std::size_t task_size, std::size_t task_alignment) {
+  Worker* here = Worker::current_on_entry();
+  const FiberState* parent = FiberState::running_on(here);
+  if (parent != nullptr && options == nullptr && task_alignment <= alignof(FiberState) &&
+      (executor == nullptr || executor == &Executor::of(*here))) [[likely]] {
+    StackClass& stacks = Executor::of(*here).default_stacks();
+    StackCache& cache = stacks.cache(here->index());
+    const BlockCache::Bin bin = BlockCache::bin_of(sizeof(FiberState) + task_size);
+    if (cache.has_reservation() && here->blocks().has(bin)) [[likely]] {
+      cache.reserve();
+      auto* fiber =
+          new (here->blocks().take(bin)) FiberState(*here, stacks, bin, parent->spawned_with_hooks);
+      return {fiber, fiber + 1};
+    }
+  }
+  return reserve_fiber_slow(executor, options, task_size, task_alignment);
+}
+
+void unreserve_fiber(FiberState& fiber) noexcept {
+  fiber.stack_class->pool.unreserve(1);
+  fiber.destroy(nullptr);
+}
+
+// Building the task may have waited, so the worker is looked up again.
+[[gnu::noinline]] void launch(NewFiber created) {
+  FiberState& fiber = *created.fiber;
+  fiber.task = created.task;
+  Worker* here = Worker::current_on_entry();
+  if (here != fiber.home() || reports_to_tsan()) [[unlikely]] {
+    return launch_slow(fiber);
+  }
+  here->status().count(WorkerStatus::unstarted, 1, true);
+  Executor::of(fiber).registry().add(fiber, here->index());
+  here->dispatch(fiber, kSpawn);
+}
+
+void start_fiber(NewFiber created) {
+  simulation == nullptr ? launch(created) : start_fiber_in_simulation(created);
+}
+
+void check_spawn_target(const Executor& executor) {
+  refuse_in_simulation("spawning on another runtime", executor.owner());
 }
 
 }  // namespace fiberio::detail

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "task/executor.h"
+#include <fiberio/task/detail/spawner.h>
 
 namespace fiberio::detail {
 
-// The two halves of a spawn. Only the first can fail. `options` may be null.
-FiberState& create_fiber(Executor& executor, SpawnOptions* options, const TaskRecipe& task);
-void launch(Executor& executor, FiberState& fiber);
+// Lists the fiber and queues it. Unlike start_fiber it offers a simulation no switch, so the caller
+// may hold a SpinLock.
+void launch(NewFiber created);
 
 }  // namespace fiberio::detail

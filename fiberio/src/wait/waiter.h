@@ -50,6 +50,17 @@ class Waiter : public Context {
     return of_this_thread();
   }
 
+  // The calling fiber, if it has passed a cancellation point at which there was nothing to see to.
+  // Otherwise null, with nothing done. As current_on_entry, it is for the start of a function.
+  static Waiter* pass_quietly() {
+    const Worker* worker = Worker::current_on_entry();
+    if (worker == nullptr || worker->slow_path() != 0) return nullptr;
+    auto& fiber = static_cast<Waiter&>(*worker->running());
+    if (fiber.budget_ == 1 || fiber.may_be_interrupted()) return nullptr;
+    --fiber.budget_;
+    return &fiber;
+  }
+
   // The worker that is running it. Only for a fiber.
   [[nodiscard]] Worker& host() const { return static_cast<Worker&>(*home()); }
 
@@ -101,12 +112,17 @@ class Waiter : public Context {
   [[gnu::always_inline]] Outcome park(const ParkOptions& options) {
     return call_end_park(jump(call_begin_park(options)), options);
   }
-  // Its halves, on either side of the jump. A joiner may lend its turn to the fiber that it joins.
-  Departure begin_park(const ParkOptions& options) {
+  // Its halves, on either side of the jump. A joiner may lend its turn to a fiber that it has
+  // borrowed.
+  [[gnu::always_inline]] Departure begin_park(const ParkOptions& options) {
     return prepare_to_suspend(options) ? host().suspend() : Departure();
   }
-  Departure begin_park_for(Context& joined, const ParkOptions& options) {
-    return prepare_to_suspend(options) ? host().suspend_for(joined) : Departure();
+  Departure begin_park_lending_to(Context& borrowed, const ParkOptions& options) {
+    if (prepare_to_suspend(options)) [[likely]] {
+      return host().lend_to(borrowed);
+    }
+    host().put_back(borrowed);
+    return {};
   }
   Outcome end_park(Arrival arrival, const ParkOptions& options) {
     Switcher::arrive(arrival);

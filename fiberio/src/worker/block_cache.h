@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <new>
 #include <utility>
 
@@ -13,57 +14,56 @@ namespace fiberio::detail {
 // fibers that come in batches. Blocks are plain operator new memory, so any thread may free one.
 class BlockCache {
  public:
+  // Blocks of about one size. Those too large for any other go in bin 0, and are never kept.
+  using Bin = std::uint8_t;
+
   BlockCache() = default;
   BlockCache(const BlockCache&) = delete;
   BlockCache& operator=(const BlockCache&) = delete;
   ~BlockCache() { empty_out(); }
 
-  // Call it now and then. Blocks that other workers allocated collect here, in sizes that this one
-  // may never ask for, and would fill the cache for good.
+  static Bin bin_of(std::size_t size) {
+    const std::size_t grains = (size + kGrain - 1) / kGrain;
+    return grains < kBins ? static_cast<Bin>(grains) : 0;
+  }
+  static void* allocate(std::size_t size) {
+    return ::operator new((size + kGrain - 1) / kGrain * kGrain);
+  }
+
+  [[nodiscard]] bool has(Bin bin) const { return bins_[bin] != nullptr; }
+  void* take(Bin bin) {
+    room_ += bin;
+    return std::exchange(bins_[bin], bins_[bin]->next);
+  }
+
+  void free(void* block, Bin bin) {
+    if (bin == 0 || room_ < bin) [[unlikely]] {
+      return ::operator delete(block);
+    }
+    room_ -= bin;
+    bins_[bin] = new (block) Block{bins_[bin]};
+  }
+
+  [[nodiscard]] bool empty() const { return room_ == capacity(); }
   void empty_out() {
     for (Block*& block : bins_) {
       while (block != nullptr) ::operator delete(std::exchange(block, block->next));
     }
-    bytes_ = 0;
-  }
-
-  [[nodiscard]] bool empty() const { return bytes_ == 0; }
-
-  // `cache` may be null.
-  static void* allocate(BlockCache* cache, std::size_t size) {
-    const std::size_t bin = bin_of(size);
-    if (cache == nullptr || bin >= kBins || cache->bins_[bin] == nullptr) {
-      return ::operator new(size_of(bin));
-    }
-    cache->bytes_ -= size_of(bin);
-    return std::exchange(cache->bins_[bin], cache->bins_[bin]->next);
-  }
-
-  static void free(BlockCache* cache, void* block, std::size_t size) {
-    const std::size_t bin = bin_of(size);
-    if (cache == nullptr || bin >= kBins || cache->bytes_ >= cache->most_bytes_) {
-      ::operator delete(block);
-      return;
-    }
-    cache->bytes_ += size_of(bin);
-    cache->bins_[bin] = new (block) Block{cache->bins_[bin]};
+    room_ = capacity();
   }
 
  private:
   static constexpr std::size_t kGrain = 16;
   static constexpr std::size_t kBins = 64;
-  static constexpr std::size_t kMostBytes = std::size_t{4} << 20;
 
   struct Block {
     Block* next;
   };
 
-  static std::size_t bin_of(std::size_t size) { return (size + kGrain - 1) / kGrain; }
-  static std::size_t size_of(std::size_t bin) { return bin * kGrain; }
+  // In grains. Reuse would hide a block's history from a sanitizer.
+  static std::size_t capacity() { return has_sanitizer() ? 0 : (std::size_t{4} << 20) / kGrain; }
 
-  // Reuse would hide a block's history from a sanitizer.
-  const std::size_t most_bytes_ = has_sanitizer() ? 0 : kMostBytes;
-  std::size_t bytes_ = 0;
+  std::size_t room_ = capacity();
   std::array<Block*, kBins> bins_ = {};
 };
 

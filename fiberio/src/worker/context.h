@@ -39,8 +39,6 @@ class Context : public Wakeable {
 
   StackClass* const stack_class = nullptr;
   Stack stack;  // From its first run.
-  // The joiner, if any, that has lent its turn so that this fiber can start.
-  const Context* lender = nullptr;
 
  protected:
   Context(WorkerSlot& home, StackClass& stacks) : Wakeable(home), stack_class(&stacks) {}

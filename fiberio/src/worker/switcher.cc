@@ -14,6 +14,36 @@ void Switcher::bind_to_thread() {
   FloatMode().apply();
 }
 
+[[gnu::always_inline]] inline Continuation Switcher::start(Context& fiber) {
+  adopt(fiber, WorkerStatus::unstarted);
+  has_stack_activity_ = true;
+  fiber.stack = fiber.stack_class->cache(index()).take();
+  return entry_.on(fiber.stack);
+}
+
+Continuation Switcher::claim(Context& fiber, Continuation seized) {
+  if (seized == nullptr && fiber.started()) return nullptr;
+  if (slow_path_after_seize() != 0) report_switch(&fiber);
+  if (seized == nullptr) {
+    seized = start(fiber);
+  } else if (fiber.home() != this) {
+    tsan_acquire(&fiber);
+    adopt(fiber, WorkerStatus::started);
+  }
+  running_ = &fiber;
+  return seized;
+}
+
+Continuation Switcher::claim_or_loop(Context* fiber, Continuation seized) {
+  if (fiber != nullptr) {
+    if (Continuation target = claim(*fiber, seized)) return target;
+    held_ = fiber;
+  }
+  if (slow_path() != 0) report_switch(nullptr);
+  running_ = nullptr;
+  return loop_.seize();
+}
+
 void Switcher::resume(Runnable& next) {
   auto& fiber = static_cast<Context&>(next);
   Continuation target = nullptr;
@@ -35,7 +65,49 @@ Departure Switcher::yield_slow() {
   return switch_to(successor);
 }
 
-// For a successor that is new, is the loop or comes from another worker, and for any flag.
+Runnable* Switcher::next_unless_loop_is_due() { return loop_is_due() ? nullptr : next(); }
+
+Departure Switcher::lend_slow(Context& borrowed) {
+  if (!loop_is_due()) return switch_to_new(borrowed);
+  if (may_lend_turn()) {
+    held_ = &borrowed;
+  } else {
+    put_back(borrowed);
+  }
+  return switch_slow(nullptr, nullptr);
+}
+
+Runnable* Switcher::find_successor_slow(Context* lender, bool is_plain) {
+  const bool to_loop = !is_plain && loop_is_due();
+  if (lender != nullptr && lender->home() == this && (!to_loop || may_lend_turn())) {
+    status().count(WorkerStatus::waiting, -1, true);
+    if (!to_loop) return lender;
+    held_ = lender;
+  } else if (lender != nullptr) {
+    lender->schedule({});
+  }
+  return to_loop ? nullptr : next();
+}
+
+// The successor gets its stack first, since this one is in use until the jump.
+Departure Switcher::leave_finished_slow(Context* successor, Continuation seized, StackCache& cache,
+                                        Stack stack) {
+  Continuation target = claim_or_loop(successor, seized);
+  cache.give_back(stack);
+  return {.to = target, .data = this};
+}
+
+[[gnu::noinline]] Departure Switcher::switch_to_new(Context& fiber) {
+  if (slow_path() != 0 || ExceptionState::any_in(exceptions_)) [[unlikely]] {
+    return switch_slow(&fiber, nullptr);
+  }
+  Continuation target = start(fiber);
+  leaving_ = running_;
+  running_ = &fiber;
+  return {.to = target, .data = this};
+}
+
+// For a successor that is the loop or comes from another worker, and for any flag.
 [[gnu::noinline]] Departure Switcher::switch_slow(Context* successor, Continuation seized) {
   if (successor == running_) return {};
   leaving_ = running_;

@@ -35,7 +35,7 @@ class Switcher : public WorkerSlot {
   // For the running fiber. Each is the first half of a switch, as jump.h describes, and arrive is
   // the second. The fiber may be on another worker by then.
   Departure yield() {
-    if (pacer_.tick() && slow_path() == 0) [[likely]] {
+    if (is_plain_switch()) [[likely]] {
       if (Runnable* successor = rotate(*running_)) [[likely]] {
         return switch_to(successor);
       }
@@ -43,22 +43,23 @@ class Switcher : public WorkerSlot {
     return yield_slow();
   }
   // The fiber stays suspended until something schedules it.
-  Departure suspend() {
+  [[gnu::always_inline]] Departure suspend() {
     status().count(WorkerStatus::waiting, 1, true);
-    return switch_to(loop_is_due() ? nullptr : next());
+    return switch_to(is_plain_switch() ? next() : next_unless_loop_is_due());
   }
-  // The same for a joiner. It lends its turn to `joined` if that has not started, and gets the turn
-  // back at the end, which keeps fork-join trees depth-first and so small.
-  Departure suspend_for(Context& joined) {
+  // A joiner lends its turn to a fiber that has not started, and gets it back at the end, which
+  // keeps fork-join trees depth-first and so small. If borrow succeeds, it has taken the fiber from
+  // the policy, and the joiner must either lend to it or put it back.
+  bool borrow(Context& joined) { return !is_recalled() && withdraw(joined); }
+  Departure lend_to(Context& borrowed) {
     status().count(WorkerStatus::waiting, 1, true);
-    const bool to_loop = loop_is_due();
-    if ((to_loop && !may_lend_turn()) || !withdraw(joined)) [[unlikely]] {
-      return switch_to(to_loop ? nullptr : next());
+    if (!is_plain_switch()) [[unlikely]] {
+      return lend_slow(borrowed);
     }
-    joined.lender = running_;
-    if (to_loop) held_ = &joined;
-    return switch_slow(to_loop ? nullptr : &joined, nullptr);
+    return switch_to_new(borrowed);
   }
+  void put_back(Context& borrowed) { dispatch(borrowed, {.reason = Wakeup::Reason::yield}); }
+
   static void arrive(Arrival arrival) {
     if (arrival.from == nullptr) return;
     auto& host = *static_cast<Switcher*>(arrival.data);
@@ -76,8 +77,9 @@ class Switcher : public WorkerSlot {
   }
   void reset_float_mode() const { float_mode_.apply(); }
   void disown_running() { running_ = nullptr; }  // Before its record can be freed.
-  // Wakes the finished fiber's joiners, and returns the next fiber, or null for the loop.
-  Context* find_successor(WakeList& joiners, const Context* lender);
+  // The fiber to follow a finished one, or null for the loop. `lender` is the joiner, if any, that
+  // is to get its turn back, and has been claimed and delivered to.
+  Context* find_successor(Context* lender);
   // A new fiber takes over a finished one's stack, and needs no switch. False if it cannot.
   bool start_in_place(Context& fiber, const StackClass& stack_class, Stack stack);
   Departure leave_finished(Context* successor, const StackClass& stack_class, Stack stack);
@@ -109,12 +111,10 @@ class Switcher : public WorkerSlot {
     Placeholder() : Context(nullptr) {}
   };
 
-  bool loop_is_due() {
-    if (pacer_.tick() && slow_path() == 0) [[likely]] {
-      return false;
-    }
-    return pacer_.is_due_after_tick() || is_recalled();
-  }
+  // Each switch calls this once. If it is false, loop_is_due has to be asked.
+  bool is_plain_switch() { return pacer_.tick() && slow_path() == 0; }
+  bool loop_is_due() { return pacer_.is_due_after_tick() || is_recalled(); }
+  Runnable* next_unless_loop_is_due();
   // A run of lent turns goes on through polls, until the pacer ends it.
   bool may_lend_turn() { return !is_recalled() && pacer_.may_prolong_turn(); }
 
@@ -125,19 +125,23 @@ class Switcher : public WorkerSlot {
   }
 
   // Leaves the running fiber for `successor`, or for the loop if that is null.
-  Departure switch_to(Runnable* successor) {
+  [[gnu::always_inline]] Departure switch_to(Runnable* successor) {
     auto* fiber = static_cast<Context*>(successor);
     Continuation target = fiber != nullptr ? fiber->seize() : nullptr;
     if (target == nullptr || fiber->home() != this || slow_path_after_seize() != 0 ||
         ExceptionState::any_in(exceptions_)) [[unlikely]] {
-      return switch_slow(fiber, target);
+      return fiber != nullptr && !fiber->started() ? switch_to_new(*fiber)
+                                                   : switch_slow(fiber, target);
     }
     leaving_ = running_;
     running_ = fiber;
     return {.to = target, .data = this};
   }
   Departure switch_slow(Context* successor, Continuation seized);
+  Departure switch_to_new(Context& fiber);
   Departure yield_slow();
+  Departure lend_slow(Context& borrowed);
+  Runnable* find_successor_slow(Context* lender, bool is_plain);
   void switch_announced(Continuation target);
   static void announced_arrival(Arrival arrival) {
     tsan_release(static_cast<Switcher*>(arrival.data)->leaving_);
@@ -147,6 +151,9 @@ class Switcher : public WorkerSlot {
   // These make the fiber the running one, given what seize returned, and say where to jump.
   Continuation claim(Context& fiber, Continuation seized);  // Null if it cannot run yet.
   Continuation claim_or_loop(Context* fiber, Continuation seized);
+  Continuation start(Context& fiber);
+  Departure leave_finished_slow(Context* successor, Continuation seized, StackCache& cache,
+                                Stack stack);
   void report_switch(Context* successor);
 
   Relaxed<Context*> running_;    // From just before the switch to it.
@@ -159,80 +166,37 @@ class Switcher : public WorkerSlot {
   Placeholder nobody_;  // What a finished fiber leaves behind is stored here, and never used.
 };
 
-[[gnu::always_inline]] inline Continuation Switcher::claim(Context& fiber, Continuation seized) {
-  if (seized == nullptr && fiber.started()) return nullptr;
-  if (slow_path_after_seize() != 0) [[unlikely]] {
-    report_switch(&fiber);
-  }
-  if (seized == nullptr) {
-    adopt(fiber);
-    has_stack_activity_ = true;
-    fiber.stack = fiber.stack_class->cache(index()).take();
-    seized = entry_.on(fiber.stack);
-  } else if (fiber.home() != this) [[unlikely]] {
-    tsan_acquire(&fiber);
-    adopt(fiber);
-  }
-  running_ = &fiber;
-  return seized;
-}
-
-[[gnu::always_inline]] inline Continuation Switcher::claim_or_loop(Context* fiber,
-                                                                   Continuation seized) {
-  if (fiber != nullptr) [[likely]] {
-    if (Continuation target = claim(*fiber, seized)) [[likely]] {
-      return target;
-    }
-    held_ = fiber;
-  }
-  if (slow_path() != 0) [[unlikely]] {
-    report_switch(nullptr);
-  }
-  running_ = nullptr;
-  return loop_.seize();
-}
-
-[[gnu::always_inline]] inline Context* Switcher::find_successor(WakeList& joiners,
-                                                                const Context* lender) {
+[[gnu::always_inline]] inline Context* Switcher::find_successor(Context* lender) {
   status().count(WorkerStatus::started, -1, true);
   has_stack_activity_ = true;
-  const bool to_loop = loop_is_due();
-
-  Runnable* successor = nullptr;
-  while (const WaitNode* node = joiners.take()) {
-    Wakeable& joiner = *node->runnable;
-    if (!joiner.wait_word().deliver()) continue;
-    if (&joiner == lender && joiner.home() == this && (!to_loop || may_lend_turn())) {
-      status().count(WorkerStatus::waiting, -1, true);
-      successor = &joiner;
-    } else {
-      joiner.schedule({});
-    }
+  const bool is_plain = is_plain_switch();
+  if (is_plain && lender == nullptr) return static_cast<Context*>(next());
+  if (!is_plain || lender->home() != this) [[unlikely]] {
+    return static_cast<Context*>(find_successor_slow(lender, is_plain));
   }
-  if (to_loop) [[unlikely]] {
-    held_ = std::exchange(successor, nullptr);
-  } else if (successor == nullptr) {
-    successor = next();
-  }
-  return static_cast<Context*>(successor);
+  status().count(WorkerStatus::waiting, -1, true);
+  return lender;
 }
 
 inline bool Switcher::start_in_place(Context& fiber, const StackClass& stack_class, Stack stack) {
   if (fiber.started() || slow_path() != 0 || fiber.stack_class != &stack_class) return false;
   stack_class.cache(index()).keep_reservation();
-  adopt(fiber);
+  adopt(fiber, WorkerStatus::unstarted);
   fiber.stack = stack;
   running_ = &fiber;
   return true;
 }
 
-// The successor gets its stack first, since this one is in use until the jump.
 [[gnu::always_inline]] inline Departure Switcher::leave_finished(Context* successor,
                                                                  const StackClass& stack_class,
                                                                  Stack stack) {
-  Continuation target =
-      claim_or_loop(successor, successor != nullptr ? successor->seize() : nullptr);
-  stack_class.cache(index()).give_back(stack);
+  StackCache& cache = stack_class.cache(index());
+  Continuation target = successor != nullptr ? successor->seize() : nullptr;
+  if (target == nullptr || successor->home() != this || slow_path_after_seize() != 0) [[unlikely]] {
+    return leave_finished_slow(successor, target, cache, stack);
+  }
+  running_ = successor;
+  cache.give_back(stack);
   return {.to = target, .data = this};
 }
 

@@ -8,6 +8,7 @@
 #include <fiberio/runtime/fiber.h>
 #include <fiberio/task/detail/run_scope.h>
 #include <fiberio/task/detail/scope_child.h>
+#include <fiberio/task/detail/spawner.h>
 
 namespace fiberio {
 
@@ -25,11 +26,12 @@ class Scope {
   // `child` returns void or Status. Throws as Runtime::spawn does.
   template <class F>
   void spawn(F&& child) {
-    start(nullptr, detail::TaskRecipe::of<detail::ScopeChildFor>(std::forward<F>(child)));
+    start(detail::create_fiber<detail::ScopeChildFor>(&executor_, nullptr, std::forward<F>(child)));
   }
   template <class F>
   void spawn(SpawnOptions options, F&& child) {
-    start(&options, detail::TaskRecipe::of<detail::ScopeChildFor>(std::forward<F>(child)));
+    start(
+        detail::create_fiber<detail::ScopeChildFor>(&executor_, &options, std::forward<F>(child)));
   }
 
   // Cancels the body and the children, later ones too. The kCancelled that their waits then give is
@@ -38,10 +40,12 @@ class Scope {
 
  private:
   friend class detail::ScopeState;
-  Scope() = default;
+  explicit Scope(detail::Executor& executor) : executor_(executor) {}
   ~Scope() = default;
 
-  void start(SpawnOptions* options, const detail::TaskRecipe& task);
+  void start(detail::NewFiber child);
+
+  detail::Executor& executor_;
 };
 
 // Runs body(scope) on the calling fiber, then waits for every child. The body and the children

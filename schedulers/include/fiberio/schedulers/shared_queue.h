@@ -19,8 +19,19 @@ class alignas(64) SharedQueue {
   static constexpr std::uint64_t kNoTicket = std::numeric_limits<std::uint64_t>::max();
 
   // Gives the fiber the next ticket.
-  void push(Runnable& fiber);
-  Runnable* pop();
+  void push(Runnable& fiber) {
+    lock_.hold_for([this, &fiber] { link(fiber); });
+  }
+  Runnable* pop() {
+    if (empty()) return nullptr;
+    return lock_.hold_for([this]() -> Runnable* {
+      if (detail::is_empty(fibers_)) return nullptr;
+      Runnable& fiber = fibers_.front();
+      unlink(fiber);
+      if (!detail::is_empty(fibers_)) fibers_.front().prefetch();
+      return &fiber;
+    });
+  }
   // push and pop, for Policy::rotate.
   Runnable* rotate(Runnable& fiber);
 
@@ -29,7 +40,15 @@ class alignas(64) SharedQueue {
 
   // Removes the fiber from whichever SharedQueue holds it, unless it has started or leads a long
   // queue: running that through is cheaper than going back to the joiner after each fiber.
-  static bool withdraw(Runnable& fiber);
+  static bool withdraw(Runnable& fiber) {
+    SharedQueue* queue = fiber.queue_.load(std::memory_order_relaxed);
+    return queue != nullptr && queue->lock_.hold_for([queue, &fiber] {
+      if (fiber.queue_.load(std::memory_order_relaxed) != queue || fiber.started()) return false;
+      if (queue->size() > kLongQueue && &fiber == &queue->fibers_.front()) return false;
+      queue->unlink(fiber);
+      return true;
+    });
+  }
 
   [[nodiscard]] std::size_t size() const { return size_.load(std::memory_order_relaxed); }
   [[nodiscard]] bool empty() const { return size() == 0; }
@@ -43,9 +62,25 @@ class alignas(64) SharedQueue {
   }
 
  private:
+  static constexpr std::size_t kLongQueue = 32;
+
   // These need the lock.
-  void link(Runnable& fiber);
-  void unlink(Runnable& fiber);
+  void link(Runnable& fiber) {
+    const std::uint64_t ticket = next_ticket();
+    next_ticket_.store(ticket + 1, std::memory_order_relaxed);
+    if (detail::is_empty(fibers_)) front_ticket_.store(ticket, std::memory_order_relaxed);
+    fiber.ticket_ = ticket;
+    fiber.queue_.store(this, std::memory_order_relaxed);
+    fibers_.push_back(fiber);
+    size_.store(size() + 1, std::memory_order_relaxed);
+  }
+  void unlink(Runnable& fiber) {
+    fibers_.erase(fibers_.iterator_to(fiber));
+    fiber.queue_.store(nullptr, std::memory_order_relaxed);
+    front_ticket_.store(detail::is_empty(fibers_) ? kNoTicket : fibers_.front().ticket_,
+                        std::memory_order_relaxed);
+    size_.store(size() - 1, std::memory_order_relaxed);
+  }
 
   detail::SpinLock lock_;
   RunQueue fibers_;

@@ -27,7 +27,7 @@ class WorkerQueue {
     if (has_mail()) [[unlikely]] {
       collect();
     }
-    return has_own() ? &own_.front() : nullptr;
+    return front_own();
   }
 
   // Owner only.
@@ -47,8 +47,9 @@ class WorkerQueue {
   // Owner only.
   Runnable* pop() { return front() != nullptr ? pop_own() : nullptr; }
 
-  // Owner only. pop in two halves, so that a caller can keep the rare one out of line.
+  // Owner only. front and pop in two halves, so that a caller can keep the rare one out of line.
   [[nodiscard]] bool has_mail() const { return has_mail_.load(std::memory_order_relaxed); }
+  Runnable* front_own() { return has_own() ? &own_.front() : nullptr; }
   Runnable* pop_own() {
     if (!has_own()) return nullptr;
     Runnable& fiber = own_.front();

@@ -25,6 +25,9 @@ class ChannelCore {
   };
 
   struct Party : WaitNode {
+    Party() = default;
+    Party(Wakeable& who, void* own_item) : WaitNode(who), item(own_item) {}
+
     void* item = nullptr;
     Result result = Result::not_ready;  // Still so after a wakeup: try again.
   };
@@ -66,6 +69,10 @@ class ChannelCore {
   virtual void destroy_slot(std::size_t slot) = 0;
 
   struct Wait {
+    Wait(Wakeable& who, void* item, Awaited awaited) : party(who, item) {
+      options.awaited = awaited;
+    }
+
     Party party;
     ParkOptions options;
   };
@@ -82,12 +89,25 @@ class ChannelCore {
   template <End kEnd>
   Result attempt_or_enlist(void* item, Wait& wait);
   template <End kEnd>
-  Result attempt_or_enlist_now(Waiter& waiter, void* item, Wait& wait);
+  Result attempt_or_enlist_slow(void* item, Wait& wait);
   template <End kEnd>
   Result end_wait(Arrival arrival, Wait& wait);
   template <End kEnd>
   Result end_wait_slow(Result outcome, Wait& wait);
   static Departure begin_wait(Wait& wait);
+
+  // These take over the lock, and release it even if a move throws. The first chooses among the
+  // rest.
+  template <End kEnd>
+  Result attempt_or_enlist_locked(Waiter& waiter, void* item, Wait& wait)
+      ABSL_UNLOCK_FUNCTION(lock_);
+  template <End kEnd>
+  Result use_buffer(void* item) ABSL_UNLOCK_FUNCTION(lock_);
+  Result hand_to(Party& receiver, void* item) ABSL_UNLOCK_FUNCTION(lock_);
+  template <End kEnd>
+  Result enlist(Waiter& waiter, void* item, Wait& wait) ABSL_UNLOCK_FUNCTION(lock_);
+  template <End kEnd>
+  Result attempt_in_full(Waiter& waiter, void* item, Wait& wait) ABSL_UNLOCK_FUNCTION(lock_);
 
   // Whoever is chosen meanwhile goes into `chosen`, to be woken once the lock is released.
   Result attempt(End end, void* item, WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);

@@ -7,6 +7,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <fiberio/base/detail/emptiness.h>
 #include <fiberio/runtime/fiber.h>
 
 namespace fiberio::detail {

@@ -6,6 +6,7 @@
 
 #include <absl/status/status.h>
 
+#include <fiberio/base/detail/emptiness.h>
 #include <fiberio/task/detail/task.h>
 #include <fiberio/wait/detail/group_member.h>
 

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstddef>
 #include <functional>
 #include <memory>
-#include <new>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -11,23 +9,26 @@
 
 #include <absl/status/statusor.h>
 
-#include <fiberio/base/detail/emptiness.h>
-
 namespace fiberio::detail {
 
-// A fiber's callable and result. It is stored in the same block as the fiber's record.
+// A fiber's callable and result. It is stored in the same block as the fiber's record. Running it
+// destroys the callable and discard_result the rest, so its own destructor is never called.
 class Task {
  public:
-  Task() = default;
   Task(const Task&) = delete;
   Task& operator=(const Task&) = delete;
-  virtual ~Task() = default;
 
   // Calls the callable and destroys it, both on the fiber.
   virtual void run() = 0;
   // Makes the status the result, if the result's type can hold one.
   virtual bool fail_with(const absl::Status& /*status*/) { return false; }
   virtual void discard_result() {}
+
+  const bool result_has_destructor;  // Otherwise discard_result can be skipped.
+
+ protected:
+  explicit Task(bool has_destructor = false) : result_has_destructor(has_destructor) {}
+  ~Task() = default;
 };
 
 template <class T>
@@ -51,7 +52,11 @@ class TaskWithResult : public Task {
   }
 
  protected:
-  std::optional<std::conditional_t<std::is_void_v<T>, std::monostate, std::remove_cv_t<T>>> result_;
+  using Result = std::conditional_t<std::is_void_v<T>, std::monostate, std::remove_cv_t<T>>;
+
+  TaskWithResult() : Task(!std::is_trivially_destructible_v<Result>) {}
+
+  std::optional<Result> result_;
 };
 
 // A callable that is destroyed by its call, which it must get.
@@ -92,29 +97,6 @@ class TaskFor final : public TaskWithResult<std::invoke_result_t<F>> {
 
  private:
   OneShot<F> body_;
-};
-
-// How to build a Task in storage that the runtime provides. It refers to the caller's callable.
-struct TaskRecipe {
-  template <template <class> class Kind = TaskFor, class F>
-  static TaskRecipe of(F&& body) {
-    using Made = Kind<std::decay_t<F>>;
-    static_assert(!std::is_reference_v<std::invoke_result_t<std::decay_t<F>>>,
-                  "a fiber cannot return a reference; return a pointer or std::ref");
-    if (is_empty_callable(body)) throw_empty("a fiber's body");
-    using Source = std::remove_reference_t<F>;
-    return {sizeof(Made), alignof(Made),
-            const_cast<void*>(reinterpret_cast<const void*>(std::addressof(body))),
-            [](void* storage, void* callable) -> Task* {
-              return ::new (storage)
-                  Made(std::in_place, std::forward<F>(*reinterpret_cast<Source*>(callable)));
-            }};
-  }
-
-  std::size_t size;
-  std::size_t alignment;
-  void* source;
-  Task* (*build)(void* storage, void* source);
 };
 
 }  // namespace fiberio::detail

@@ -149,10 +149,11 @@ class WorkerSlot {
   // The rare things that a switch or a wakeup has to see to. They share one word, so that the usual
   // case makes one test.
   enum SlowPath : std::uint8_t {
-    sanitized = 1,  // The program has a sanitizer, which must hear of each switch.
-    traced = 2,     // Observers hear of each switch and wakeup.
-    inspected = 4,  // A dump is reading the stacks of suspended fibers.
-    recalled = 8,   // The thread is wanted back.
+    sanitized = 1,   // The program has a sanitizer, which must hear of each switch.
+    traced = 2,      // Observers hear of each switch and wakeup.
+    inspected = 4,   // A dump is reading the stacks of suspended fibers.
+    recalled = 8,    // The thread is wanted back.
+    simulated = 16,  // Each operation offers the simulation a switch.
   };
 
   WorkerSlot(const WorkerSlot&) = delete;
@@ -234,12 +235,14 @@ class WorkerSlot {
   virtual void tickle() = 0;
 
   // Makes this worker the home of a fiber that is new, or that last ran on another.
-  void adopt(Wakeable& fiber) {
-    WorkerSlot& former = *fiber.home();
-    former.status_.count(fiber.started() ? WorkerStatus::started : WorkerStatus::unstarted, -1,
-                         &former == this);
+  void adopt(Wakeable& fiber, WorkerStatus::Fibers counted_as) {
+    if (WorkerSlot* former = fiber.home(); former == this) [[likely]] {
+      status_.count(counted_as, -1, true);
+    } else {
+      former->status_.count(counted_as, -1, false);
+      fiber.home_ = this;
+    }
     status_.count(WorkerStatus::started, 1, true);
-    fiber.home_ = this;
     fiber.worker_ = index_;
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 
 #include <absl/base/thread_annotations.h>
 
@@ -57,14 +58,45 @@ class ABSL_LOCKABLE SpinLock {
     delay_point();
   }
 
+  // Returns section(), called under the lock. Unless the section itself calls something,
+  // the usual case makes no call, and so has no registers to save. It must not throw.
+  template <class Section>
+  [[gnu::always_inline]] auto hold_for(Section section) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    if (!try_lock_quietly()) [[unlikely]] {
+      return hold_for_slow(section);
+    }
+    const Unlock unlock = {*this};
+    return section();
+  }
+  // Fails if the lock is taken, or if locking has to be reported to TSan.
+  bool try_lock_quietly() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) {
+    delay_point();
+    return !reports_to_tsan() && !locked_.exchange(true, std::memory_order_acquire);
+  }
+  [[nodiscard]] bool is_locked() const { return locked_.load(std::memory_order_acquire); }
+
   // Returns once a holder whose writes the caller has seen is gone. Cheaper than lock and unlock.
   void wait_until_unlocked() const {
-    for (Backoff backoff; locked_.load(std::memory_order_acquire);) backoff.pause();
+    if (is_locked()) [[unlikely]] {
+      wait_for_holder();
+    }
     tsan_acquire(this);
   }
 
  private:
-  void lock_contended();
+  struct Unlock {
+    ~Unlock() ABSL_NO_THREAD_SAFETY_ANALYSIS { held.unlock(); }
+    SpinLock& held;
+  };
+
+  template <class Section>
+  [[gnu::noinline]] auto hold_for_slow(Section section) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    lock();
+    const Unlock unlock = {*this};
+    return section();
+  }
+  [[gnu::cold]] void lock_contended();
+  [[gnu::cold]] void wait_for_holder() const;
 
   std::atomic<bool> locked_ = false;
 };
@@ -76,6 +108,8 @@ class ABSL_SCOPED_LOCKABLE SpinGuard {
   explicit SpinGuard(SpinLock& lock) ABSL_EXCLUSIVE_LOCK_FUNCTION(lock) : lock_(lock) {
     lock.lock();
   }
+  SpinGuard(SpinLock& lock, std::adopt_lock_t /*held*/) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock)
+      : lock_(lock) {}
   SpinGuard(const SpinGuard&) = delete;
   SpinGuard& operator=(const SpinGuard&) = delete;
   ~SpinGuard() ABSL_UNLOCK_FUNCTION() {

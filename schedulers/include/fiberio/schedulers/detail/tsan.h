@@ -21,22 +21,23 @@ extern "C" {
 
 namespace fiberio::detail {
 
-// Call after an acquiring operation on `address`.
-inline void tsan_acquire([[maybe_unused]] const void* address) {
-#ifndef FIBERIO_TSAN_INSTRUMENTED
-  if (__tsan_acquire != nullptr) [[unlikely]] {
-    __tsan_acquire(const_cast<void*>(address));
-  }
+// Whether the reports below are needed. A function that has tested this compiles without them.
+[[gnu::always_inline]] inline bool reports_to_tsan() {
+#ifdef FIBERIO_TSAN_INSTRUMENTED
+  return false;
+#else
+  return __builtin_expect(__tsan_acquire != nullptr, 0);
 #endif
 }
 
+// Call after an acquiring operation on `address`.
+inline void tsan_acquire(const void* address) {
+  if (reports_to_tsan()) __tsan_acquire(const_cast<void*>(address));
+}
+
 // Call before a releasing operation on `address`.
-inline void tsan_release([[maybe_unused]] const void* address) {
-#ifndef FIBERIO_TSAN_INSTRUMENTED
-  if (__tsan_release != nullptr) [[unlikely]] {
-    __tsan_release(const_cast<void*>(address));
-  }
-#endif
+inline void tsan_release(const void* address) {
+  if (reports_to_tsan()) __tsan_release(const_cast<void*>(address));
 }
 
 }  // namespace fiberio::detail
