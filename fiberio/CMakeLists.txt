@@ -19,10 +19,11 @@ fiberio_add_layer(fiberio fiberio
   src/io/buffered_reader.cc
   src/io/delivery.cc
   src/io/descriptor.cc
+  src/io/descriptor_read.cc
   src/io/descriptor_stream.cc
-  src/io/edge_wait.cc
   src/io/exit_entry.cc
-  src/io/fd_case.cc
+  src/io/fd_operation.cc
+  src/io/fd_state.cc
   src/io/fd_stream.cc
   src/io/file.cc
   src/io/lingering_close.cc
@@ -30,7 +31,6 @@ fiberio_add_layer(fiberio fiberio
   src/io/readiness.cc
   src/io/stream.cc
   src/io/stream_target.cc
-  src/io/transfer.cc
   src/io/write_queue.cc
   src/net/address.cc
   src/net/blocking_accept.cc
@@ -141,32 +141,33 @@ endif()
 block()
   set(BUILD_SHARED_LIBS OFF)
   fiberio_add_library(fiberio_hooks hooks
-    src/hooks/accept.cc
     src/hooks/call.cc
     src/hooks/conditions.cc
-    src/hooks/connect.cc
-    src/hooks/fd_call.cc
-    src/hooks/files.cc
+    src/hooks/fd/accept.cc
+    src/hooks/fd/connect.cc
+    src/hooks/fd/fd_call.cc
+    src/hooks/fd/files.cc
+    src/hooks/fd/lifetime.cc
+    src/hooks/fd/multiplex.cc
+    src/hooks/fd/poll.cc
+    src/hooks/fd/read_write.cc
+    src/hooks/fd/receive.cc
+    src/hooks/fd/select.cc
+    src/hooks/fd/send.cc
+    src/hooks/fd/sendfile.cc
+    src/hooks/fd/sleep.cc
+    src/hooks/fd/wait.cc
     src/hooks/handlers.cc
     src/hooks/hostent.cc
     src/hooks/initialisers.cc
     src/hooks/install.cc
-    src/hooks/lifetime.cc
     src/hooks/loader.cc
     src/hooks/locks.cc
-    src/hooks/multiplex.cc
     src/hooks/names.cc
-    src/hooks/poll.cc
-    src/hooks/process.cc
-    src/hooks/read_write.cc
-    src/hooks/receive.cc
-    src/hooks/select.cc
-    src/hooks/send.cc
-    src/hooks/sendfile.cc
-    src/hooks/sleep.cc
-    src/hooks/wait.cc)
+    src/hooks/process.cc)
 endblock()
-set_target_properties(fiberio_hooks PROPERTIES UNITY_BUILD ON)
+set_target_properties(fiberio_hooks PROPERTIES
+  UNITY_BUILD ON UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(fiberio_hooks PRIVATE -fno-lto)
 target_link_libraries(fiberio_hooks PUBLIC fiberio::fiberio
   PRIVATE fiberio::timers Boost::context absl::cleanup absl::strings ${CMAKE_DL_LIBS})

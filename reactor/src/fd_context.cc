@@ -1,205 +1,175 @@
+#include <fcntl.h>
 #include <sys/epoll.h>
 
 #include <algorithm>
-#include <memory>
-#include <mutex>
 #include <new>
+#include <utility>
 
-#include <fiberio/reactor/detail/fd_arena.h>
 #include <fiberio/reactor/detail/fd_context.h>
-#include <fiberio/reactor/detail/reactor.h>
+#include <fiberio/reactor/detail/request.h>
+#include <fiberio/reactor/detail/ring.h>
 
 namespace fiberio::detail {
 namespace {
 
-constexpr auto kRelaxed = std::memory_order_relaxed;
-
 constexpr std::uint32_t kFailure = EPOLLERR | EPOLLHUP;
-constexpr std::uint32_t kReadEdges = EPOLLIN | EPOLLRDHUP | EPOLLPRI;
-constexpr std::uint32_t kIrregular = kFailure | EPOLLRDHUP | EPOLLPRI;
-
-void cancel_those(WaitNodeList& operations, auto is_chosen) {
-  for (WaitNode& each : operations) {
-    auto& operation = static_cast<Operation&>(each);
-    if (is_chosen(operation)) operation.ring.cancel(operation);
-  }
-}
+constexpr std::uint32_t kReadEvents = EPOLLIN | EPOLLRDHUP | EPOLLPRI;
 
 }  // namespace
 
-FdRef FdContext::open(int fd, std::uint32_t generation, bool owned) {
+FdRef FdContext::adopt() {
+  WakeList chosen;
   const SpinGuard guard(lock_);
-  fd_ = fd;
-  owned_ = owned;
-  watchers_ = 0;
-  forks_before_ = forks.load();
-  write_turn_.taken = false;
-  write_turn_.last_write = WriteTurn::LastWrite::none;
-  wrote_last = false;
-  peer_has_ended = false;
-  failure_.store(0, std::memory_order_release);
-  irregular_.store(false, kRelaxed);
-  owed_error.store(0, kRelaxed);
-  drained_at_.store(edges(Direction::read) - 1, kRelaxed);
-  state_.store(std::uint64_t{generation} << 32, std::memory_order_release);
-  return {.context = this, .generation = generation, .fd = fd};
+  // An open context is about a file that was closed unseen, or about this one while it was bare.
+  if (is_open()) mark_closed(chosen);
+  releasers_.choose_all(chosen);
+  return open(true);
 }
 
-void FdContext::close(std::uint32_t generation) { retire(generation, false); }
+FdRef FdContext::borrow() {
+  for (Backoff backoff;; backoff.pause()) {
+    const SpinGuard guard(lock_);
+    if (is_open()) return {.context = this, .generation = generation(), .fd = fd_};
+    if (is_vacant()) return fcntl(fd_, F_GETFD) < 0 ? FdRef{.fd = fd_} : open(false);
+    // In these cases the closed file still has the number, and may keep it for long. Otherwise the
+    // last syscall is ending, and until it has there is no telling which file has the number.
+    if (owned_ || !ring_operations_.empty() || !releasers_.empty()) return {.fd = fd_};
+  }
+}
 
-bool FdContext::release(std::uint32_t generation) { return retire(generation, true); }
+bool FdContext::is_owned() {
+  const SpinGuard guard(lock_);
+  return is_open() && owned_;
+}
 
-bool FdContext::retire(std::uint32_t generation, bool keep_open) {
-  WakeList chosen;  // Woken last, so that they usually find the number closed.
+FdRef FdContext::open(bool owned) {
+  const std::uint32_t next = std::max(generation() + 1, 1U);  // A reactor uses 0 for its own.
+  owned_ = owned;
+  watchers_ = 0;
+  more_than_data_ = false;
+  on_open(next);
+  state_.store(std::uint64_t{next} << 32, std::memory_order_release);
+  return {.context = this, .generation = next, .fd = fd_};
+}
+
+bool FdContext::close(std::uint32_t generation, bool keep_descriptor) {
+  WakeList chosen;  // They are woken last, so that they usually find the number closed.
   const FdUse use({.context = this, .generation = generation});
   if (!use) return false;
   SpinGuard guard(lock_);
   if (!is_open(generation)) return false;
-  if (keep_open) owned_ = false;
-  state_.fetch_or(kClosed, kRelaxed);
-  // Closing alone would leave the registrations behind if the file has a duplicate.
-  register_afresh(chosen);
-  for (Side& each : sides_) each.event = nullptr;
-  write_turn_.waiters.choose_all(chosen);
-
-  // The peer sees no end while an operation is in flight.
-  Ring* own_ring = nullptr;
-  cancel_those(operations_, [&](const Operation& each) {
-    if (each.request.is_for_file()) return false;
-    if (each.ring.is_this_threads()) own_ring = &each.ring;
-    return true;
-  });
+  if (keep_descriptor) owned_ = false;
+  Ring* own_ring = mark_closed(chosen);
   guard.unlock();
   if (own_ring != nullptr) own_ring->settle();
   return true;
 }
 
-void FdContext::complete(Operation& operation, int result) {
-  const bool is_for_file = operation.request.is_for_file();
-  SpinGuard guard(lock_);
-  if (operation.cancelling) operation.ring.forget_cancellation(operation);
-  operations_.erase(operations_.iterator_to(operation));
-  if (result < 0) [[unlikely]] {
-    note_error(-result);
+Ring* FdContext::mark_closed(WakeList& chosen) {
+  state_.fetch_or(kClosed, std::memory_order_relaxed);
+  // The kernel would keep the registrations after the close, if the file has a duplicate.
+  register_afresh(chosen);
+  on_close(chosen);
+  // A socket's peer sees no end while an operation is in flight.
+  Ring* own_ring = nullptr;
+  for (WaitNode& each : ring_operations_) {
+    auto& operation = static_cast<RingOperation&>(each);
+    if (operation.request.is_for_file()) continue;
+    if (operation.ring.is_this_threads()) own_ring = &operation.ring;
+    operation.ring.cancel(operation);
   }
-  operation.result = result;
-  operation.done = true;
-  // This fails if the fiber has been interrupted, and is on its way to the lock.
-  const bool claimed = RunnableAccess::wait_word(*operation.runnable).claim();
-  const Wakeup wakeup = {.reason = Wakeup::Reason::io, .fd = fd_};
-  guard.unlock();
-  end_use();
-  // Any worker's ring serves a file, so a policy has no reason to gather its users.
-  if (claimed) operation.wake(is_for_file ? Wakeup() : wakeup);
+  return own_ring;
 }
 
-void FdContext::register_afresh(WakeList& chosen) {
-  for (const Registration& registration : registrations_) registration.reactor->unwatch(fd_);
-  registrations_.clear();
-  for (Side& each : sides_) each.waiters.choose_all(chosen);
+// adopt may start a new generation whenever the lock is free, and this must then leave it alone.
+void FdContext::end_last_use(std::uint32_t ended) {
+  tsan_acquire(&state_);
+  WakeList chosen;
+  SpinGuard guard(lock_);
+  if (generation() == ended && std::exchange(owned_, false)) {
+    guard.unlock();
+    libc.close(fd_);
+    guard.lock();
+  }
+  if (generation() != ended) return;
+  state_.store((std::uint64_t{ended} << 32) | kClosed, std::memory_order_release);
+  releasers_.choose_all(chosen);
+}
+
+void FdContext::notify(std::uint32_t generation, std::uint32_t events) {
+  WakeList chosen({.reason = Wakeup::Reason::io, .fd = fd_});
+  const SpinGuard guard(lock_);
+  if (!is_open(generation)) return;
+  const auto report = [&](Side& ready) {
+    ready.edges.store(ready.edges.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+    ready.waiters.choose_all(chosen);
+  };
+  if ((events & (kFailure | EPOLLRDHUP | EPOLLPRI)) != 0) more_than_data_ = true;
+  // Any event spends a one-shot registration, so then both directions must register again.
+  const bool both = !is_edge_triggered() || (events & kFailure) != 0;
+  if (both || (events & kReadEvents) != 0) report(side(Direction::read));
+  if (both || (events & EPOLLOUT) != 0) report(side(Direction::write));
+}
+
+void FdContext::complete(RingOperation& operation, IoResult result) {
+  const std::uint32_t used = operation.ref.generation;
+  // Any worker's ring serves a file, so a policy has no reason to gather the file's users.
+  const Wakeup wakeup =
+      operation.request.is_for_file() ? Wakeup() : Wakeup{.reason = Wakeup::Reason::io, .fd = fd_};
+  SpinGuard guard(lock_);
+  if (operation.cancelling) operation.ring.forget_cancellation(operation);
+  ring_operations_.erase(ring_operations_.iterator_to(operation));
+  if (result.error != 0 && generation() == used) on_ring_error(result.error);
+  operation.result = result;
+  operation.done = true;
+  // The claim fails if the fiber has been interrupted, and is on its way to the lock.
+  const bool claimed = RunnableAccess::wait_word(*operation.runnable).claim();
+  guard.unlock();
+  end_use(used);
+  if (claimed) operation.wake(wakeup);
+}
+
+bool cancel_all_in(WaitList& list, WakeList& chosen) {
+  bool any = false;
+  while (auto* node = static_cast<FdWaitNode*>(list.choose_one())) {
+    node->cancelled = true;
+    any |= !node->is_callback;
+    chosen.add(*node);
+  }
+  return any;
+}
+
+bool FdContext::cancel_waiters(Direction direction, WakeList& chosen) {
+  side(direction).cancellations += 1;
+  bool any = cancel_all_in(waiters(direction), chosen);
+  for (WaitNode& each : ring_operations_) {
+    auto& operation = static_cast<RingOperation&>(each);
+    if (operation.direction != direction) continue;
+    any |= !operation.cancelling;
+    operation.ring.cancel(operation);
+  }
+  return any;
 }
 
 void FdContext::count_watcher(int change, WakeList& chosen) {
   watchers_ += change;
-  // Each time, since the number may have changed hands just before the last watcher left.
+  // This is needed each time, since the number may have changed hands just before a watcher left.
   if (!owned_) register_afresh(chosen);
 }
 
-bool FdContext::cancel_waiters(Direction direction, WakeList& chosen) {
-  Side& cancelled = side(direction);
-  cancelled.cancellations.store(cancellations(direction) + 1, kRelaxed);
-  bool any = false;
-  const auto cancel_all_in = [&](WaitList& list) {
-    while (auto* wait_node = static_cast<FdWaitNode*>(list.choose_one())) {
-      wait_node->cancelled = true;
-      any |= !wait_node->is_trigger;
-      chosen.add(*wait_node);
-    }
-  };
-  cancel_all_in(cancelled.waiters);
-  if (direction == Direction::write) cancel_all_in(write_turn_.waiters);
-  cancel_those(operations_, [&](const Operation& each) {
-    any |= each.direction == direction && !each.cancelling;
-    return each.direction == direction;
-  });
-  return any;
-}
-
-void FdContext::dispose() {
-  tsan_acquire(&state_);
-  WakeList chosen;
-  if (owned_) {
-    libc.close(fd_);
-  } else {
-    const SpinGuard guard(lock_);
-    releasers_.choose_all(chosen);
-  }
-  FdArena::instance().recycle(*this);
-}
-
-void FdContext::notify(std::uint32_t generation, std::uint32_t events) {
-  SpinGuard guard(lock_);
-  if (!is_open(generation)) return;
-  WakeList chosen({.reason = Wakeup::Reason::io, .fd = fd_});
-  const auto report = [&](Side& ready) {
-    ready.edges.store(ready.edges.load(kRelaxed) + 1, std::memory_order_release);
-    ready.waiters.choose_all(chosen);
-  };
-  if ((events & kIrregular) != 0) irregular_.store(true, kRelaxed);
-  // Any event spends a one-shot registration, so then both directions must register again.
-  const bool both = !is_edge_triggered() || (events & kFailure) != 0;
-  if (both || (events & kReadEdges) != 0) report(side(Direction::read));
-  if (both || (events & EPOLLOUT) != 0) report(side(Direction::write));
-  guard.unlock();
-}
-
-bool FdContext::forget_other_threads() {
-  // Any of these may have been half-way through a change, so none is read.
-  std::construct_at(&lock_);
-  for (Side& each : sides_) std::construct_at(&each);
-  std::construct_at(&write_turn_.waiters);
-  write_turn_.taken = false;
-  // What the parent wrote is the parent's to deliver.
-  if (write_turn_.last_write != WriteTurn::LastWrite::torn) {
-    write_turn_.last_write = WriteTurn::LastWrite::none;
-  }
-  std::construct_at(&operations_);
-  std::construct_at(&releasers_);
-  std::construct_at(&registrations_);
-  watchers_ = 0;
-  drained_at_.store(edges(Direction::read) - 1, kRelaxed);
-  const auto former = static_cast<std::uint32_t>(state_.fetch_and(~(kClosed - 1), kRelaxed));
-  if (former > kClosed && owned_) libc.close(fd_);  // It was left to the last of those uses.
-  return former < kClosed;
-}
-
-void FdContext::forget(const Reactor& reactor) {
-  const SpinGuard guard(lock_);
-  const auto* found = std::ranges::find(registrations_, &reactor, &Registration::reactor);
-  if (found != registrations_.end()) registrations_.erase(found);
-}
-
-Reactor& FdContext::watcher_near(Reactor& preferred) const {
-  if (!is_edge_triggered()) return preferred;  // Staying would save no syscall.
-  for (const Registration& registration : registrations_) {
-    if (registration.reactor->can_stand_in_for(preferred)) return *registration.reactor;
-  }
-  return preferred;
-}
-
-int FdContext::watch(Direction direction, Reactor& reactor) {
+IoResult FdContext::watch(Direction direction, Poller& poller) {
   // A watcher needs its registration between waits too: a new one would report old news as an edge.
-  const bool is_sole = registrations_.size() == 1 && registrations_.front().reactor == &reactor;
+  const bool is_sole = registrations_.size() == 1 && registrations_.front().poller == &poller;
   if (!is_sole && watchers_ == 0) [[unlikely]] {
-    leave_unneeded_reactors(reactor);
+    leave_unneeded_pollers(poller);
   }
-  auto* found = std::ranges::find(registrations_, &reactor, &Registration::reactor);
+  auto* found = std::ranges::find(registrations_, &poller, &Registration::poller);
   const bool known = found != registrations_.end();
 
   std::uint32_t events = 0;
   if (is_edge_triggered()) {
-    events = EPOLLET | (direction == Direction::read ? kReadEdges : std::uint32_t{EPOLLOUT});
-    if (known && (found->events & events) == events) return 0;
+    events = EPOLLET | (direction == Direction::read ? kReadEvents : std::uint32_t{EPOLLOUT});
+    if (known && (found->events & events) == events) return {};
     if (known) events |= found->events;
   } else {
     events = EPOLLONESHOT;
@@ -210,30 +180,40 @@ int FdContext::watch(Direction direction, Reactor& reactor) {
   try {
     if (!known) registrations_.reserve(registrations_.size() + 1);
   } catch (const std::bad_alloc&) {
-    return ENOMEM;
+    return IoResult::failure(ENOMEM);
   }
-  if (const int error = reactor.watch(fd_, generation(), events, known)) return error;
-  if (known) {
-    found->events = events;
-  } else {
-    registrations_.push_back({.reactor = &reactor, .events = events});
+  if (const int error = poller.watch(fd_, generation(), events, known)) {
+    return IoResult::failure(error);
   }
-  return 0;
+  (known ? *found : registrations_.emplace_back()) = {.poller = &poller, .events = events};
+  return {};
 }
 
-void FdContext::leave_unneeded_reactors(const Reactor& except) {
-  const auto is_needed = [&](const Reactor* reactor) {
-    return reactor == &except || std::ranges::any_of(sides_, [&](const Side& each) {
-             return std::ranges::any_of(each.waiters.waiters(), [&](const WaitNode& wait_node) {
-               return static_cast<const FdWaitNode&>(wait_node).reactor == reactor;
+void FdContext::register_afresh(WakeList& chosen) {
+  for (const Registration& registration : registrations_) registration.poller->unwatch(fd_);
+  registrations_.clear();
+  for (Side& each : sides_) each.waiters.choose_all(chosen);
+}
+
+void FdContext::forget(const Poller& poller) {
+  const SpinGuard guard(lock_);
+  const auto* found = std::ranges::find(registrations_, &poller, &Registration::poller);
+  if (found != registrations_.end()) registrations_.erase(found);
+}
+
+void FdContext::leave_unneeded_pollers(const Poller& except) {
+  const auto is_needed = [&](const Poller* poller) {
+    return poller == &except || std::ranges::any_of(sides_, [&](const Side& each) {
+             return std::ranges::any_of(each.waiters.waiters(), [&](const WaitNode& node) {
+               return static_cast<const FdWaitNode&>(node).poller == poller;
              });
            });
   };
   for (auto* registration = registrations_.begin(); registration != registrations_.end();) {
-    if (is_needed(registration->reactor)) {
+    if (is_needed(registration->poller)) {
       ++registration;
     } else {
-      registration->reactor->unwatch(fd_);
+      registration->poller->unwatch(fd_);
       registration = registrations_.erase(registration);
     }
   }

@@ -1,4 +1,3 @@
-#include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
@@ -9,6 +8,7 @@
 #include <utility>
 
 #include <fiberio/reactor/detail/fd_arena.h>
+#include <fiberio/reactor/detail/libc.h>
 #include <fiberio/reactor/detail/reactor.h>
 #include <fiberio/reactor/detail/timespec.h>
 #include <fiberio/schedulers/detail/fatal.h>
@@ -18,17 +18,6 @@ namespace {
 
 // An event's payload is a descriptor and its generation. No FdContext has generation 0.
 constexpr std::uint32_t kOwnDescriptor = 0;
-
-// Before the program's constructors, so that this handler runs ahead of its own, which may close
-// things. Nothing is held across the fork, which could deadlock against them.
-[[gnu::constructor(101)]] void watch_for_forks() {
-  FdArena::instance();
-  pthread_atfork([] { ++FdContext::forks; }, nullptr,
-                 [] {
-                   ++ProcessStamp::fork_depth;
-                   FdArena::instance().start_over_in_child();
-                 });
-}
 
 UniqueFd created(int fd, const char* call) {
   if (fd < 0) throw std::system_error(errno, std::generic_category(), call);
@@ -42,8 +31,6 @@ UniqueFd created(int fd, const char* call) {
 
 }  // namespace
 
-constinit std::uint8_t ProcessStamp::fork_depth = 0;
-
 Reactor::Reactor(const Dispatcher* dispatcher, bool always_driven)
     : dispatcher_(dispatcher),
       always_driven_(always_driven),
@@ -55,7 +42,7 @@ Reactor::Reactor(const Dispatcher* dispatcher, bool always_driven)
   add_own(alarm_.get(), 0);
 }
 
-Reactor::~Reactor() { FdArena::instance().forget(*this); }
+Reactor::~Reactor() { FdArena::forget(*this); }
 
 void Reactor::add_bell(int fd) {
   add_own(fd, EPOLLEXCLUSIVE);

@@ -19,7 +19,8 @@ endfunction()
 if(FIBERIO_SPIN)
   check_model(sleep_and_tickle WITHOUT_THE_LAST_LOOK WITHOUT_THE_QUESTION)
   check_model(close_against_wait
-    WITHOUT_THE_GENERATION_CHECK WITHOUT_THE_LOOK_FOR_A_CLOSE WITHOUT_THE_EDGE_COUNT)
+    WITHOUT_THE_GENERATION_CHECK WITHOUT_THE_LOOK_FOR_A_CLOSE WITHOUT_THE_EDGE_COUNT
+    WITHOUT_THE_LOOK_FOR_A_SUCCESSOR)
 else()
   message(WARNING "Spin is not installed, so the protocols' models will not be checked")
 endif()

@@ -1,8 +1,9 @@
 // A descriptor is closed under its readers, and its number and FdContext are reused at once:
-// FdContext (fd_context.h) and EdgeWait::retry and wait (edge_wait.h). What the code does under the
-// context's lock is one atomic step here.
+// FdContext (fd_context.h), FdWait (fd_wait.h) and FdOperation::retry (fd_operation.h). What the code
+// does under the context's lock is one atomic step here.
 //
-// Checked: no syscall or event reaches a file other than its own, and every reader returns.
+// Checked: no syscall or event reaches a file other than its own, the end of one file does not
+// close the next, and every reader returns.
 
 #define READERS 3
 
@@ -12,7 +13,7 @@ bool has_byte[3];
 
 // The context.
 byte generation = 1;
-bool closed, recycled;
+bool closed;
 byte uses, edges;
 bool waiting[READERS];
 
@@ -24,10 +25,24 @@ bool waiting[READERS];
 
 inline begin_use(mine) { atomic { using = is_open(mine); uses = uses + using } }
 
-inline end_use() {
-  atomic { uses--; last = closed && uses == 0 }
+#ifdef WITHOUT_THE_LOOK_FOR_A_SUCCESSOR
+#define is_current(mine) true
+#else
+#define is_current(mine) (generation == mine)
+#endif
+
+// The last use lasts until the kernel has closed the number, which may be adopted again by then.
+inline end_use(mine) {
+  atomic { last = is_current(mine) && closed && uses == 1; uses = uses - (is_current(mine) && !last) }
   if
-  :: last -> file = 0; recycled = true
+  :: last ->
+    file = 0;
+    atomic {
+      if
+      :: is_current(mine) -> generation = mine; closed = true; uses = 0
+      :: else
+      fi
+    }
   :: else
   fi
 }
@@ -41,11 +56,11 @@ proctype reader(byte me; byte mine) {
   :: seen = edges;
     begin_use(mine);
     if
-    :: !using -> break  // EBADF.
+    :: !using -> assert(mine == 1); break  // EBADF. Nobody closes the second file.
     :: else
     fi;
     atomic { assert(file == mine); got = has_byte[file]; has_byte[file] = false }
-    end_use();
+    end_use(mine);
     if
     :: got -> break
     :: else
@@ -85,7 +100,7 @@ proctype closer() {
       :: else
       fi
     }
-    end_use()
+    end_use(1)
   :: else
   fi
 }
@@ -96,7 +111,7 @@ init {
   :: skip  // Nothing reuses the number, so no later event can make up for a lost wakeup.
   :: skip ->
     atomic { file == 0 -> file = 2 }
-    atomic { recycled -> generation = 2; closed = false }
+    atomic { generation = 2; closed = false; uses = 0 }
     atomic { run reader(2, 2); run peer(2) }
   fi
 }

@@ -122,11 +122,5 @@ std::string describe(const std::exception_ptr& exception) {
   }
 }
 
-[[gnu::noinline]] int last_error() {
-  int error = errno;
-  asm volatile("" : "+r"(error));
-  return error;
-}
-
 }  // namespace detail
 }  // namespace fiberio

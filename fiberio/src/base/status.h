@@ -9,15 +9,9 @@
 
 #include <absl/status/status.h>
 
-namespace fiberio::detail {
+#include <fiberio/reactor/detail/io_result.h>
 
-// How a wait ended.
-enum class Outcome : std::uint8_t {
-  ok,       // Its event came.
-  elapsed,  // The time that the wait itself named has come.
-  cancelled,
-  deadline_exceeded,
-};
+namespace fiberio::detail {
 
 inline bool is_interruption(Outcome outcome) { return outcome >= Outcome::cancelled; }
 
@@ -64,6 +58,12 @@ inline absl::Status to_status(Outcome outcome, std::string_view what) {
   return is_interruption(outcome) ? interruption_status(outcome, what) : absl::OkStatus();
 }
 
+inline absl::Status to_status(IoResult result, const What& what) {
+  if (result.ok()) return absl::OkStatus();
+  return result.error != 0 ? errno_status(result.error, what)
+                           : interruption_status(result.outcome, what);
+}
+
 // The same code and errno.
 absl::Status with_message(const absl::Status& status, const std::string& message);
 
@@ -79,9 +79,5 @@ void print_warning(const What& message) noexcept;
 
 // An exception's message.
 std::string describe(const std::exception_ptr& exception);
-
-// Use this for errno in any function that may also wait. Compilers keep errno's address across
-// calls, and after a wait it may be another thread's.
-int last_error();
 
 }  // namespace fiberio::detail

@@ -1,10 +1,9 @@
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/io/events.h>
-#include <fiberio/reactor/detail/fd_arena.h>
 
 #include "callbacks/trigger.h"
-#include "io/edge_wait.h"
+#include "io/fd_operation.h"
 
 namespace fiberio {
 namespace detail {
@@ -13,7 +12,7 @@ using EventCallback = Callback<void(absl::Status)>;
 
 // It is pending for as long as its descriptor points to it. Whoever clears that pointer, under the
 // lock, decides what the callback gets, so exactly one of them does.
-class OneShotEvent final : public Trigger, public PendingEvent {
+class OneShotEvent final : public Trigger {
  public:
   OneShotEvent(RuntimeState& runtime, FdRef ref, Direction direction, EventCallback callback)
       : Trigger(runtime, CallbackNames::get().event, ref, true),
@@ -29,19 +28,21 @@ class OneShotEvent final : public Trigger, public PendingEvent {
     return status;
   }
 
-  // These need the lock.
-  static OneShotEvent* pending(FdContext& context, Direction direction) {
-    return static_cast<OneShotEvent*>(context.event(direction));
-  }
-  void stop(WakeList& chosen) override {
+  void stop(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock()) override {
     cancelled_ = true;
     cease_pending();
     poke(chosen);
   }
-  EventCallback drop(WakeList& chosen) {
-    stop(chosen);
-    return std::exchange(callback_, nullptr);
+
+  // Stops the direction's pending event, and returns it or null. Its lock is that of `state`, which
+  // clang cannot tell.
+  static OneShotEvent* stop_pending(FdState& state, Direction direction,
+                                    WakeList& chosen) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    OneShotEvent* event = state.event(direction);
+    if (event != nullptr) event->stop(chosen);
+    return event;
   }
+  EventCallback take_callback() { return std::exchange(callback_, nullptr); }
 
  private:
   [[nodiscard]] std::string describe() const {
@@ -51,50 +52,45 @@ class OneShotEvent final : public Trigger, public PendingEvent {
 
   absl::Status begin() {
     WakeList chosen;
-    Lock lock(context().lock());
-    if (is_open() && context().event(direction_) != nullptr) {
-      lock.unlock();
+    SpinGuard guard(lock());
+    if (is_open() && state_.event(direction_) != nullptr) {
+      guard.unlock();
       return error_status(absl::StatusCode::kAlreadyExists,
                           [this] { return describe() + ": one is pending already"; });
     }
-    const int readiness = probe_locked(ref(), direction_);
-    int error = readiness;
-    if (readiness == EAGAIN) error = wait_for_readiness();
-    if (readiness == 0) error = wait(false, false);
-    if (error != 0) {
-      lock.unlock();
-      return errno_status(error, [this] { return describe(); });
+    const IoResult result = probe_or_wait();
+    if (!result.ok() && !result.would_block()) {
+      guard.unlock();
+      return to_status(result, [this] { return describe(); });
     }
-    if (!cancelled_) context().event(direction_) = this;
-    if (cancelled_ || readiness == 0) poke(chosen);
+    if (result.ok()) wait(false, false);
+    if (!cancelled_) state_.event(direction_) = this;
+    if (cancelled_ || result.ok()) poke(chosen);
     return absl::OkStatus();
   }
 
-  int wait_for_readiness() {
+  // Returns ok if the descriptor is ready, and kWouldBlock if the event is now waiting for that.
+  IoResult probe_or_wait() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock()) {
+    const IoResult ready = is_open() ? probe(ref().fd, direction_) : kNotOpen;
+    if (!ready.would_block()) return ready;
     return wait(direction_ == Direction::read, direction_ == Direction::write);
   }
 
-  void step(Lock& lock) override {
-    int error = cancelled_ ? 0 : probe_locked(ref(), direction_);
-    if (error == EAGAIN) {
-      error = wait_for_readiness();
-      if (error == 0) return;
-    }
+  void step() ABSL_UNLOCK_FUNCTION(lock()) override {
+    const IoResult result = cancelled_ ? IoResult::of(Outcome::cancelled) : probe_or_wait();
+    if (result.would_block()) return lock().unlock();
     cease_pending();
-    const bool cancelled = std::exchange(cancelled_, true);
-    EventCallback callback = std::exchange(callback_, nullptr);
-    lock.unlock();
+    cancelled_ = true;
+    EventCallback callback = take_callback();
+    lock().unlock();
 
-    absl::Status status =
-        (cancelled ? IoResult::of(Outcome::cancelled) : IoResult::failure(error)).status([this] {
-          return describe();
-        });
+    absl::Status status = to_status(result, [this] { return describe(); });
     finish();
     if (callback) invoke_callback(callback, std::move(status));
   }
 
-  void cease_pending() {
-    if (context().event(direction_) == this) context().event(direction_) = nullptr;
+  void cease_pending() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock()) {
+    if (state_.event(direction_) == this) state_.event(direction_) = nullptr;
   }
 
   const Direction direction_;
@@ -104,32 +100,30 @@ class OneShotEvent final : public Trigger, public PendingEvent {
 
 namespace {
 
-// Calls act(context) under the lock, if fiberio knows the descriptor.
-template <class Act>
-bool with_context(int fd, Act act) {
-  FdContext* context = fd >= 0 ? FdArena::find(fd) : nullptr;
-  if (context == nullptr) return false;
-  const SpinGuard guard(context->lock());
-  return context->is_open_as(fd) && act(*context);
-}
-
-bool cancel_direction(FdContext& context, Direction direction, WakeList& chosen) {
-  OneShotEvent* event = OneShotEvent::pending(context, direction);
-  if (event != nullptr) event->stop(chosen);
-  const bool any_waiter = context.cancel_waiters(direction, chosen);
-  return event != nullptr || any_waiter;
+// Cancels the waits and the pending events in the directions, and says whether there were any.
+bool cancel(int fd, std::span<const Direction> directions) {
+  FdState* state = FdState::find(fd);
+  if (state == nullptr) return false;
+  WakeList chosen;
+  const SpinGuard guard(state->lock());
+  if (!state->is_open()) return false;
+  bool any = false;
+  for (const Direction direction : directions) {
+    any |= OneShotEvent::stop_pending(*state, direction, chosen) != nullptr;
+    any |= state->cancel_waiters(direction, chosen);
+    if (direction == Direction::write) any |= state->write_lock.cancel_waiters(chosen);
+  }
+  return any;
 }
 
 }  // namespace
 }  // namespace detail
 
-using detail::FdContext;
-
 absl::Status add_event(Runtime& runtime, int fd, Interest interest,
                        Callback<void(absl::Status)> callback) {
   detail::refuse_in_simulation("add_event");
   if (!callback) return absl::InvalidArgumentError("add_event: the callback is empty");
-  const detail::FdRef ref = detail::FdArena::instance().borrow(fd);
+  const detail::FdRef ref = detail::FdState::borrow(fd);
   if (ref.context == nullptr) {
     return detail::errno_status(EBADF, absl::StrCat("add_event on descriptor ", fd));
   }
@@ -138,27 +132,18 @@ absl::Status add_event(Runtime& runtime, int fd, Interest interest,
 }
 
 bool del_event(int fd, Interest interest) {
-  detail::EventCallback dropped;
+  detail::FdState* state = detail::FdState::find(fd);
+  if (state == nullptr) return false;
+  detail::EventCallback dropped;  // It is destroyed last, with the lock released.
   detail::WakeList chosen;
-  return detail::with_context(fd, [&](FdContext& context) {
-    if (auto* event = detail::OneShotEvent::pending(context, interest))
-      dropped = event->drop(chosen);
-    return dropped != nullptr;
-  });
+  const detail::SpinGuard guard(state->lock());
+  auto* event = detail::OneShotEvent::stop_pending(*state, interest, chosen);
+  if (event != nullptr) dropped = event->take_callback();
+  return dropped != nullptr;
 }
 
-bool cancel_event(int fd, Interest interest) {
-  detail::WakeList chosen;
-  return detail::with_context(
-      fd, [&](FdContext& context) { return detail::cancel_direction(context, interest, chosen); });
-}
+bool cancel_event(int fd, Interest interest) { return detail::cancel(fd, {&interest, 1}); }
 
-bool cancel_all(int fd) {
-  detail::WakeList chosen;
-  return detail::with_context(fd, [&](FdContext& context) {
-    const bool any_reader = detail::cancel_direction(context, Interest::read, chosen);
-    return detail::cancel_direction(context, Interest::write, chosen) || any_reader;
-  });
-}
+bool cancel_all(int fd) { return detail::cancel(fd, detail::kDirections); }
 
 }  // namespace fiberio

@@ -185,7 +185,7 @@ int SignalReceiver::open() {
 // Their numbers may be other files' by now, so they are not closed.
 void SignalReceiver::disown_inherited_descriptors() {
   for (std::optional<Descriptor>* each : {&doorbell, &pending}) {
-    if (*each) (*each)->ref().context->release((*each)->ref().generation);
+    if (*each) (*each)->ref().release();
     each->reset();
   }
 }

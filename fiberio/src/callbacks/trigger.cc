@@ -30,7 +30,7 @@ class Triggers final : public Service {
     for (Trigger& trigger : triggers_) {
       // Another thread may have claimed its wait and not yet have launched its step.
       if (!std::exchange(trigger.holds_runtime_, true)) registry_.hold();
-      const SpinGuard trigger_guard(trigger.context().lock());
+      const SpinGuard trigger_guard(trigger.lock());
       trigger.stop(chosen);
     }
   }
@@ -38,22 +38,18 @@ class Triggers final : public Service {
  private:
   Registry& registry_;
   SpinLock lock_;
-  bool shut_down_ = false;
-  boost::intrusive::list<Trigger, boost::intrusive::base_hook<TriggerHook>> triggers_;
+  bool shut_down_ ABSL_GUARDED_BY(lock_) = false;
+  boost::intrusive::list<Trigger, boost::intrusive::base_hook<TriggerHook>> triggers_
+      ABSL_GUARDED_BY(lock_);
 };
 
 Trigger::Trigger(RuntimeState& runtime, const std::string& name, FdRef ref, bool holds_up_drain)
     : Runnable(nullptr, kNoWorker, 0, ref.fd),
       Launcher(runtime.home_for_callback(ref.fd), name, ref.fd, false),
+      state_(FdState::of(ref)),
       ref_(ref),
       holds_runtime_(holds_up_drain),
-      poker_(*this) {
-  for (FdWaitNode& wait_node : waiters_) {
-    wait_node.runnable = this;
-    wait_node.reactor = &reactor();
-    wait_node.is_trigger = true;
-  }
-}
+      poker_(*this) {}
 
 bool Trigger::enrol(std::shared_ptr<Trigger> self) {
   if (!home().runtime().service<Triggers>().add(*this)) return false;
@@ -66,26 +62,28 @@ void Trigger::finish() {
   home().runtime().service<Triggers>().remove(*this);
 }
 
-int Trigger::wait(bool for_reading, bool for_writing) {
-  const std::array wanted = {for_reading, for_writing};
-  int error = 0;
+// A step looks at the descriptor under the lock, so no event can have come since it looked.
+IoResult Trigger::wait(bool for_reading, bool for_writing) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   for (const Direction direction : kDirections) {
-    const auto index = static_cast<std::size_t>(direction);
-    if (wanted[index] && error == 0) error = context().watch(direction, reactor());
-    if (wanted[index] && error == 0) context().waiters(direction).push(waiters_[index]);
+    if (!(direction == Direction::read ? for_reading : for_writing)) continue;
+    FdWait& side = waits_[static_cast<std::size_t>(direction)].emplace(ref_, direction);
+    side.runnable = this;
+    side.is_callback = true;
+    side.note_edges();
+    if (const IoResult prepared = side.prepare(&reactor()); !prepared.would_block()) {
+      leave_lists();
+      return prepared;
+    }
+    side.list().push(side);
   }
-  // Opening last is safe here, since every claim needs the lock.
-  if (error == 0) {
-    RunnableAccess::wait_word(*this).open(WaitWord::kUninterruptible);
-  } else {
-    leave_lists();
-  }
-  return error;
+  // Opening the wait last is safe here, since every claim needs the lock.
+  RunnableAccess::wait_word(*this).open(WaitWord::kUninterruptible);
+  return kWouldBlock;
 }
 
 void Trigger::leave_lists() {
-  for (const Direction direction : kDirections) {
-    context().waiters(direction).leave(waiters_[static_cast<std::size_t>(direction)]);
+  for (std::optional<FdWait>& side : waits_) {
+    if (side) side->list().leave(*side);
   }
 }
 
@@ -94,9 +92,9 @@ void Trigger::poke(WakeList& chosen) {
 }
 
 void Trigger::run() {
-  Lock lock(context().lock());
+  lock().lock();
   leave_lists();
-  step(lock);
+  step();
 }
 
 }  // namespace fiberio::detail

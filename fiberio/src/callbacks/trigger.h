@@ -10,10 +10,11 @@
 
 #include <array>
 #include <memory>
-#include <mutex>
+#include <optional>
 
-#include <fiberio/reactor/detail/fd_context.h>
+#include <fiberio/reactor/detail/fd_wait.h>
 
+#include "io/fd_state.h"
 #include "runtime/launcher.h"
 
 namespace fiberio::detail {
@@ -27,40 +28,42 @@ class Trigger : Runnable, Launcher, public TriggerHook {
   virtual ~Trigger() = default;
 
  protected:
-  using Lock = SpinGuard;
-
   Trigger(RuntimeState& runtime, const std::string& name, FdRef ref, bool holds_up_drain);
 
   // Gives the runtime a share in the trigger until finish. False if it is shutting down.
   bool enrol(std::shared_ptr<Trigger> self);
-  // For a step, or instead of the first. Call it unlocked; the trigger may be gone afterwards.
+  // A step calls this, or the owner in place of the first step. Call it unlocked; the trigger may
+  // be gone afterwards.
   void finish();
 
-  // Called with the lock, on a fiber.
-  virtual void step(Lock& lock) = 0;
-  // Called with the lock, when the runtime shuts down. It must poke.
-  virtual void stop(WakeList& chosen) = 0;
+  // It is called on a fiber.
+  virtual void step() ABSL_UNLOCK_FUNCTION(lock()) = 0;
+  // It is called when the runtime shuts down, and must poke.
+  virtual void stop(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock()) = 0;
 
-  // These need the lock. wait returns the errno or 0; on 0, unlock and touch nothing more.
-  int wait(bool for_reading, bool for_writing);
-  void poke(WakeList& chosen);
-  [[nodiscard]] bool is_open() const { return ref_.context->is_open(ref_.generation); }
+  // Waits for a poke, or for the next event in the given directions. Returns kWouldBlock once the
+  // trigger is waiting, and then the caller must unlock and touch nothing more.
+  IoResult wait(bool for_reading, bool for_writing) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
+  void poke(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
 
+  [[nodiscard]] SpinLock& lock() const ABSL_LOCK_RETURNED(state_.lock()) { return state_.lock(); }
+  [[nodiscard]] bool is_open() const { return ref_.is_open(); }
   [[nodiscard]] FdRef ref() const { return ref_; }
   [[nodiscard]] Reactor& reactor() const { return home().reactor(); }
-  [[nodiscard]] FdContext& context() const { return *ref_.context; }
+
+  FdState& state_;
 
  private:
   friend class Triggers;
 
   void wake_directly() final { launch(); }
   void run() final;
-  void leave_lists();
+  void leave_lists() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
 
   const FdRef ref_;
   bool holds_runtime_;
   std::shared_ptr<Trigger> self_;
-  std::array<FdWaitNode, 2> waiters_;
+  std::array<std::optional<FdWait>, 2> waits_;
   WaitNode poker_;
 };
 

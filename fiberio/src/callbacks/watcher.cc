@@ -3,7 +3,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/io/watcher.h>
-#include <fiberio/reactor/detail/fd_arena.h>
 
 #include "callbacks/watcher_state.h"
 
@@ -15,7 +14,7 @@ absl::StatusOr<Watcher> Watcher::create(Runtime& runtime, int fd, WatcherOptions
   if (!options.on_read && !options.on_write) {
     return absl::InvalidArgumentError(what() + ": the read and write callbacks are both empty");
   }
-  const detail::FdRef ref = detail::FdArena::instance().borrow(fd);
+  const detail::FdRef ref = detail::FdState::borrow(fd);
   if (ref.context == nullptr || fcntl(fd, F_GETFD) < 0) {
     return detail::errno_status(EBADF, what());
   }
@@ -35,11 +34,10 @@ absl::Status Watcher::enable(Interest interest) {
   if (state_ == nullptr || !state_->has_callback(interest)) {
     return absl::InvalidArgumentError("enable a Watcher: that direction's callback is empty");
   }
-  // Copied, since a callback may destroy this handle as soon as it is enabled.
+  // The pointer is copied, since a callback may destroy this handle as soon as it is enabled.
   const std::shared_ptr state = state_;
-  const int error = state->enable(interest);
-  if (error == 0) return absl::OkStatus();
-  return detail::errno_status(error, absl::StrCat("watch descriptor ", state->ref().fd));
+  return to_status(state->enable(interest),
+                   [&] { return absl::StrCat("watch descriptor ", state->ref().fd); });
 }
 
 void Watcher::disable(Interest interest) {

@@ -10,7 +10,7 @@
 
 #include <fiberio/runtime/this_fiber.h>
 
-#include "io/edge_wait.h"
+#include "io/fd_operation.h"
 #include "io/socket_option.h"
 #include "wait/thread_role.h"
 
@@ -30,13 +30,13 @@ bool is_datagram_socket(int fd) { return socket_option(fd, SO_TYPE) == SOCK_DGRA
 int take_socket_error(FdRef ref) {
   const auto take = [&] {
     const int error = socket_option(ref.fd, SO_ERROR);
-    ref.context->note_error(error);
+    FdState::of(ref).note_error(error);
     return error;
   };
   return static_cast<int>(call_on(ref, take).value);
 }
 
-// The kinds that poll calls readable even at their end.
+// poll calls these kinds of file readable even at their end.
 bool is_file_or_dev_null(int fd) {
   struct stat file = {};
   if (fstat(fd, &file) != 0) return false;
@@ -58,106 +58,108 @@ WatcherState::WatcherState(RuntimeState& runtime, FdRef ref, WatcherOptions opti
 bool WatcherState::start(const std::shared_ptr<WatcherState>& watcher) {
   if (!watcher->enrol(watcher)) return false;
   WakeList chosen;
-  const Lock lock(watcher->context().lock());
-  watcher->wait(false, false);
-  if (watcher->stopped_) {
-    watcher->poke(chosen);
-  } else if (watcher->is_open()) {
-    watcher->counted_ = true;
-    watcher->context().count_watcher(1, chosen);
+  WatcherState& self = *watcher;
+  const SpinGuard guard(self.lock());
+  self.wait(false, false);
+  if (self.stopped_) {
+    self.poke(chosen);
+  } else if (self.is_open()) {
+    self.counted_ = true;
+    self.state_.count_watcher(1, chosen);
   }
   return true;
 }
 
 bool WatcherState::is_enabled(Direction direction) {
-  const Lock lock(context().lock());
+  const SpinGuard guard(lock());
   return side(direction).enabled;
 }
 
-int WatcherState::enable(Direction direction) {
+IoResult WatcherState::enable(Direction direction) {
   WakeList chosen;
-  const Lock lock(context().lock());
-  if (side(direction).enabled || stopped_) return 0;
-  if (!is_open()) return EBADF;
+  const SpinGuard guard(lock());
+  if (side(direction).enabled || stopped_) return {};
+  if (!is_open()) return kNotOpen;
   if (edge_triggered_) {
     // This has the kernel report what is ready already, as an edge.
-    side(direction).edges_seen = context().edges(direction);
-    context().register_afresh(chosen);
+    side(direction).edges_seen = state_.edges(direction);
+    state_.register_afresh(chosen);
   }
   // epoll refuses regular files, which are always ready and so have no edges.
-  const int error = context().watch(direction, reactor());
-  if (error != 0 && (error != EPERM || edge_triggered_)) return error;
-  is_always_ready_ = error == EPERM;
+  const IoResult watched = state_.watch(direction, reactor());
+  if (!watched.ok() && (watched.error != EPERM || edge_triggered_)) return watched;
+  is_always_ready_ = !watched.ok();
   side(direction).enabled = true;
   poke(chosen);
-  return 0;
+  return {};
 }
 
 void WatcherState::disable(Direction direction) {
-  const Lock lock(context().lock());
+  const SpinGuard guard(lock());
   side(direction).enabled = false;
 }
 
 void WatcherState::destroy() {
   if (process_.is_inherited()) return;
-  WatcherOptions callbacks;  // Destroyed here and unlocked, unless one of them is the caller.
+  WatcherOptions callbacks;  // They are destroyed here, unlocked, unless one of them is the caller.
   Waiter& waiter = Waiter::current();
   {
     WakeList chosen;
-    const Lock lock(context().lock());
+    const SpinGuard guard(lock());
     stop(chosen);
   }
-  Lock lock(context().lock());
+  SpinGuard guard(lock());
   if (caller_ != nullptr) {
     if (caller_ == &waiter || is_exiting_from_inside()) return;
     WaitNode wait_node(waiter);
-    waiter.wait_in(destroyer_, wait_node, lock,
+    waiter.wait_in(destroyer_, wait_node, guard,
                    {Awaited::descriptor("destroy a Watcher", ref().fd)}, Interruptible::no);
-    lock.lock();
+    guard.lock();
   }
   callbacks = std::move(callbacks_);
 }
 
 void WatcherState::stop(WakeList& chosen) {
   stopped_ = true;
-  if (std::exchange(counted_, false) && is_open()) context().count_watcher(-1, chosen);
+  if (std::exchange(counted_, false) && is_open()) state_.count_watcher(-1, chosen);
   poke(chosen);
 }
 
-void WatcherState::step(Lock& lock) {
+void WatcherState::step() {
   for (bool has_called = false; !stopped_;) {
-    const auto [events, error] = look();
-    if ((events != 0 || error != 0) && std::exchange(has_called, false)) {
-      lock.unlock();
+    const IoResult polled = poll_enabled();
+    if ((polled.value != 0 || !polled.ok()) && std::exchange(has_called, false)) {
+      lock().unlock();
       this_fiber::yield();  // An always-ready descriptor must not keep the worker.
-      lock.lock();
+      lock().lock();
       continue;
     }
-    Due due = error != 0 ? give_up(error) : interpret(events);
+    Due due = polled.ok() ? interpret(static_cast<short>(polled.value)) : give_up(polled.error);
     if (!due.read && !due.write && due.error == 0) {
-      const int refusal = is_always_ready_
-                              ? wait(false, false)
-                              : wait(side(Direction::read).enabled, side(Direction::write).enabled);
-      if (refusal == 0) return;
-      due = give_up(refusal);
+      const IoResult waiting =
+          is_always_ready_ ? wait(false, false)
+                           : wait(side(Direction::read).enabled, side(Direction::write).enabled);
+      if (waiting.would_block()) return lock().unlock();
+      due = give_up(waiting.error);
     }
-    call(due, lock);
+    call(due);
     has_called = true;
   }
   WakeList chosen;
   destroyer_.choose_all(chosen);
-  lock.unlock();
+  lock().unlock();
   finish();
 }
 
-WatcherState::Sight WatcherState::look() {
+IoResult WatcherState::poll_enabled() {
   pollfd polled = {.fd = ref().fd, .events = 0, .revents = 0};
   if (side(Direction::read).enabled) polled.events |= POLLIN | POLLRDHUP;
   if (side(Direction::write).enabled) polled.events |= POLLOUT;
   if (polled.events == 0) return {};
-  if (!is_open()) return {.error = EBADF};
-  if (const int error = poll_now(polled)) return {.error = error};
-  return (polled.revents & POLLNVAL) != 0 ? Sight{.error = EBADF} : Sight{.events = polled.revents};
+  if (!is_open()) return kNotOpen;
+  if (const IoResult result = poll_now(polled); !result.ok()) return result;
+  if ((polled.revents & POLLNVAL) != 0) return kNotOpen;
+  return {.value = static_cast<std::size_t>(polled.revents)};
 }
 
 WatcherState::Due WatcherState::give_up(int error) {
@@ -180,9 +182,9 @@ WatcherState::Due WatcherState::interpret(short events) {
   const bool at_end = (events & kEnd) != 0 ? !(readable && has_unread_bytes(ref().fd))
                                            : is_file_ && readable && is_at_end_of_file();
   // A datagram socket's error can be taken and come back between two looks.
-  const bool is_fresh_error = (events & kFailure) == POLLERR && is_datagram_socket(ref().fd) &&
-                              std::exchange(error_edges_, context().edges(Direction::write)) !=
-                                  context().edges(Direction::write);
+  const bool is_fresh_error =
+      (events & kFailure) == POLLERR && is_datagram_socket(ref().fd) &&
+      std::exchange(error_edges_, state_.edges(Direction::write)) != state_.edges(Direction::write);
   if ((!at_end && side(Direction::read).enabled) || is_fresh_error) end_reported_ = false;
   if ((events & kFailure) == 0 || is_fresh_error) failure_reported_ = false;
 
@@ -202,7 +204,7 @@ bool WatcherState::is_at_end_of_file() {
   if (is_always_ready_ || (offset > 0 && offset >= file.st_size)) return offset >= file.st_size;
   // Some are really queues, which a trial read would take from. Those do not poll as writable.
   char byte = 0;
-  return probe(fd, Direction::write) == 0 && ::pread(fd, &byte, 1, offset) == 0;
+  return probe(fd, Direction::write).ok() && ::pread(fd, &byte, 1, offset) == 0;
 }
 
 // These conditions usually last for ever, so each is reported only once.
@@ -223,32 +225,32 @@ WatcherState::Due WatcherState::interpret_end(short events) {
 }
 
 bool WatcherState::is_news(Direction direction) {
-  const std::uint32_t edges = context().edges(direction);
+  const std::uint32_t edges = state_.edges(direction);
   return std::exchange(side(direction).edges_seen, edges) != edges || !edge_triggered_;
 }
 
-void WatcherState::call(Due due, Lock& lock) {
+void WatcherState::call(Due due) {
   const bool was_enabled = is_any_enabled();
   // Each callback may have disabled the next, or closed the descriptor.
   const auto is_wanted = [&](Direction direction) { return side(direction).enabled && is_open(); };
-  if (due.read && is_wanted(Direction::read)) call_unlocked(lock, callbacks_.on_read);
-  if (due.write && is_wanted(Direction::write)) call_unlocked(lock, callbacks_.on_write);
+  if (due.read && is_wanted(Direction::read)) call_unlocked(callbacks_.on_read);
+  if (due.write && is_wanted(Direction::write)) call_unlocked(callbacks_.on_write);
   if (due.error != 0 && was_enabled && !is_any_enabled()) {
     failure_reported_ = false;  // It is reported if the watcher is enabled again.
   } else if (due.error != 0) {
-    call_unlocked(lock, callbacks_.on_error, errno_status(due.error, [this] {
+    call_unlocked(callbacks_.on_error, errno_status(due.error, [this] {
                     return absl::StrCat("watch descriptor ", ref().fd);
                   }));
   }
 }
 
 template <class Function, class... Args>
-void WatcherState::call_unlocked(Lock& lock, Function& callback, Args... args) {
+void WatcherState::call_unlocked(Function& callback, Args... args) {
   if (stopped_ || callback == nullptr) return;
   caller_ = &Waiter::current();
-  lock.unlock();
+  lock().unlock();
   invoke_callback(callback, std::move(args)...);
-  lock.lock();
+  lock().lock();
   caller_ = nullptr;
 }
 

@@ -16,10 +16,10 @@ class WatcherState final : public Trigger {
   // False if the runtime is shutting down.
   static bool start(const std::shared_ptr<WatcherState>& watcher);
 
-  // For the handle. enable returns the errno or 0.
+  // The Watcher calls these.
   [[nodiscard]] bool has_callback(Direction direction) { return side(direction).callable; }
   [[nodiscard]] bool is_enabled(Direction direction);
-  int enable(Direction direction);
+  IoResult enable(Direction direction);
   void disable(Direction direction);
   void destroy();
 
@@ -33,30 +33,26 @@ class WatcherState final : public Trigger {
   };
 
   // The callbacks that one look at the descriptor calls for.
-  struct Sight {
-    short events = 0;
-    int error = 0;
-  };
   struct Due {
     bool read = false;
     bool write = false;
     int error = 0;
   };
 
-  void step(Lock& lock) override;
-  void stop(WakeList& chosen) override;
+  void step() ABSL_UNLOCK_FUNCTION(lock()) override;
+  void stop(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock()) override;
 
-  // These need the lock.
-  Sight look();
-  Due give_up(int error);  // Disables both directions.
-  Due interpret(short events);
-  Due interpret_end(short events);
-  bool is_at_end_of_file();
+  // The value is the poll events that are ready.
+  IoResult poll_enabled() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
+  Due give_up(int error) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());  // It disables both directions.
+  Due interpret(short events) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
+  Due interpret_end(short events) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
+  bool is_at_end_of_file() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
   bool is_any_enabled() { return side(Direction::read).enabled || side(Direction::write).enabled; }
-  bool is_news(Direction direction);
-  void call(Due due, Lock& lock);
+  bool is_news(Direction direction) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
+  void call(Due due) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
   template <class Function, class... Args>
-  void call_unlocked(Lock& lock, Function& callback, Args... args);
+  void call_unlocked(Function& callback, Args... args) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
 
   Side& side(Direction direction) { return sides_[static_cast<int>(direction)]; }
 
@@ -65,14 +61,17 @@ class WatcherState final : public Trigger {
   const bool is_file_;
   const ProcessStamp process_;
   std::array<Side, 2> sides_;
-  bool counted_ = false;          // In its descriptor's watchers.
-  bool is_always_ready_ = false;  // As a regular file is, which epoll refuses.
-  bool stopped_ = false;
-  bool end_reported_ = false;
-  bool failure_reported_ = false;
-  off_t former_offset_ = -1;
-  std::uint32_t error_edges_ = 0;
-  const Waiter* caller_ = nullptr;  // While a callback runs.
+  // Whether the descriptor counts this among its watchers.
+  bool counted_ ABSL_GUARDED_BY(lock()) = false;
+  // Whether epoll has refused the descriptor, as it does a regular file.
+  bool is_always_ready_ ABSL_GUARDED_BY(lock()) = false;
+  bool stopped_ ABSL_GUARDED_BY(lock()) = false;
+  bool end_reported_ ABSL_GUARDED_BY(lock()) = false;
+  bool failure_reported_ ABSL_GUARDED_BY(lock()) = false;
+  off_t former_offset_ ABSL_GUARDED_BY(lock()) = -1;
+  std::uint32_t error_edges_ ABSL_GUARDED_BY(lock()) = 0;
+  // The fiber that is running a callback, if any.
+  const Waiter* caller_ ABSL_GUARDED_BY(lock()) = nullptr;
   WaitList destroyer_;
 };
 

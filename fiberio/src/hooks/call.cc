@@ -26,15 +26,14 @@ timespec time_left(TimePoint end) {
   return to_timespec(std::max(end - now(), TimePoint::duration::zero()));
 }
 
-int Call::sleep_until(TimePoint end) {
+IoResult Call::sleep_until(TimePoint end) {
   if (end <= now()) {
     yield();
-    return 0;
+    return {};
   }
   const Pin pin;
   this_thread.calls_without_a_wait = 0;
-  const absl::Status slept = this_fiber::sleep_until(end);
-  return slept.ok() ? 0 : error_of(slept);
+  return IoResult::of(interruption_in(this_fiber::sleep_until(end)));
 }
 
 void Call::yield() {

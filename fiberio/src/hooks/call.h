@@ -6,17 +6,10 @@
 #include <fiberio/runtime/clock.h>
 #include <fiberio/runtime/errors.h>
 
+#include "base/status.h"
 #include "hooks/caller.h"
-#include "io/io_result.h"
 
 namespace fiberio::detail::hooks {
-
-// The error of a wait whose own time has run out. Each call has its own way to report that.
-inline constexpr int kElapsed = -1;
-
-inline IoResult result_of(ssize_t value) {
-  return value < 0 ? IoResult::failure(errno) : IoResult{.value = static_cast<std::size_t>(value)};
-}
 
 // The errno for one of fiberio's own failures.
 inline int error_of(const absl::Status& failure) {
@@ -24,10 +17,9 @@ inline int error_of(const absl::Status& failure) {
   return absl::IsCancelled(failure) ? ECANCELED : ETIMEDOUT;
 }
 
-inline int error_of(Outcome outcome) {
-  if (outcome == Outcome::ok) return 0;
-  if (outcome == Outcome::elapsed) return kElapsed;
-  return outcome == Outcome::cancelled ? ECANCELED : ETIMEDOUT;
+inline int error_of(IoResult result) {
+  if (!is_interruption(result.outcome)) return result.error;
+  return result.outcome == Outcome::cancelled ? ECANCELED : ETIMEDOUT;
 }
 
 inline bool is_valid(const timespec& time) {
@@ -47,22 +39,22 @@ class Call {
   // Returns the result as libc would. Other fibers, and the attempts that failed, have used the
   // thread's errno, so success puts back the caller's.
   ssize_t finish(IoResult result) {
-    if (may_yield_ && ++this_thread.calls_without_a_wait == kLongestTurn) yield();
-    errno = result.error != 0 ? result.error : callers_errno_;
-    return result.error != 0 ? -1 : static_cast<ssize_t>(result.value);
+    if (may_yield_ && ++this_thread.calls_without_a_wait == kMostCallsWithoutAWait) yield();
+    errno = result.ok() ? callers_errno_ : error_of(result);
+    return result.ok() ? static_cast<ssize_t>(result.value) : -1;
   }
 
-  // For a call that could never have waited, so that its caller cannot expect others to run.
+  // A call that could never have waited must not yield, since its caller expects no others to run.
   void forbid_yield() { may_yield_ = false; }
-  // Returns 0, or the errno of an interruption.
-  int sleep_until(TimePoint end);
+  // It fails only by interruption.
+  IoResult sleep_until(TimePoint end);
 
   [[nodiscard]] FiberState& fiber() const { return fiber_; }
 
  private:
   // Calls that never have to wait must not hold the worker. The yield comes after the call, when no
   // other fiber can have closed its descriptor.
-  static constexpr int kLongestTurn = 64;
+  static constexpr int kMostCallsWithoutAWait = 64;
   void yield();
 
   FiberState& fiber_;

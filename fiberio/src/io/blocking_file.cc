@@ -21,7 +21,7 @@
 
 #include <fiberio/reactor/detail/unique_fd.h>
 
-#include "io/edge_wait.h"
+#include "io/fd_operation.h"
 
 namespace fiberio::detail {
 namespace {
@@ -35,7 +35,7 @@ unsigned device_behind(int fd) {
   return device;
 }
 
-// A slave, by its own name or as /dev/tty.
+// Whether it is a pseudo-terminal's slave, opened by its own name or as /dev/tty.
 bool is_pseudo_terminal(int fd, const struct stat& file) {
   if (!S_ISCHR(file.st_mode)) return false;
   const dev_t device = file.st_rdev == makedev(TTYAUX_MAJOR, 0) ? device_behind(fd) : file.st_rdev;
@@ -48,7 +48,7 @@ struct stat stat_of(int fd) {
   return file;
 }
 
-// Empty if the file is of another kind, or cannot be opened.
+// The result is empty if the file is of another kind, or cannot be opened.
 UniqueFd open_again(int fd, const struct stat& file, int access) {
   if (!is_pipe(file) && !is_pseudo_terminal(fd, file)) return UniqueFd();
   std::array<char, 32> path = {};
@@ -67,30 +67,35 @@ std::mutex& readers_mutex(int fd) {
 
 }  // namespace
 
-[[gnu::noinline]] ssize_t read_without_blocking(int fd, std::span<char> buffer) {
+IoResult read_without_blocking(int fd, std::span<char> buffer) {
+  const auto read_from = [&](int source) {
+    return IoResult::from_syscall(libc.read(source, buffer.data(), buffer.size()));
+  };
   const iovec whole = {.iov_base = buffer.data(), .iov_len = buffer.size()};
-  const ssize_t size = preadv2(fd, &whole, 1, -1, RWF_NOWAIT);
-  if (size >= 0 || errno != EOPNOTSUPP) return size;
-  if (const UniqueFd own = open_again(fd, stat_of(fd), O_RDONLY)) {
-    return libc.read(own.get(), buffer.data(), buffer.size());
-  }
+  const IoResult result = IoResult::from_syscall(preadv2(fd, &whole, 1, -1, RWF_NOWAIT));
+  if (result.error != EOPNOTSUPP) return result;
+  if (const UniqueFd own = open_again(fd, stat_of(fd), O_RDONLY)) return read_from(own.get());
   const std::lock_guard guard(readers_mutex(fd));
-  return probe(fd, Direction::read) == 0 ? libc.read(fd, buffer.data(), buffer.size()) : -1;
+  const IoResult ready = probe(fd, Direction::read);
+  return ready.ok() ? read_from(fd) : ready;
 }
 
-[[gnu::noinline]] ssize_t write_without_blocking(int fd, std::span<const iovec> pieces) {
+IoResult write_without_blocking(int fd, std::span<const iovec> pieces) {
   const auto count = static_cast<int>(pieces.size());
-  const ssize_t size = pwritev2(fd, pieces.data(), count, -1, RWF_NOWAIT);
-  if (size >= 0 || errno != EOPNOTSUPP) return size;
+  const auto write_to = [&](int sink) {
+    return IoResult::from_syscall(libc.writev(sink, pieces.data(), count));
+  };
+  const IoResult result =
+      IoResult::from_syscall(pwritev2(fd, pieces.data(), count, -1, RWF_NOWAIT));
+  if (result.error != EOPNOTSUPP) return result;
   const struct stat file = stat_of(fd);
-  if (const UniqueFd own = open_again(fd, file, O_WRONLY)) {
-    return libc.writev(own.get(), pieces.data(), count);
-  }
-  if (probe(fd, Direction::write) != 0) return -1;
+  if (const UniqueFd own = open_again(fd, file, O_WRONLY)) return write_to(own.get());
+  if (const IoResult ready = probe(fd, Direction::write); !ready.ok()) return ready;
   // On other devices, where a write ends may have a meaning.
-  if (!is_pipe(file) && isatty(fd) == 0) return libc.writev(fd, pieces.data(), count);
+  if (!is_pipe(file) && isatty(fd) == 0) return write_to(fd);
   const std::size_t room = is_pipe(file) ? PIPE_BUF : kRoomInTerminal;
-  return libc.write(fd, pieces.front().iov_base, std::min(pieces.front().iov_len, room));
+  return IoResult::from_syscall(
+      libc.write(fd, pieces.front().iov_base, std::min(pieces.front().iov_len, room)));
 }
 
 }  // namespace fiberio::detail

@@ -10,16 +10,17 @@
 #include <cstddef>
 #include <span>
 
+#include <fiberio/reactor/detail/io_result.h>
+
 namespace fiberio::detail {
 
-// What a terminal that polls as writable takes without waiting.
+// How many bytes a terminal that polls as writable takes without waiting.
 inline constexpr std::size_t kRoomInTerminal = 1024;
 
 inline bool is_blocking(int fd) { return (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0; }
 
-// As read and writev would be with the flag: the count, or -1 with errno set. Writes on one
-// descriptor must not overlap.
-ssize_t read_without_blocking(int fd, std::span<char> buffer);
-ssize_t write_without_blocking(int fd, std::span<const iovec> pieces);
+// These do what read and writev would with the flag. Writes on one descriptor must not overlap.
+IoResult read_without_blocking(int fd, std::span<char> buffer);
+IoResult write_without_blocking(int fd, std::span<const iovec> pieces);
 
 }  // namespace fiberio::detail

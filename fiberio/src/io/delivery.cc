@@ -11,8 +11,10 @@
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/io/detail/stream_target.h>
-#include <fiberio/reactor/detail/fd_context.h>
+#include <fiberio/reactor/detail/request.h>
 #include <fiberio/runtime/this_fiber.h>
+
+#include "io/fd_state.h"
 
 namespace fiberio::detail {
 namespace {
@@ -21,10 +23,10 @@ using std::chrono::seconds;
 
 // These two count from the last acknowledgement.
 constexpr seconds kLongestStall{5};
-constexpr seconds kLongestCourtesy{1};
+constexpr seconds kLongestWaitForEnd{1};
 constexpr seconds kLongestInAll{30};
 
-// After a reset, or once both ends have been acknowledged.
+// A socket is disconnected after a reset, or once both ends have been acknowledged.
 bool is_disconnected(int fd) {
   std::uint8_t state = TCP_CLOSE;  // The first member of tcp_info.
   socklen_t size = sizeof state;
@@ -51,7 +53,7 @@ Outcome Delivery::wait() {
   constexpr std::chrono::milliseconds kLongestPause{32};
   if (!has_looked_) look();
   for (; !is_over_; look()) {
-    // At multiples of the pause, so that a busy server wakes once for many of these.
+    // It wakes at multiples of the pause, so that a busy server wakes once for many of these.
     const TimePoint latest = now() + pause_ + pause_ / 2;
     const TimePoint time = latest - latest.time_since_epoch() % pause_;
     const Outcome outcome = interruption_in(this_fiber::sleep_until(time));
@@ -71,12 +73,13 @@ bool Delivery::is_over() {
   constexpr std::chrono::milliseconds kMoments{10};
   if (awaits_end && error_ == 0 && now() < start_ + kMoments) return false;
 
-  const bool disconnected = is_disconnected(fd_);  // First, since the count then stands still.
+  const bool disconnected =
+      is_disconnected(fd_);  // This is asked first, since the count then stands still.
   std::size_t count = unacknowledged_bytes(fd_);
   if (has_sent_end_ && count > 0) --count;
   if (count < std::exchange(unacknowledged_, count)) last_progress_ = now();
   if (disconnected) {
-    discard_input();  // For the cause, if it has only just come.
+    discard_input();  // This finds the cause, if that has only just come.
     if (error_ == 0 && count > 0) error_ = EPIPE;
     return true;
   }
@@ -98,20 +101,19 @@ void Delivery::discard_input() {
   constexpr int kMostReads = 256;  // A flood must not keep the worker.
   std::array<char, 4096> ignored;  // NOLINT(*-member-init)
   for (int reads = 0; reads < kMostReads && !terms_.is_shared && !peer_has_ended_; ++reads) {
-    const ssize_t size = Request::recv(ignored).attempt(fd_);
-    if (size < 0) {
-      if (const int error = last_error(); ends_connection(error)) error_ = error;
-      return;
-    }
+    const IoResult result = Request::recv(ignored).attempt(fd_);
+    if (ends_connection(result.error)) error_ = result.error;
+    if (!result.ok()) return;
     has_had_input_ = true;
-    peer_has_ended_ = size == 0;
+    peer_has_ended_ = result.value == 0;
     pause_ = kFirstPause;
   }
 }
 
 TimePoint Delivery::deadline() const {
-  const bool is_patient = unacknowledged_ > 0 && !terms_.is_hurried;
-  const TimePoint stalled = last_progress_ + (is_patient ? kLongestStall : kLongestCourtesy);
+  const bool awaits_acknowledgement = unacknowledged_ > 0 && !terms_.is_hurried;
+  const TimePoint stalled =
+      last_progress_ + (awaits_acknowledgement ? kLongestStall : kLongestWaitForEnd);
   return terms_.is_confirmed ? stalled : std::min(stalled, start_ + kLongestInAll);
 }
 

@@ -28,15 +28,16 @@ class Delivery {
 
   Delivery(int fd, const sockaddr_in6& peer, Terms terms) : fd_(fd), peer_(peer), terms_(terms) {}
 
-  // Never waits. The first call sends the end of the stream. True once the socket can be closed.
+  // Returns true once the socket can be closed, and never waits. The first call sends the end of
+  // the stream.
   bool look();
-  // Looks until then. Returns ok, or the caller's interruption.
+  // Calls look until it returns true. Returns ok, or the caller's interruption.
   Outcome wait();
 
   void await_end_only_if_peer_talks() { needs_input_to_await_end_ = true; }
   void hurry() { terms_ = {.is_shared = terms_.is_shared, .is_hurried = true}; }
 
-  // Once it is over: why some bytes may not have arrived, or 0.
+  // Once the delivery is over, this is the reason why some bytes may not have arrived, or 0.
   [[nodiscard]] int error() const { return error_; }
   [[nodiscard]] std::size_t unacknowledged() const { return unacknowledged_; }
 

@@ -5,31 +5,25 @@
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/io/detail/descriptor.h>
-#include <fiberio/reactor/detail/fd_arena.h>
 
+#include "io/fd_state.h"
 #include "wait/waiter.h"
 
 namespace fiberio::detail {
 
-Descriptor::Descriptor(UniqueFd fd) : ref_(FdArena::instance().adopt(std::move(fd))) {}
+Descriptor::Descriptor(UniqueFd fd) : ref_(FdState::adopt(std::move(fd))) {}
 
 absl::StatusOr<Descriptor> Descriptor::adopt(int fd) {
   refuse_in_simulation("adopting a descriptor");
   const std::string what = absl::StrCat("adopt descriptor ", fd);
   if (fcntl(fd, F_GETFD) < 0) return errno_status(last_error(), what);
-  if (FdArena::is_owned(fd)) return absl::AlreadyExistsError(what + ": fiberio owns it already");
+  if (FdState* state = FdState::find(fd); state != nullptr && state->is_owned()) {
+    return absl::AlreadyExistsError(what + ": fiberio owns it already");
+  }
   if (fd > STDERR_FILENO) fcntl(fd, F_SETFD, FD_CLOEXEC);  // Children expect the standard three.
   Descriptor descriptor{UniqueFd(fd)};
   descriptor.is_adopted_ = true;
   return descriptor;
-}
-
-int Descriptor::fd() const {
-  return ref_.context != nullptr && ref_.context->is_open(ref_.generation) ? ref_.fd : -1;
-}
-
-void Descriptor::close() const {
-  if (ref_.context != nullptr) ref_.context->close(ref_.generation);
 }
 
 void wait_until_released(FdRef ref) {
@@ -42,7 +36,7 @@ void wait_until_released(FdRef ref) {
 
 bool Descriptor::close_and_wait() const {
   const FdRef ref = ref_;
-  if (ref.context == nullptr || !ref.context->release(ref.generation)) return false;
+  if (!ref.release()) return false;
   wait_until_released(ref);
   libc.close(ref.fd);
   return true;
@@ -50,9 +44,7 @@ bool Descriptor::close_and_wait() const {
 
 absl::StatusOr<int> Descriptor::release() const {
   const FdRef ref = ref_;
-  if (ref.context == nullptr || !ref.context->release(ref.generation)) {
-    return errno_status(EBADF, "release a descriptor");
-  }
+  if (!ref.release()) return errno_status(EBADF, "release a descriptor");
   wait_until_released(ref);
   return ref.fd;
 }

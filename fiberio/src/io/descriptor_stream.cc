@@ -1,57 +1,104 @@
-#include <string>
+// DescriptorStream's writes, and its ways to end. Each call copies what it needs before it can
+// wait, since the stream may be gone by the time that the wait ends.
+
+#include <fcntl.h>
+#include <sys/uio.h>
+
+#include <array>
+#include <csignal>
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/strings/str_cat.h>
 
 #include <fiberio/io/descriptor_stream.h>
 
+#include "io/blocking_file.h"
 #include "io/delivery.h"
+#include "io/fd_operation.h"
+#include "io/fd_state.h"
 #include "io/lingering_close.h"
 #include "io/stream_errors.h"
-#include "io/transfer.h"
-#include "io/write_turn.h"
 
 namespace fiberio {
+namespace detail {
 namespace {
 
-using detail::IoResult;
-using detail::StreamTarget;
-using detail::Waiter;
-using detail::WriteTurnGuard;
-using LastWrite = detail::WriteTurn::LastWrite;
+[[gnu::always_inline]] inline IoResult send_on_socket(FdOperation& operation,
+                                                      const Request& request) {
+  return operation.perform(request, [&] {
+    const IoResult result = request.attempt(operation.ref().fd);
+    if (!result.ok()) FdState::of(operation.ref()).note_error(result.error);
+    return result;
+  });
+}
 
-// What a call copies before it can wait: the stream may be gone by the time that it ends.
-struct Handle {
-  // A function that makes the text, for a What.
-  [[nodiscard]] auto describe(const char* operation) const {
-    return [this, operation] {
-      return target.kind == StreamTarget::Kind::tcp
-                 ? operation + detail::format_address(target.peer)
-                 : absl::StrCat(operation, "descriptor ", ref.fd);
-    };
+// Pipes have no MSG_NOSIGNAL. The signal goes to the writing thread, so it can be blocked there and
+// then taken back, unless the program had blocked it itself.
+IoResult write_without_sigpipe(int fd, const StreamTarget& target, std::span<const iovec> vectors) {
+  sigset_t pipe_signal;
+  sigset_t former;
+  sigemptyset(&pipe_signal);
+  sigaddset(&pipe_signal, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &pipe_signal, &former);
+  const IoResult result = target.kind == StreamTarget::Kind::blocking_file
+                              ? write_without_blocking(fd, vectors)
+                              : IoResult::from_syscall(libc.writev(
+                                    fd, vectors.data(), static_cast<int>(vectors.size())));
+  if (sigismember(&former, SIGPIPE) == 1) return result;
+
+  // A write that was cut short may have raised the signal too.
+  const timespec no_wait = {};
+  if (result.ok() || result.error == EPIPE) sigtimedwait(&pipe_signal, nullptr, &no_wait);
+  pthread_sigmask(SIG_SETMASK, &former, nullptr);
+  return result;
+}
+
+// Writes some bytes, from `first` and then from `rest`.
+[[gnu::noinline]] IoResult write_pieces(FdOperation& operation, const StreamTarget& target,
+                                        std::string_view first,
+                                        std::span<const std::string_view> rest) {
+  std::array<iovec, 64> vectors;  // NOLINT(*-member-init): it is filled up to `count`.
+  std::size_t count = 0;
+  const auto add = [&](std::string_view piece) {
+    vectors[count++] = {.iov_base = const_cast<char*>(piece.data()), .iov_len = piece.size()};
+  };
+  add(first);
+  for (; !rest.empty() && count < vectors.size(); rest = rest.subspan(1)) add(rest.front());
+  if (!target.is_socket()) {
+    return operation.retry([&] {
+      return write_without_sigpipe(operation.ref().fd, target, std::span(vectors).first(count));
+    });
   }
+  msghdr message = {};
+  message.msg_iov = vectors.data();
+  message.msg_iovlen = count;
+  return send_on_socket(operation, Request::sendmsg(message));
+}
 
-  void close() const {
-    if (target.kind == StreamTarget::Kind::tcp) return detail::close_connection(ref, target);
-    if (ref.context != nullptr) ref.context->close(ref.generation);
-  }
+WriteLock::Guard lock_for_writing(Waiter& waiter, FdRef ref) {
+  return {ref.context != nullptr ? &FdState::of(ref).write_lock : nullptr, waiter, ref};
+}
 
-  detail::FdRef ref;
-  StreamTarget target;
-};
+// The lock may have moved on to a later descriptor, whose writes say nothing about this one.
+bool is_torn(FdRef ref) { return FdState::of(ref).write_lock.is_torn() && ref.is_open(); }
 
 enum class Amount : bool { some, all };
 
-absl::StatusOr<std::size_t> write_in_turn(const Handle stream, std::string_view first,
-                                          std::span<const std::string_view> rest, Amount amount) {
-  const auto what = stream.describe("write to ");
+absl::StatusOr<std::size_t> write_locked(FdRef ref, const StreamTarget target,
+                                         std::string_view first,
+                                         std::span<const std::string_view> rest, Amount amount) {
+  using LastWrite = WriteLock::LastWrite;
+  const auto what = target.describe("write to ", ref.fd);
   Waiter& waiter = Waiter::current();
-  detail::EdgeWait writable(waiter, stream.ref, detail::Direction::write);
-  IoResult result = IoResult::of(waiter.cancellation_point());
-  if (!result.ok()) return result.status(what);
-  WriteTurnGuard turn(waiter, stream.ref);
-  if (!turn.result().ok()) return turn.result().status(what);
-  if (turn.is_torn()) return detail::torn_error(what);
+  FdOperation operation(waiter, ref, Direction::write);
+  IoResult result = operation.cancellation_point();
+  if (!result.ok()) return to_status(result, what);
+  WriteLock::Guard guard = lock_for_writing(waiter, ref);
+  if (!guard.result().ok()) return to_status(guard.result(), what);
+  if (is_torn(ref)) return torn_error(what);
+  const auto record = [&](LastWrite write) {
+    guard.record(write);
+    FdState::of(ref).wrote_last = true;
+  };
 
   std::size_t written = 0;
   for (std::size_t to_skip = 0;; to_skip = result.value) {
@@ -60,86 +107,85 @@ absl::StatusOr<std::size_t> write_in_turn(const Handle stream, std::string_view 
     }
     first.remove_prefix(to_skip);
     if (first.empty() || (written > 0 && amount == Amount::some)) {
-      if (written > 0) turn.record(LastWrite::succeeded);
+      if (written > 0) record(LastWrite::succeeded);
       return written;
     }
 
-    if (written > 0) result = IoResult::of(waiter.cancellation_point());
-    if (result.ok()) result = write_some(writable, stream.target.kind, first, rest);
+    if (written > 0) result = operation.cancellation_point();
+    if (!result.ok()) break;
+    result = target.is_socket() && rest.empty() ? send_on_socket(operation, Request::send(first))
+                                                : write_pieces(operation, target, first, rest);
     if (!result.ok()) break;
     written += result.value;
   }
-  turn.record(written > 0 ? LastWrite::torn : LastWrite::failed);
-  return result.status(what);
+  record(written > 0 ? LastWrite::torn : LastWrite::failed);
+  return to_status(result, what);
+}
+
+// A descriptor that is not a socket can end its output only by closing, and so only if it has no
+// input.
+IoResult shut_down_writing(Waiter& waiter, FdRef ref) {
+  if (const IoResult started = IoResult::of(waiter.cancellation_point()); !started.ok()) {
+    return started;
+  }
+  const WriteLock::Guard guard = lock_for_writing(waiter, ref);
+  if (!guard.result().ok()) return guard.result();
+  const IoResult result = call_on(ref, [&] { return ::shutdown(ref.fd, SHUT_WR); });
+  if (result.error != ENOTSOCK) return result;
+  const IoResult flags = call_on(ref, [&] { return ::fcntl(ref.fd, F_GETFL); });
+  if (!flags.ok() || (flags.value & O_ACCMODE) != O_WRONLY) return result;
+  ref.close();
+  return {};
+}
+
+void close_stream(FdRef ref, const StreamTarget target) {
+  target.kind == StreamTarget::Kind::tcp ? close_connection(ref, target) : ref.close();
+}
+
+absl::Status finish_stream(FdRef ref, const StreamTarget target) {
+  const auto what = target.describe("finish writing to ", ref.fd);
+  const absl::Cleanup close_in_any_case = [&] { close_stream(ref, target); };
+  Waiter& waiter = Waiter::current();
+  if (const IoResult started = IoResult::of(waiter.cancellation_point()); !started.ok()) {
+    return to_status(started, what);
+  }
+  const WriteLock::Guard guard = lock_for_writing(waiter, ref);
+  if (!guard.result().ok()) return to_status(guard.result(), what);
+  if (is_torn(ref)) return torn_error(what);
+  if (target.kind == StreamTarget::Kind::tcp) return finish_connection(ref, target);
+  return to_status(IoResult::failure(FdState::of(ref).failure()), what);
 }
 
 }  // namespace
-
-absl::StatusOr<std::size_t> DescriptorStream::read_some(std::span<char> buffer) {
-  const Handle stream = {descriptor_.ref(), target_};
-  if (buffer.empty()) return detail::empty_buffer_error(stream.describe("read from "));
-  Waiter& waiter = Waiter::current();
-  detail::EdgeWait readable(waiter, stream.ref, detail::Direction::read);
-  IoResult result = IoResult::of(waiter.cancellation_point());
-  if (result.ok()) result = detail::read_some(readable, stream.target.kind, buffer);
-  if (!result.ok()) return result.status(stream.describe("read from "));
-  return result.value;
-}
-
-absl::StatusOr<std::size_t> DescriptorStream::try_read(std::span<char> buffer) {
-  const Handle stream = {descriptor_.ref(), target_};
-  if (buffer.empty()) return detail::empty_buffer_error(stream.describe("read from "));
-  if (has_unread()) {
-    absl::StatusOr<std::size_t> size = try_read_again(buffer);
-    if (size.value_or(1) > 0) return size;
-  }
-  const IoResult result = read_now(stream.ref, stream.target.kind, buffer);
-  if (!result.ok()) return result.status(stream.describe("read from "));
-  return result.value;
-}
+}  // namespace detail
 
 absl::StatusOr<std::size_t> DescriptorStream::write(std::string_view data) {
-  return write_in_turn({descriptor_.ref(), target_}, data, {}, Amount::some);
+  return detail::write_locked(descriptor_.ref(), target_, data, {}, detail::Amount::some);
 }
 
 absl::Status DescriptorStream::write_all(std::string_view data) {
-  return write_in_turn({descriptor_.ref(), target_}, data, {}, Amount::all).status();
+  return detail::write_locked(descriptor_.ref(), target_, data, {}, detail::Amount::all).status();
 }
 
 absl::Status DescriptorStream::write_vectored(std::span<const std::string_view> pieces) {
-  return write_in_turn({descriptor_.ref(), target_}, {}, pieces, Amount::all).status();
+  return detail::write_locked(descriptor_.ref(), target_, {}, pieces, detail::Amount::all).status();
 }
 
 absl::Status DescriptorStream::shutdown_write() {
-  const Handle stream = {descriptor_.ref(), target_};
-  Waiter& waiter = Waiter::current();
-  IoResult result = IoResult::of(waiter.cancellation_point());
-  if (result.ok()) {
-    const WriteTurnGuard turn(waiter, stream.ref);
-    result = turn.result().ok() ? shut_down_writing(stream.ref) : turn.result();
-  }
-  return result.status(stream.describe("shut down writing to "));
+  const detail::FdRef ref = descriptor_.ref();
+  const detail::StreamTarget target = target_;
+  return to_status(detail::shut_down_writing(detail::Waiter::current(), ref),
+                   target.describe("shut down writing to ", ref.fd));
 }
 
 void DescriptorStream::close() {
   drop_unread();
-  Handle{descriptor_.ref(), target_}.close();
+  detail::close_stream(descriptor_.ref(), target_);
 }
 
 absl::Status DescriptorStream::finish() {
-  const Handle stream = {descriptor_.ref(), target_};
-  const auto what = stream.describe("finish writing to ");
   drop_unread();
-  const absl::Cleanup close_in_any_case = [&] { stream.close(); };
-  Waiter& waiter = Waiter::current();
-  if (const IoResult admitted = IoResult::of(waiter.cancellation_point()); !admitted.ok())
-    return admitted.status(what);
-  const WriteTurnGuard turn(waiter, stream.ref);
-  if (!turn.result().ok()) return turn.result().status(what);
-  if (turn.is_torn()) return detail::torn_error(what);
-  if (stream.target.kind == StreamTarget::Kind::tcp)
-    return finish_connection(stream.ref, stream.target);
-  return IoResult::failure(stream.ref.context->failure()).status(what);
+  return detail::finish_stream(descriptor_.ref(), target_);
 }
 
 std::size_t DescriptorStream::in_transit() const {
@@ -155,7 +201,7 @@ DescriptorStream& DescriptorStream::operator=(DescriptorStream&& other) noexcept
   return *this;
 }
 
-DescriptorStream::~DescriptorStream() { Handle{descriptor_.ref(), target_}.close(); }
+DescriptorStream::~DescriptorStream() { detail::close_stream(descriptor_.ref(), target_); }
 
 absl::StatusOr<int> DescriptorStream::release() {
   if (has_unread()) {

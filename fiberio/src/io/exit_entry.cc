@@ -2,70 +2,64 @@
 
 #include <pthread.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
-#include <memory>
-#include <mutex>
-#include <optional>
 #include <thread>
+
+#include <fiberio/reactor/detail/fd_arena.h>
+
+#include "io/fd_state.h"
 
 namespace fiberio::detail {
 namespace {
 
-struct ExitList {
-  static ExitList& get() {
-    static ExitList& list = *new ExitList;  // Never destroyed: fibers may outlast main.
-    return list;
-  }
-  ExitList() {
-    // A forked child has none of the entries' fibers and threads.
-    pthread_atfork(nullptr, nullptr, [] {
-      std::construct_at(&get().mutex);
-      std::construct_at(&get().entries);
-    });
-  }
-
-  std::timed_mutex mutex;
-  boost::intrusive::list<ExitEntry> entries;
-  bool has_exit_handler = false;
-  std::optional<std::thread::id> exiting_thread;  // Once the handler has run.
-};
+// The flag is set only once atexit has returned. Two threads may then both register the handler,
+// which is harmless, but none can go on in the belief that it is there when it is not.
+constinit std::atomic<bool> has_exit_handler = false;
+constinit std::atomic<pthread_t> exiting_thread = 0;  // It is set when the handler first runs.
 
 }  // namespace
 
-ExitEntry::ExitEntry(const Delivery& delivery) : delivery_(delivery) {
-  ExitList& list = ExitList::get();
-  const std::lock_guard guard(list.mutex);
-  list.entries.push_back(*this);
+std::shared_ptr<ExitEntry> ExitEntry::add(int fd, const Delivery& delivery) {
+  auto entry = std::make_shared<ExitEntry>(fd, delivery);
+  entry->link_ = entry;
+  tsan_release(entry.get());
+  FdState::find(fd)->exit_entry = entry.get();
   // A static's destructor may close a stream after the handler has run, and then it must run again.
   // Workers that are still running must not ask for that, or they could put the end off for ever.
-  const bool may_ask = !list.exiting_thread || list.exiting_thread == std::this_thread::get_id();
-  if (!list.has_exit_handler && may_ask) list.has_exit_handler = std::atexit(deliver_all) == 0;
+  if (!has_exit_handler && (exiting_thread == 0 || exiting_thread == pthread_self())) {
+    if (std::atexit(deliver_all) == 0) has_exit_handler = true;
+  }
+  return entry;
 }
 
-ExitEntry::~ExitEntry() {
-  ExitList& list = ExitList::get();
-  const std::lock_guard guard(list.mutex);
-  list.entries.erase(list.entries.iterator_to(*this));
+std::shared_ptr<ExitEntry> ExitEntry::take(int fd) {
+  FdState* state = FdState::find(fd);
+  ExitEntry* entry = state != nullptr ? state->exit_entry.exchange(nullptr) : nullptr;
+  if (entry == nullptr) return nullptr;
+  tsan_acquire(entry);
+  return std::move(entry->link_);
 }
 
+// It waits only for the entries that are there at the start, since workers may keep adding more.
 void ExitEntry::deliver_all() {
   constexpr std::chrono::milliseconds kPause{1};
-  // A signal handler that calls exit may have interrupted the mutex's holder.
-  constexpr std::chrono::seconds kLongestLockWait{1};
-  ExitList& list = ExitList::get();
-  for (bool is_first_pass = true;; is_first_pass = false, std::this_thread::sleep_for(kPause)) {
-    const std::unique_lock lock(list.mutex, std::chrono::system_clock::now() + kLongestLockWait);
-    if (!lock) return;
-    bool all_are_over = true;
-    for (ExitEntry& each : list.entries) {
-      each.is_awaited_ |= is_first_pass;  // Workers that are still running may keep adding more.
-      if (each.is_awaited_) all_are_over &= each.delivery_.look();
+  exiting_thread = pthread_self();
+  has_exit_handler = false;
+  std::shared_ptr<ExitEntry> unfinished;
+  for (int fd = FdArena::highest_number(); fd >= 0; --fd) {
+    if (const std::shared_ptr entry = take(fd)) entry->link_ = std::exchange(unfinished, entry);
+  }
+  while (unfinished != nullptr) {
+    for (std::shared_ptr<ExitEntry>* link = &unfinished; *link != nullptr;) {
+      if ((*link)->delivery_.look()) {
+        *link = std::exchange((*link)->link_, nullptr);
+      } else {
+        link = &(*link)->link_;
+      }
     }
-    if (!all_are_over) continue;
-    list.has_exit_handler = false;
-    list.exiting_thread = std::this_thread::get_id();
-    return;
+    if (unfinished != nullptr) std::this_thread::sleep_for(kPause);
   }
 }
 

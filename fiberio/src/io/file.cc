@@ -12,7 +12,7 @@
 #include <fiberio/io/file.h>
 #include <fiberio/reactor/detail/unique_fd.h>
 
-#include "io/edge_wait.h"
+#include "io/fd_operation.h"
 #include "sync/offload_pool.h"
 #include "task/fiber_state.h"
 
@@ -79,11 +79,11 @@ class File::Handle {
 
   [[nodiscard]] IoResult perform(const Request& request) const {
     const bool reads = request.call == Request::Call::pread;
-    detail::EdgeWait wait(waiter_, ref_,
-                          reads ? detail::Direction::read : detail::Direction::write);
+    detail::FdOperation wait(waiter_, ref_,
+                             reads ? detail::Direction::read : detail::Direction::write);
     if (const IoResult admitted = IoResult::of(waiter_.cancellation_point()); !admitted.ok())
       return admitted;
-    if (const IoResult result = wait.submit(request); result.error != EAGAIN) return result;
+    if (const IoResult result = wait.submit(request); !result.would_block()) return result;
     return off_the_worker([&] { return call_on(ref_, [&] { return request.attempt(ref_.fd); }); });
   }
 
@@ -93,7 +93,7 @@ class File::Handle {
     do {
       const IoResult result =
           perform(Request::pread(buffer.subspan(filled), off_t(offset + filled)));
-      if (!result.ok()) return result.status(describe("read"));
+      if (!result.ok()) return to_status(result, describe("read"));
       if (result.value == 0) break;
       filled += result.value;
     } while (filled < buffer.size());
@@ -107,7 +107,7 @@ class File::Handle {
       IoResult result = perform(Request::pwrite(data.substr(written), off_t(offset + written)));
       if (result.ok() && result.value == 0 && !data.empty()) result.error = ENOSPC;
       if (!result.ok()) {
-        return result.status([&] {
+        return to_status(result, [&] {
           return absl::StrCat(describe("write to")(), ", after ", written, " of ", data.size(),
                               " bytes");
         });
@@ -125,7 +125,7 @@ class File::Handle {
         return call_on(ref_, [&] { return ::fstat(ref_.fd, &about) == 0 ? about.st_size : -1; });
       });
     }
-    if (!result.ok()) return result.status(describe("get the size of"));
+    if (!result.ok()) return to_status(result, describe("get the size of"));
     return result.value;
   }
 
@@ -175,7 +175,7 @@ absl::StatusOr<File> File::open(const std::filesystem::path& path, Mode mode,
     result = off_the_worker(
         [&] { return open_blocking(name->c_str(), mode, static_cast<mode_t>(permissions)); });
   }
-  if (!result.ok()) return result.status(what);
+  if (!result.ok()) return to_status(result, what);
   return File(detail::Descriptor(detail::UniqueFd(static_cast<int>(result.value))),
               std::move(name));
 }
@@ -190,9 +190,7 @@ File& File::operator=(File&& other) noexcept {
 File::~File() {
   // A call that is under way leaves the close to whoever ends it, since this must not wait.
   const detail::FdRef ref = descriptor_.ref();
-  if (ref.context == nullptr || ref.context->is_in_use(ref.generation) ||
-      !ref.context->release(ref.generation))
-    return;
+  if (!ref.is_open() || ref.context->is_in_use(ref.generation) || !ref.release()) return;
   detail::wait_until_released(ref);
   const int error = IoResult::from_syscall(detail::libc.close(ref.fd)).error;
   if (error == 0 || error == EINTR) return;
@@ -215,7 +213,7 @@ absl::Status File::write_at(std::uint64_t offset, std::string_view data) const {
 absl::Status File::sync() const {
   const Handle file(*this);
   const IoResult result = file.perform(Request::fsync());
-  return result.status(file.describe("sync"));
+  return to_status(result, file.describe("sync"));
 }
 
 absl::StatusOr<std::uint64_t> File::size() const { return Handle(*this).size(); }
@@ -231,7 +229,7 @@ absl::Status File::close() {
   };
   IoResult result = off_the_worker(close_once);
   if (fd) result = close_once();  // It found no thread, or could not wait for one.
-  return result.status(file.describe("close"));
+  return to_status(result, file.describe("close"));
 }
 
 absl::StatusOr<std::string> read_file(const std::filesystem::path& path, std::size_t limit) {

@@ -2,7 +2,6 @@
 
 #include <exception>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 
@@ -16,14 +15,13 @@
 
 #include "io/delivery.h"
 #include "io/exit_entry.h"
+#include "io/fd_state.h"
 #include "io/socket_option.h"
 #include "runtime/launcher.h"
 #include "wait/thread_waiter.h"
 
 namespace fiberio::detail {
 namespace {
-
-using LastWrite = WriteTurn::LastWrite;
 
 constexpr absl::string_view kMissedPayload = "fiberio/missed";
 
@@ -33,19 +31,23 @@ Worker* worker_at_hand() {
   return worker != nullptr ? worker : ThreadWaiter::current().lent_to();
 }
 
-void deliver_and_close(FdRef released, Delivery& delivery, std::unique_ptr<ExitEntry> entry) {
+// The entry owns the socket, unless there was no memory to make one.
+void deliver_and_close(FdRef released, Delivery& delivery, std::shared_ptr<ExitEntry> entry) {
   const Shield shield;
   wait_until_released(released);
   delivery.wait();
+  const UniqueFd unless_shared(entry == nullptr ? released.fd : -1);
+  if (entry != nullptr) entry->withdraw();
   entry.reset();
-  libc.close(released.fd);
 }
 
 // Leaves the socket to a fiber, or without a runtime to a thread. If there is no memory for that,
 // the caller has to wait.
 void continue_in_background(FdRef released, Delivery& delivery) noexcept {
+  std::shared_ptr<ExitEntry> entry;
   try {
-    auto task = [released, delivery, entry = std::make_unique<ExitEntry>(delivery)]() mutable {
+    entry = ExitEntry::add(released.fd, delivery);
+    auto task = [released, delivery, entry]() mutable {
       deliver_and_close(released, delivery, std::move(entry));
     };
     const Worker* worker = worker_at_hand();
@@ -53,7 +55,7 @@ void continue_in_background(FdRef released, Delivery& delivery) noexcept {
     if (try_spawn(worker->runtime(), nullptr, std::move(task), &CallbackNames::get().close)) return;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is done below instead.
   }
-  deliver_and_close(released, delivery, nullptr);
+  deliver_and_close(released, delivery, std::move(entry));
 }
 
 // A plain thread waits a little, which is usually enough and spares another thread.
@@ -68,15 +70,13 @@ bool is_delivered_soon(FdRef released, Delivery& delivery) {
   return delivery.wait() == Outcome::ok;
 }
 
-// Nothing if a plain close will do, or is what the program has asked for.
+// Returns nothing if a plain close will do, or is what the program has asked for.
 std::optional<Delivery::Terms> terms_for_close(FdRef ref, const StreamTarget& target) {
-  FdContext& context = *ref.context;
-  SpinGuard guard(context.lock());
-  const bool is_mid_write = context.write_turn().taken;
-  const LastWrite last_write = context.write_turn().last_write;
-  guard.unlock();
-  if (is_mid_write || last_write == LastWrite::none || last_write == LastWrite::torn) return {};
-  if (context.peer_has_ended || context.failure() != 0) return {};
+  using LastWrite = WriteLock::LastWrite;
+  FdState& state = FdState::of(ref);
+  const LastWrite last_write = state.write_lock.last_write_unless_held();
+  if (last_write == LastWrite::none || last_write == LastWrite::torn) return {};
+  if (state.peer_has_ended || state.failure() != 0) return {};
   // A forked child can neither use its parent's worker nor wait on it.
   if (Worker* worker = worker_at_hand(); worker != nullptr && worker->reactor().is_inherited()) {
     return {};
@@ -85,10 +85,10 @@ std::optional<Delivery::Terms> terms_for_close(FdRef ref, const StreamTarget& ta
   FiberState* fiber = Worker::current_fiber();
   const bool has_failed = last_write == LastWrite::failed;
   Delivery::Terms terms = {
-      .is_shared = target.is_shared || context.has_crossed_fork(),
+      .is_shared = target.is_shared || state.has_crossed_fork(),
       .is_hurried = has_failed || (fiber != nullptr && fiber->interruption() != Outcome::ok),
       .warns = !has_failed};
-  terms.awaits_end = context.wrote_last && !terms.is_hurried;
+  terms.awaits_end = state.wrote_last && !terms.is_hurried;
   if (!terms.awaits_end && unacknowledged_bytes(ref.fd) == 0) return {};
   if (socket_option<linger>(ref.fd, SO_LINGER).l_onoff != 0) return {};
   return terms;
@@ -99,11 +99,8 @@ std::optional<Delivery::Terms> terms_for_close(FdRef ref, const StreamTarget& ta
 void close_connection(FdRef ref, const StreamTarget& target) noexcept {
   std::optional<Delivery::Terms> terms;
   if (const FdUse use(ref); use) terms = terms_for_close(ref, target);
-  if (!terms) {
-    if (ref.context != nullptr) ref.context->close(ref.generation);
-    return;
-  }
-  if (!ref.context->release(ref.generation)) return;
+  if (!terms) return ref.close();
+  if (!ref.release()) return;
 
   Delivery delivery(ref.fd, target.peer, *terms);
   if (is_delivered_soon(ref, delivery)) {
@@ -115,11 +112,12 @@ void close_connection(FdRef ref, const StreamTarget& target) noexcept {
 
 absl::Status finish_connection(FdRef ref, const StreamTarget& target) {
   const auto what = [&] { return "finish the connection to " + format_address(target.peer); };
-  const int failure = ref.context->failure();
-  const Delivery::Terms terms = {.is_shared = target.is_shared || ref.context->has_crossed_fork(),
-                                 .awaits_end = ref.context->wrote_last,
+  const FdState& state = FdState::of(ref);
+  const int failure = state.failure();
+  const Delivery::Terms terms = {.is_shared = target.is_shared || state.has_crossed_fork(),
+                                 .awaits_end = state.wrote_last,
                                  .is_confirmed = true};
-  if (!ref.context->release(ref.generation)) return errno_status(EBADF, what);
+  if (!ref.release()) return errno_status(EBADF, what);
   wait_until_released(ref);
   UniqueFd fd(ref.fd);
   if (failure != 0) return errno_status(failure, what);

@@ -20,17 +20,19 @@
 #include <absl/status/status.h>
 
 #include <fiberio/io/detail/stream_target.h>
-#include <fiberio/reactor/detail/fd_ref.h>
+#include <fiberio/reactor/detail/fd_context.h>
 
 namespace fiberio::detail {
 
-// The wait goes on in the background. exit waits for it, and so does the caller's runtime.
+// Closes the connection. The wait goes on in the background. exit waits for it, and so does the
+// caller's runtime.
 void close_connection(FdRef ref, const StreamTarget& target) noexcept;
 
-// Waits, and says whether the peer has acknowledged every byte. Needs the turn to write.
+// Waits, and says whether the peer has acknowledged every byte. The caller holds the write lock.
 absl::Status finish_connection(FdRef ref, const StreamTarget& target);
 
-// For that status: whether the peer had closed in good order, and missed only the last `bytes`.
+// Whether that status says that the peer had closed in good order, and missed only the last
+// `bytes`.
 bool missed_at_most(const absl::Status& status, std::size_t bytes);
 
 }  // namespace fiberio::detail

@@ -8,7 +8,8 @@
 #include <fiberio/sync/condition_variable.h>
 
 #include "base/simulation.h"
-#include "io/write_gate.h"
+#include "io/stream_errors.h"
+#include "io/write_lock.h"
 
 namespace fiberio {
 namespace {
@@ -18,9 +19,10 @@ constexpr const char* kWrite = "write to a MemoryStream";
 
 }  // namespace
 
-// One direction. Each call holds a share in it, so an end may be destroyed while a call waits.
-struct detail::MemoryLane {
-  explicit MemoryLane(std::size_t most) : capacity(most) {}
+// Holds the bytes that go in one direction. Each call holds a share in it, so an end may be
+// destroyed while a call waits.
+struct detail::MemoryPipe {
+  explicit MemoryPipe(std::size_t most) : capacity(most) {}
 
   absl::StatusOr<std::size_t> read(std::span<char> buffer) {
     absl::StatusOr<std::size_t> most = disturb(kRead, buffer.size());
@@ -42,7 +44,7 @@ struct detail::MemoryLane {
     absl::StatusOr<std::size_t> most = disturb(kWrite, data.size());
     if (!most.ok()) return most;
     std::unique_lock lock(mutex);
-    if (gate.is_torn() && !writer_closed) return torn_error(kWrite);
+    if (write_lock.is_torn() && !writer_closed) return torn_error(kWrite);
     const absl::Status waited = changed.wait(
         lock, [&] { return bytes.size() < capacity || data.empty() || ended || reader_closed; });
     if (!waited.ok()) return reworded(waited, kWrite);
@@ -81,8 +83,8 @@ struct detail::MemoryLane {
   }
 
   const std::size_t capacity;
-  std::weak_ptr<MemoryLane> opposite;
-  WriteGate gate;
+  std::weak_ptr<MemoryPipe> opposite;
+  WriteLock write_lock;
   Mutex mutex;
   ConditionVariable changed;
   std::deque<char> bytes;
@@ -94,8 +96,8 @@ struct detail::MemoryLane {
 
 std::pair<MemoryStream, MemoryStream> MemoryStream::pair(std::size_t capacity) {
   if (capacity == 0) throw std::invalid_argument("a MemoryStream's capacity is zero");
-  const auto there = std::make_shared<detail::MemoryLane>(capacity);
-  const auto back = std::make_shared<detail::MemoryLane>(capacity);
+  const auto there = std::make_shared<detail::MemoryPipe>(capacity);
+  const auto back = std::make_shared<detail::MemoryPipe>(capacity);
   there->opposite = back;
   back->opposite = there;
   return {MemoryStream(back, there), MemoryStream(there, back)};
@@ -111,45 +113,45 @@ MemoryStream& MemoryStream::operator=(MemoryStream&& other) noexcept {
 
 absl::StatusOr<std::size_t> MemoryStream::read_some(std::span<char> buffer) {
   if (buffer.empty()) return detail::empty_buffer_error(kRead);
-  const WorkerSlot slot = in_;
-  return slot ? slot->read(buffer) : detail::errno_status(EBADF, kRead);
+  const SharedPipe pipe = in_;
+  return pipe ? pipe->read(buffer) : detail::errno_status(EBADF, kRead);
 }
 
 absl::StatusOr<std::size_t> MemoryStream::write(std::string_view data) {
-  const WorkerSlot slot = out_;
-  if (!slot) return detail::errno_status(EBADF, kWrite);
-  return slot->gate.in_turn(kWrite, [&] { return slot->write(data); });
+  const SharedPipe pipe = out_;
+  if (!pipe) return detail::errno_status(EBADF, kWrite);
+  return pipe->write_lock.with_lock(kWrite, [&] { return pipe->write(data); });
 }
 
 absl::Status MemoryStream::write_all(std::string_view data) {
-  const WorkerSlot slot = out_;
-  if (!slot) return detail::errno_status(EBADF, kWrite);
-  return slot->gate.write_all(kWrite, data,
-                              [&](std::string_view rest) { return slot->write(rest); });
+  const SharedPipe pipe = out_;
+  if (!pipe) return detail::errno_status(EBADF, kWrite);
+  return pipe->write_lock.write_all(kWrite, data,
+                                    [&](std::string_view rest) { return pipe->write(rest); });
 }
 
 absl::Status MemoryStream::shutdown_write() {
-  const WorkerSlot slot = out_;
-  if (!slot) return detail::errno_status(EBADF, kWrite);
-  return slot->gate.in_turn(kWrite, [&] {
+  const SharedPipe pipe = out_;
+  if (!pipe) return detail::errno_status(EBADF, kWrite);
+  return pipe->write_lock.with_lock(kWrite, [&] {
     bool closed = false;
-    slot->change([&] {
-      slot->ended = true;
-      closed = slot->writer_closed;
+    pipe->change([&] {
+      pipe->ended = true;
+      closed = pipe->writer_closed;
     });
     return closed ? detail::errno_status(EBADF, kWrite) : absl::OkStatus();
   });
 }
 
 absl::Status MemoryStream::finish() {
-  const WorkerSlot slot = out_;
-  if (!slot) return detail::errno_status(EBADF, kWrite);
-  absl::Status status = slot->gate.in_turn(kWrite, [&] {
-    const std::lock_guard lock(slot->mutex);
-    if (slot->writer_closed) return detail::errno_status(EBADF, kWrite);
-    if (slot->gate.is_torn()) return detail::torn_error(kWrite);
-    if (slot->was_reset) return detail::errno_status(ECONNRESET, kWrite);
-    const bool left_unread = slot->reader_closed && !slot->bytes.empty();
+  const SharedPipe pipe = out_;
+  if (!pipe) return detail::errno_status(EBADF, kWrite);
+  absl::Status status = pipe->write_lock.with_lock(kWrite, [&] {
+    const std::lock_guard lock(pipe->mutex);
+    if (pipe->writer_closed) return detail::errno_status(EBADF, kWrite);
+    if (pipe->write_lock.is_torn()) return detail::torn_error(kWrite);
+    if (pipe->was_reset) return detail::errno_status(ECONNRESET, kWrite);
+    const bool left_unread = pipe->reader_closed && !pipe->bytes.empty();
     return left_unread ? detail::errno_status(EPIPE, kWrite) : absl::OkStatus();
   });
   close();
@@ -157,8 +159,8 @@ absl::Status MemoryStream::finish() {
 }
 
 void MemoryStream::close() {
-  const WorkerSlot in = in_;
-  const WorkerSlot out = out_;
+  const SharedPipe in = in_;
+  const SharedPipe out = out_;
   if (!in) return;
   drop_unread();
   in->change([&] { in->reader_closed = true; });

@@ -23,4 +23,8 @@ std::string format_address(const sockaddr_in6& address) {
   return absl::StrCat(host.data(), ":", ntohs(v4.sin_port));
 }
 
+std::string StreamTarget::name(int fd) const {
+  return kind == Kind::tcp ? format_address(peer) : absl::StrCat("descriptor ", fd);
+}
+
 }  // namespace fiberio::detail

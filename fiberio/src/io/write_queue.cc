@@ -61,7 +61,7 @@ class WriteQueue::State {
   void fail(absl::Status status);
   // These need the mutex.
   absl::Status append(std::string_view data);
-  void admit_waiting_writes();
+  void append_waiting_writes();
 
   Stream& stream_;
   const Watermarks marks_;
@@ -159,7 +159,7 @@ absl::Status WriteQueue::State::append(std::string_view data) {
   return absl::OkStatus();
 }
 
-void WriteQueue::State::admit_waiting_writes() {
+void WriteQueue::State::append_waiting_writes() {
   for (; !waiting_.empty() && (!full_ || !error_.ok()); waiting_.pop_front()) {
     waiting_.front().result = append(waiting_.front().data);
   }
@@ -200,7 +200,7 @@ void WriteQueue::State::fail(absl::Status status) {
   const bool cut_short = detail::Waiter::current().interruption() != detail::Outcome::ok &&
                          total_sent_ < total_queued_;
   error_ = std::move(status);
-  admit_waiting_writes();
+  append_waiting_writes();
   lock.unlock();
   if (cut_short) stream_.close();  // Nothing may follow half a message.
 }
@@ -213,7 +213,7 @@ absl::Status WriteQueue::State::send(std::string_view batch) {
     const std::lock_guard lock(mutex_);
     total_sent_ += *written;
     if (total_queued_ - total_sent_ <= marks_.low) full_ = false;
-    admit_waiting_writes();
+    append_waiting_writes();
   }
   return absl::OkStatus();
 }

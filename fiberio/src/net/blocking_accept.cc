@@ -11,7 +11,7 @@
 #include <fiberio/runtime/timeout.h>
 #include <fiberio/sync/event.h>
 
-#include "io/edge_wait.h"
+#include "io/fd_operation.h"
 
 namespace fiberio::detail {
 namespace {
@@ -27,8 +27,8 @@ IoResult wait_for_thread(Event& finished, FdRef listener) {
     if (finished.wait().ok()) return {};
   }
   // A listener is writable only once it has been shut down. The thread ends this wait by a Timeout.
-  const IoResult waited = admit_and_retry(
-      listener, Direction::write, [&](auto) { return probe(listener.fd, Direction::write); });
+  const IoResult waited = call_when_ready(listener, Direction::write,
+                                          [&] { return probe(listener.fd, Direction::write); });
   return waited.ok() ? IoResult::failure(EINVAL) : waited;
 }
 

@@ -7,10 +7,10 @@
 
 #include <absl/functional/function_ref.h>
 
-#include <fiberio/reactor/detail/fd_ref.h>
+#include <fiberio/reactor/detail/fd_context.h>
 #include <fiberio/runtime/clock.h>
 
-#include "io/io_result.h"
+#include "base/status.h"
 
 namespace fiberio::detail {
 

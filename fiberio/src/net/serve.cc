@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <new>
 #include <stdexcept>
+#include <vector>
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
@@ -9,6 +11,7 @@
 #include <fiberio/io/readiness.h>
 #include <fiberio/net/serve.h>
 #include <fiberio/runtime/errors.h>
+#include <fiberio/runtime/runtime.h>
 #include <fiberio/runtime/this_fiber.h>
 #include <fiberio/runtime/timeout.h>
 #include <fiberio/sync/condition_variable.h>
@@ -36,6 +39,48 @@ absl::StatusOr<Accepted> accept_or_lack_memory(Accept accept) try {
 } catch (const std::bad_alloc&) {
   return errno_status(ENOMEM, "accept a connection");
 }
+
+// Counts the connections that have ended. Each worker has a count of its own, so a connection's end
+// writes nothing that is shared, unless the accepting fiber is waiting for it.
+//
+// That fiber sets is_awaited_ and then reads the counts; a connection adds to its count and then
+// reads the flag. All of these are seq_cst, so at least one of the two sees the other.
+class alignas(64) EndedConnections {
+ public:
+  void add_one() {
+    ++counts_[this_fiber::worker()].value;
+    if (!is_awaited_) return;
+    const std::lock_guard lock(mutex_);
+    changed_.notify_one();
+  }
+
+  // The rest are for the accepting fiber.
+  [[nodiscard]] std::size_t total() const {
+    std::size_t sum = 0;
+    for (const Count& each : counts_) sum += each.value;
+    return sum;
+  }
+
+  absl::Status wait_for(std::size_t goal) {
+    if (known_ >= goal || (known_ = total()) >= goal) return absl::OkStatus();
+    std::unique_lock lock(mutex_);
+    is_awaited_ = true;
+    absl::Status status = changed_.wait(lock, [&] { return total() >= goal; });
+    is_awaited_ = false;
+    return status;
+  }
+
+ private:
+  struct alignas(64) Count {
+    std::atomic<std::size_t> value = 0;
+  };
+
+  std::vector<Count> counts_ = std::vector<Count>(Runtime::current().workers());
+  std::atomic<bool> is_awaited_ = false;
+  alignas(64) std::size_t known_ = 0;  // The total when it was last added up.
+  Mutex mutex_;
+  ConditionVariable changed_;
+};
 
 class Server {
  public:
@@ -78,8 +123,10 @@ class Server {
 
   absl::Status accept_for_ever(Accept accept, Scope& connections) {
     for (;;) {
-      absl::Status status = wait_until(
-          [this] { return !options_.max_connections || live_ < *options_.max_connections; });
+      const std::size_t most = options_.max_connections.value_or(0);
+      absl::Status status;
+      if (most != 0 && result_.accepted >= most)
+        status = ended_.wait_for(result_.accepted - most + 1);
       if (!status.ok()) return status;
       absl::StatusOr<Accepted> accepted = accept_or_lack_memory(accept);
       if (accepted.ok()) {
@@ -95,21 +142,18 @@ class Server {
   // A connection that has been accepted is kept until there is a stack for it.
   absl::Status start(Accepted accepted, Scope& connections) {
     auto connection = [this, handle = std::move(accepted.handle)]() mutable {
-      const absl::Cleanup leave = [this] { count(-1); };
+      const absl::Cleanup leave = [this] { ended_.add_one(); };
       return std::exchange(handle, nullptr)();
     };
     for (;;) {
-      count(1);
       try {
         connections.spawn(
             {.name = "connection", .fd = accepted.fd, .stack_size = options_.stack_size},
             std::move(connection));  // NOLINT(bugprone-use-after-move): not if it throws.
         break;
       } catch (const std::invalid_argument& error) {
-        count(-1);
         return absl::InvalidArgumentError(absl::StrCat("serve: ", error.what()));
       } catch (const std::exception& error) {
-        count(-1);
         absl::Status status =
             pause(error_status(absl::StatusCode::kResourceExhausted, error.what()));
         if (!status.ok()) return status;
@@ -129,21 +173,9 @@ class Server {
 
   void wind_down(Scope& connections) {
     const Timeout grace(options_.grace);
-    wait_until([this] { return live_ == 0; }).IgnoreError();
-    const std::lock_guard lock(mutex_);
-    result_.cut = live_;
+    ended_.wait_for(result_.accepted).IgnoreError();
+    result_.cut = result_.accepted - ended_.total();
     connections.cancel();
-  }
-
-  absl::Status wait_until(absl::FunctionRef<bool()> condition) {
-    std::unique_lock lock(mutex_);
-    return changed_.wait(lock, condition);
-  }
-
-  void count(int change) {
-    const std::lock_guard lock(mutex_);
-    live_ += change;
-    changed_.notify_one();
   }
 
   void report(const absl::Status& error) {
@@ -155,13 +187,11 @@ class Server {
     print_warning([&] { return absl::StrCat("serve: ", error.message()); });
   }
 
+  EndedConnections ended_;
   ServeOptions options_;
   ServeResult result_;
   milliseconds pause_{};
   Mutex report_mutex_;
-  Mutex mutex_;
-  ConditionVariable changed_;
-  int live_ = 0;
 };
 
 }  // namespace
@@ -174,7 +204,7 @@ absl::StatusOr<ServeResult> run_server(absl::FunctionRef<int()> listener_fd, Acc
   }
   // A listener is never writable, so this case ends only when it is closed or shut down.
   Closed closed = on_writable(listener_fd());
-  // Asked afterwards, or the case could be about the next file to get the number.
+  // This is asked afterwards, or the case could be about the next file to get the number.
   if (listener_fd() < 0) return absl::FailedPreconditionError("serve: the listener is closed");
   return Server(std::move(options)).run(closed, accept, close);
 }

@@ -11,7 +11,7 @@
 #include <fiberio/runtime/errors.h>
 
 #include "io/blocking_file.h"
-#include "io/edge_wait.h"
+#include "io/fd_operation.h"
 #include "io/socket_option.h"
 #include "net/blocking_accept.h"
 #include "net/endpoint.h"
@@ -32,16 +32,15 @@ bool is_dead_connection(int error) {
 }
 
 // A Unix listener that is shut down stays readable, and gives EINVAL only to an accept that blocks.
-[[gnu::noinline]] int explain_empty_queue(int unix_listener) {
-  if (errno != EAGAIN) return -1;
+IoResult explain_empty_queue(int unix_listener) {
   pollfd polled = {.fd = unix_listener, .events = POLLRDHUP, .revents = 0};
-  if (poll_now(polled) == 0) errno = polled.revents != 0 ? EINVAL : EAGAIN;
-  return -1;
+  if (const IoResult result = poll_now(polled); !result.ok()) return result;
+  return polled.revents != 0 ? IoResult::failure(EINVAL) : kWouldBlock;
 }
 
-IoResult accept_from_blocking(EdgeWait& readable, absl::FunctionRef<int(int)> accept) {
+IoResult accept_from_blocking(FdOperation& readable, absl::FunctionRef<int(int)> accept) {
   const FdRef listener = readable.ref();
-  const IoResult ready = readable.retry([&](auto) { return probe(listener.fd, Direction::read); });
+  const IoResult ready = readable.retry([&] { return probe(listener.fd, Direction::read); });
   return ready.ok() ? accept_on_thread(listener, accept) : ready;
 }
 
@@ -102,24 +101,26 @@ IoResult accept_socket(const Descriptor& socket, Address* peer) {
   const FdRef listener = socket.ref();
   const bool blocks =
       socket.is_adopted() && call_on(listener, [&] { return is_blocking(listener.fd); }).value != 0;
-  Waiter& waiter = Waiter::current();
-  EdgeWait readable(waiter, listener, Direction::read);
+  FdOperation readable(Waiter::current(), listener, Direction::read);
   sockaddr_in6 storage = {};
   auto* address = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = 0;
   const auto accept = [&](int fd) {
     size = sizeof storage;
-    const int accepted = libc.accept4(fd, address, &size, kSocketFlags);
-    return accepted >= 0 || peer != nullptr ? accepted : explain_empty_queue(fd);
+    return libc.accept4(fd, address, &size, kSocketFlags);
+  };
+  const auto accept_now = [&] {
+    const IoResult result = IoResult::from_syscall(accept(listener.fd));
+    return result.would_block() && peer == nullptr ? explain_empty_queue(listener.fd) : result;
   };
   for (;;) {
-    if (const Outcome outcome = waiter.cancellation_point(); outcome != Outcome::ok)
-      return IoResult::of(outcome);
-    const IoResult result = blocks ? accept_from_blocking(readable, accept)
-                                   : readable.retry([&](auto) { return accept(listener.fd); });
+    if (const IoResult started = readable.cancellation_point(); !started.ok()) return started;
+    const IoResult result =
+        blocks ? accept_from_blocking(readable, accept) : readable.retry(accept_now);
     if (result.ok() && peer != nullptr) *peer = Address(address, size);
-    if (!is_dead_connection(result.error) && result.error != EINTR && result.error != EAGAIN)
+    if (!is_dead_connection(result.error) && result.error != EINTR && !result.would_block()) {
       return result;
+    }
   }
 }
 
@@ -175,7 +176,8 @@ absl::StatusOr<Address> address_of(FdRef socket, Side side) {
   socklen_t size = sizeof storage;
   const auto query = side == Side::local ? ::getsockname : ::getpeername;
   const IoResult result = call_on(socket, [&] { return query(socket.fd, address, &size); });
-  if (!result.ok()) return result.status(absl::StrCat("get an address of descriptor ", socket.fd));
+  if (!result.ok())
+    return to_status(result, absl::StrCat("get an address of descriptor ", socket.fd));
   return Address(address, size);
 }
 
@@ -183,7 +185,7 @@ absl::Status set_option(FdRef socket, int level, int option, int value, const ch
   const IoResult result =
       call_on(socket, [&] { return set_raw_option(socket.fd, level, option, value); });
   if (result.ok()) return absl::OkStatus();
-  return result.status(absl::StrCat("set ", name, " to ", value, " on descriptor ", socket.fd));
+  return to_status(result, absl::StrCat("set ", name, " to ", value, " on descriptor ", socket.fd));
 }
 
 absl::Status set_buffer_sizes(FdRef socket, BufferSizes sizes) {
@@ -206,7 +208,7 @@ absl::StatusOr<BufferSizes> buffer_sizes(FdRef socket) {
     return std::min(sizes.send, sizes.receive);
   });
   if (!result.ok())
-    return result.status(absl::StrCat("get buffer sizes of descriptor ", socket.fd));
+    return to_status(result, absl::StrCat("get buffer sizes of descriptor ", socket.fd));
   return sizes;
 }
 

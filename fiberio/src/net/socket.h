@@ -12,7 +12,7 @@
 #include <fiberio/net/socket_options.h>
 #include <fiberio/reactor/detail/unique_fd.h>
 
-#include "io/io_result.h"
+#include "base/status.h"
 
 namespace fiberio::detail {
 

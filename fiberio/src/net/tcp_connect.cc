@@ -11,7 +11,7 @@
 #include <fiberio/runtime/this_fiber.h>
 #include <fiberio/sync/detail/plain_cases.h>
 
-#include "io/edge_wait.h"
+#include "io/fd_operation.h"
 #include "net/socket.h"
 
 namespace fiberio {
@@ -23,10 +23,6 @@ using detail::Request;
 struct Attempt {
   Descriptor socket;
   Address peer;
-};
-
-struct Writable final : detail::FdCase {
-  explicit Writable(int fd) : FdCase(fd, detail::Direction::write) {}
 };
 
 std::vector<Address> alternate_families(std::span<const Address> addresses) {
@@ -94,37 +90,37 @@ class Race {
     if (index > 0 || started_ < order_.size()) return advance(index);
 
     // With no rival left, it is an operation like any other.
-    detail::EdgeWait writable(detail::Waiter::current(), running_[index].socket.ref(),
-                              detail::Direction::write);
+    detail::FdOperation writable(detail::Waiter::current(), running_[index].socket.ref(),
+                                 detail::Direction::write);
     const Request request = Request::connect(peer.data(), peer.size());
     const detail::IoResult result =
         writable.perform(request, [&] { return request.attempt(writable.ref().fd); });
     interruption_ = result.outcome;
-    if (interruption_ == detail::Outcome::ok) conclude(index, result.error);
+    if (interruption_ == detail::Outcome::ok) conclude(index, result);
   }
 
   void advance(std::size_t index) {
     const Attempt& attempt = running_[index];
     const Request request = Request::connect(attempt.peer.data(), attempt.peer.size());
-    conclude(index, detail::IoResult::from_syscall(request.attempt(attempt.socket.fd())).error);
+    conclude(index, request.attempt(attempt.socket.fd()));
   }
 
-  void conclude(std::size_t index, int error) {
+  void conclude(std::size_t index, detail::IoResult result) {
     Attempt& attempt = running_[index];
-    if (error == EAGAIN) return;
-    if (error == 0 && refuse_if_connected_to_itself(attempt)) error = ECONNREFUSED;
-    if (error != 0) fail(attempt.peer, error);
-    if (error == 0) winner_.emplace(std::move(attempt));
+    if (result.would_block()) return;
+    if (result.ok() && refuse_if_connected_to_itself(attempt)) result.error = ECONNREFUSED;
+    if (!result.ok()) fail(attempt.peer, result.error);
+    if (result.ok()) winner_.emplace(std::move(attempt));
     running_.erase(running_.begin() + index);
   }
 
   absl::Status wait() {
-    std::vector<Writable> sockets;
+    std::vector<detail::FdCase> sockets;
     std::vector<detail::SelectCase*> cases;
     sockets.reserve(running_.size());
     cases.reserve(running_.size() + 1);
     for (const Attempt& attempt : running_) {
-      cases.push_back(&sockets.emplace_back(attempt.socket.fd()));
+      cases.push_back(&sockets.emplace_back(attempt.socket.fd(), Interest::write));
     }
     detail::TimeCase timer(next_start_);
     if (started_ < order_.size()) cases.push_back(&timer);

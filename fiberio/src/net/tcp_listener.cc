@@ -28,7 +28,7 @@ absl::StatusOr<TcpStream> TcpListener::accept() {
   const bool adopted = socket_.is_adopted();
   Address peer;
   const detail::IoResult result = accept_socket(socket_, &peer);
-  if (!result.ok()) return result.status([&] { return "accept on " + address.to_string(); });
+  if (!result.ok()) return to_status(result, [&] { return "accept on " + address.to_string(); });
   TcpStream stream(detail::Descriptor(detail::UniqueFd(static_cast<int>(result.value))), peer);
   // It may have been queued before its listener had the option to pass on.
   if (adopted) stream.set_no_delay(true).IgnoreError();

@@ -7,7 +7,7 @@
 
 #include <fiberio/net/udp_socket.h>
 
-#include "io/edge_wait.h"
+#include "io/fd_operation.h"
 #include "io/stream_errors.h"
 #include "net/endpoint.h"
 #include "net/socket.h"
@@ -90,9 +90,8 @@ absl::Status send_datagram(FdRef socket, std::string_view data, const Address* p
   ControlBuffer control = {};
   if (!IN6_IS_ADDR_UNSPECIFIED(&source)) set_source(message, control, source);
   const auto send = [&] {
-    return admit_and_retry(socket, Direction::write, [&](auto) {
-      return detail::Request::sendmsg(message).attempt(socket.fd);
-    });
+    return call_when_ready(socket, Direction::write,
+                           [&] { return detail::Request::sendmsg(message).attempt(socket.fd); });
   };
   IoResult result = send();
   // The machine may no longer have that address.
@@ -100,7 +99,7 @@ absl::Status send_datagram(FdRef socket, std::string_view data, const Address* p
     message.msg_controllen = 0;
     result = send();
   }
-  return result.status([&] {
+  return to_status(result, [&] {
     return peer != nullptr ? "send to " + peer->to_string()
                            : absl::StrCat("send on descriptor ", socket.fd);
   });
@@ -112,7 +111,7 @@ absl::Status send_datagram(FdRef socket, std::string_view data, const Address* p
 // checks each sender against this. It is shared, since the socket may be gone after a wait.
 class UdpSocket::Peer {
  public:
-  // Needs a use of the descriptor.
+  // The caller holds a use of the descriptor.
   void ask_kernel(int fd) {
     sockaddr_in6 storage = {};
     auto* address = reinterpret_cast<sockaddr*>(&storage);
@@ -122,7 +121,7 @@ class UdpSocket::Peer {
     if (::getpeername(fd, address, &size) == 0) address_.emplace(address, size);
   }
 
-  bool admits(const Address& sender, FdRef socket) {
+  bool accepts(const Address& sender, FdRef socket) {
     if (matches(sender)) return true;
     // The program may have connected it elsewhere, through fd().
     if (const detail::FdUse use(socket); use) ask_kernel(socket.fd);
@@ -136,7 +135,7 @@ class UdpSocket::Peer {
   }
 
   detail::SpinLock lock_;
-  std::optional<Address> address_;
+  std::optional<Address> address_ ABSL_GUARDED_BY(lock_);
 };
 
 UdpSocket::UdpSocket(detail::Descriptor socket, bool is_wildcard)
@@ -173,7 +172,7 @@ absl::Status UdpSocket::connect(const Address& peer) {
     peer_->ask_kernel(socket.fd);
     return 0;
   });
-  return result.status([&] { return "connect to " + peer.to_string(); });
+  return to_status(result, [&] { return "connect to " + peer.to_string(); });
 }
 
 absl::Status UdpSocket::send_to(std::string_view data, const Address& peer) {
@@ -199,11 +198,11 @@ absl::StatusOr<UdpSocket::Datagram> UdpSocket::receive(std::span<char> buffer) {
     message.msg_iovlen = 1;
     message.msg_control = control.data();
     message.msg_controllen = control.size();
-    const IoResult result = admit_and_retry(socket, Direction::read, [&](auto) {
+    const IoResult result = call_when_ready(socket, Direction::read, [&] {
       return detail::libc.recvmsg(socket.fd, &message, MSG_DONTWAIT);
     });
-    if (!result.ok()) return result.status(what);
-    if (!peer->admits(sender, socket)) continue;
+    if (!result.ok()) return to_status(result, what);
+    if (!peer->accepts(sender, socket)) continue;
     sender = unmapped(sender);
     sender.answer_from_ = destination_of(message);
     return Datagram{

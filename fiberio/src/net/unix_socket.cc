@@ -120,7 +120,7 @@ absl::StatusOr<UnixStream> UnixListener::accept() {
   const detail::FdRef listener = socket_.ref();
   const detail::IoResult result = accept_socket(socket_, nullptr);
   if (!result.ok())
-    return result.status([&] { return absl::StrCat("accept on descriptor ", listener.fd); });
+    return to_status(result, [&] { return absl::StrCat("accept on descriptor ", listener.fd); });
   return UnixStream(Descriptor(UniqueFd(static_cast<int>(result.value))));
 }
 

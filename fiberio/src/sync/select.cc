@@ -88,7 +88,7 @@ class Selection {
   bool prepare_to_poll() {
     if (waiter_.as_fiber() != nullptr) return true;
     for (const SelectCase* each : cases_) {
-      if (pollfd entry = {}; each->to_poll(entry)) poll_error_ = polled_.add(entry);
+      if (pollfd entry = {}; each->to_poll(entry)) poll_error_ = polled_.add(entry).error;
       if (poll_error_ != 0) return false;
     }
     return true;

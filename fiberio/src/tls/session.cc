@@ -12,6 +12,7 @@
 #include <fiberio/runtime/timeout.h>
 
 #include "io/lingering_close.h"
+#include "io/stream_errors.h"
 
 namespace fiberio::detail {
 namespace {
@@ -20,7 +21,7 @@ constexpr const char* kRead = "TLS read";
 constexpr const char* kWrite = "TLS write";
 constexpr std::size_t kIncomingSize = std::size_t{17} * 1024;  // A full record.
 constexpr std::size_t kLargestWrite = std::size_t{64} * 1024;
-constexpr std::chrono::seconds kLongestGoodbye{5};
+constexpr std::chrono::seconds kLongestAlertWait{5};
 
 // OpenSSL declines a request to renegotiate and carries on. Nobody may be writing to send its
 // answers, and a peer could pile them up, so here the request is an error.
@@ -67,7 +68,7 @@ absl::Status TlsSession::shake_hands(const std::string& what) {
   for (;;) {
     const absl::StatusOr<Progress> progress = step(what, SSL_do_handshake);
     if (!progress.ok()) {
-      const Timeout timeout(kLongestGoodbye);
+      const Timeout timeout(kLongestAlertWait);
       send().IgnoreError();  // The alert that tells the peer why.
       return progress.status();
     }
@@ -141,20 +142,20 @@ absl::Status TlsSession::send() {
     try {
       outgoing_.resize(BIO_ctrl_pending(sealed));
     } catch (const std::bad_alloc&) {
-      writers_turn_.tear();  // The record cannot be taken back.
+      write_lock_.tear();  // The record cannot be taken back.
       return errno_status(ENOMEM, kWrite);
     }
     if (outgoing_.empty()) return absl::OkStatus();
     BIO_read(sealed, outgoing_.data(), static_cast<int>(outgoing_.size()));
   }
   absl::Status status = transport_->write_all(outgoing_);
-  if (!status.ok()) writers_turn_.tear();
+  if (!status.ok()) write_lock_.tear();
   return status;
 }
 
 absl::StatusOr<std::size_t> TlsSession::read(std::span<char> buffer) {
   if (buffer.empty()) return empty_buffer_error(kRead);
-  const absl::StatusOr<Semaphore::Permit> turn = readers_turn_.acquire_permit();
+  const absl::StatusOr<Semaphore::Permit> turn = read_lock_.acquire_permit();
   if (!turn.ok()) return reworded(turn.status(), kRead);
   if (closed_) return errno_status(EBADF, kRead);
   std::size_t size = 0;
@@ -168,7 +169,7 @@ absl::StatusOr<std::size_t> TlsSession::read(std::span<char> buffer) {
 
 absl::StatusOr<std::size_t> TlsSession::write_some(std::string_view data) {
   if (closed_ || notified_) return errno_status(closed_ ? EBADF : EPIPE, kWrite);
-  if (writers_turn_.is_torn()) return torn_error(kWrite);
+  if (write_lock_.is_torn()) return torn_error(kWrite);
   if (data.empty()) return 0;
   std::size_t size = 0;
   const absl::StatusOr<Progress> progress = complete(kWrite, [&](SSL* ssl) {
@@ -181,12 +182,12 @@ absl::StatusOr<std::size_t> TlsSession::write_some(std::string_view data) {
 }
 
 absl::StatusOr<std::size_t> TlsSession::write(std::string_view data) {
-  return writers_turn_.in_turn(kWrite, [&] { return write_some(data); });
+  return write_lock_.with_lock(kWrite, [&] { return write_some(data); });
 }
 
 absl::Status TlsSession::write_all(std::string_view data) {
-  return writers_turn_.write_all(kWrite, data,
-                                 [&](std::string_view rest) { return write_some(rest); });
+  return write_lock_.write_all(kWrite, data,
+                               [&](std::string_view rest) { return write_some(rest); });
 }
 
 absl::Status TlsSession::send_close_notify() {
@@ -206,10 +207,10 @@ absl::Status TlsSession::send_close_notify() {
 }
 
 absl::Status TlsSession::shutdown_write() {
-  return writers_turn_.in_turn(kWrite, [&] {
+  return write_lock_.with_lock(kWrite, [&] {
     if (closed_) return errno_status(EBADF, kWrite);
     // After half a message, the peer must not be told that all is well.
-    absl::Status status = writers_turn_.is_torn() ? absl::OkStatus() : send_close_notify();
+    absl::Status status = write_lock_.is_torn() ? absl::OkStatus() : send_close_notify();
     if (!status.ok()) return status;
     // A peer that has closed already answers the notification with a reset.
     const absl::Status shut = transport_->shutdown_write();
@@ -220,10 +221,10 @@ absl::Status TlsSession::shutdown_write() {
 // It counts as closed only afterwards, so that a close from elsewhere can still end its waits.
 absl::Status TlsSession::finish() {
   const absl::Cleanup close_in_any_case = [this] { close(false); };
-  return writers_turn_.in_turn(kWrite, [&] {
+  return write_lock_.with_lock(kWrite, [&] {
     if (closed_) return errno_status(EBADF, kWrite);
-    if (writers_turn_.is_torn()) return torn_error(kWrite);
-    absl::Status sent = say_goodbye();
+    if (write_lock_.is_torn()) return torn_error(kWrite);
+    absl::Status sent = send_close_notify_briefly();
     if (is_interruption(sent) && this_fiber::check().ok()) return errno_status(ETIMEDOUT, kWrite);
     // A peer that has closed already refuses the notification, and may have all the rest.
     if (!sent.ok() && errno_of(sent) != EPIPE) return sent;
@@ -234,16 +235,17 @@ absl::Status TlsSession::finish() {
   });
 }
 
-absl::Status TlsSession::say_goodbye() {
-  const Timeout timeout(kLongestGoodbye);
+absl::Status TlsSession::send_close_notify_briefly() {
+  const Timeout timeout(kLongestAlertWait);
   return send_close_notify();
 }
 
 void TlsSession::close(bool notify) {
   if (closed_.exchange(true)) return;
   const absl::Cleanup close_transport = [this] { transport_->close(); };
-  if (const auto turn = writers_turn_.try_take_turn(); notify && turn && !writers_turn_.is_torn()) {
-    say_goodbye().IgnoreError();
+  const WriteLock::Guard guard(write_lock_);
+  if (notify && guard.result().ok() && !write_lock_.is_torn()) {
+    send_close_notify_briefly().IgnoreError();
   }
 }
 

@@ -5,8 +5,8 @@
 //
 // Each such call is made under the mutex, and finds the thread's error queue empty and takes its
 // own errors out, with no wait in between; so an error cannot pass between connections, whichever
-// fibers share the thread. Waits happen outside the mutex: for input in the readers' turn, and for
-// output in the writers', which keeps records in order and lets one of each wait at once.
+// fibers share the thread. Waits happen outside the mutex: for input under the read lock, and for
+// output under the write lock, which keeps records in order and lets one of each wait at once.
 //
 // A writer needs input too, if a read has left OpenSSL half-way through a message such as a session
 // ticket. So whoever needs input fetches it, or waits for the one who is doing so.
@@ -20,9 +20,10 @@
 #include <fiberio/schedulers/detail/relaxed.h>
 #include <fiberio/sync/condition_variable.h>
 #include <fiberio/sync/mutex.h>
+#include <fiberio/sync/semaphore.h>
 #include <fiberio/tls/tls_stream.h>
 
-#include "io/write_gate.h"
+#include "io/write_lock.h"
 #include "tls/config.h"
 
 namespace fiberio::detail {
@@ -63,11 +64,11 @@ class TlsSession {
 
   // Returns once input has come since `receipts_` was `seen`.
   absl::Status receive(std::string_view what, std::uint64_t seen);
-  // These need the writers' turn.
+  // The caller of these holds the write lock.
   absl::Status send();
   absl::StatusOr<std::size_t> write_some(std::string_view data);
   absl::Status send_close_notify();
-  absl::Status say_goodbye();  // The same, with a limit on the wait.
+  absl::Status send_close_notify_briefly();  // It gives up after a few seconds.
 
   const std::shared_ptr<const TlsConfig> config_;  // OpenSSL's callbacks point into it.
   const std::unique_ptr<Stream> transport_;
@@ -80,10 +81,10 @@ class TlsSession {
   ConditionVariable received_;
   Relaxed<std::uint64_t> receipts_;  // A stale count, read without the mutex, costs only a step.
 
-  Semaphore readers_turn_{1};
+  Semaphore read_lock_{1};
   const std::unique_ptr<char[]> incoming_;
 
-  WriteGate writers_turn_;
+  WriteLock write_lock_;
   std::string outgoing_;
   bool notified_ = false;
   std::size_t notification_size_ = 0;

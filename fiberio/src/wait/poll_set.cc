@@ -5,15 +5,13 @@
 
 #include <algorithm>
 
-#include "base/status.h"
-
 namespace fiberio::detail {
 
-int PollSet::add(pollfd entry) {
+IoResult PollSet::add(pollfd entry) {
   if (!epoll_) {
     unblocker_ = UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if (unblocker_) epoll_ = UniqueFd(epoll_create1(EPOLL_CLOEXEC));
-    if (!epoll_) return last_error();
+    if (!epoll_) return IoResult::failure(last_error());
     entries_ = {{{.fd = unblocker_.get(), .events = POLLIN, .revents = 0},
                  {.fd = epoll_.get(), .events = POLLIN, .revents = 0}}};
   }
@@ -21,10 +19,10 @@ int PollSet::add(pollfd entry) {
   const bool is_new = known == added_.end();
   if (is_new) known = &added_.emplace_back(entry);
   known->events = static_cast<short>(known->events | entry.events);
-  // The two give their events the same numbers.
+  // poll and epoll give their events the same numbers.
   epoll_event event = {.events = static_cast<std::uint32_t>(known->events), .data = {}};
   const int operation = is_new ? EPOLL_CTL_ADD : EPOLL_CTL_MOD;
-  return epoll_ctl(epoll_.get(), operation, entry.fd, &event) == 0 ? 0 : last_error();
+  return IoResult::from_syscall(epoll_ctl(epoll_.get(), operation, entry.fd, &event));
 }
 
 }  // namespace fiberio::detail

@@ -7,6 +7,7 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <fiberio/reactor/detail/io_result.h>
 #include <fiberio/reactor/detail/unique_fd.h>
 
 namespace fiberio::detail {
@@ -15,10 +16,10 @@ namespace fiberio::detail {
 // their files open after a close, and with them a listener's port.
 class PollSet {
  public:
-  // Needs the lock of the descriptor's context, which keeps it open. Returns the errno or 0.
-  int add(pollfd entry);
+  // The caller must hold the lock of the descriptor's context, which keeps the descriptor open.
+  IoResult add(pollfd entry);
 
-  // In the form that ParkOptions::polled takes.
+  // Returns what the thread should poll, in the form that ParkOptions::polled takes.
   std::span<pollfd> entries() { return epoll_ ? entries_ : std::span<pollfd>(); }
 
  private:

@@ -9,7 +9,7 @@
 namespace fiberio {
 
 namespace detail {
-struct MemoryLane;
+struct MemoryPipe;
 }
 
 // One end of a connection within the process, for tests. It behaves as a socket does: once the
@@ -30,13 +30,13 @@ class MemoryStream final : public Stream {
   absl::Status finish() override;
 
  private:
-  using WorkerSlot = std::shared_ptr<detail::MemoryLane>;
-  MemoryStream(WorkerSlot in, WorkerSlot out) : in_(std::move(in)), out_(std::move(out)) {}
+  using SharedPipe = std::shared_ptr<detail::MemoryPipe>;
+  MemoryStream(SharedPipe in, SharedPipe out) : in_(std::move(in)), out_(std::move(out)) {}
 
   absl::StatusOr<std::size_t> read_some(std::span<char> buffer) override;
 
-  WorkerSlot in_;
-  WorkerSlot out_;
+  SharedPipe in_;
+  SharedPipe out_;
 };
 
 }  // namespace fiberio

@@ -20,11 +20,11 @@ absl::Status wait_writable(int fd);
 // The same as cases for select. The handler takes no argument.
 template <class Handler = detail::NoHandler>
 auto on_readable(int fd, Handler handler = {}) {
-  return detail::Handled<detail::FdCase, Handler>(std::move(handler), fd, detail::Direction::read);
+  return detail::Handled<detail::FdCase, Handler>(std::move(handler), fd, Interest::read);
 }
 template <class Handler = detail::NoHandler>
 auto on_writable(int fd, Handler handler = {}) {
-  return detail::Handled<detail::FdCase, Handler>(std::move(handler), fd, detail::Direction::write);
+  return detail::Handled<detail::FdCase, Handler>(std::move(handler), fd, Interest::write);
 }
 
 }  // namespace fiberio

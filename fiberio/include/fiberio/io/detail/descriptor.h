@@ -4,7 +4,7 @@
 
 #include <absl/status/statusor.h>
 
-#include <fiberio/reactor/detail/fd_ref.h>
+#include <fiberio/reactor/detail/fd_context.h>
 
 namespace fiberio::detail {
 
@@ -15,8 +15,8 @@ class UniqueFd;
 class Descriptor {
  public:
   explicit Descriptor(UniqueFd fd);
-  // For one that the program made. Its O_NONBLOCK stays as it is, since that belongs to every
-  // duplicate too. On failure it is untouched.
+  // Takes over a descriptor that the program made. Its O_NONBLOCK stays as it is, since that
+  // belongs to every duplicate too. On failure it is untouched.
   static absl::StatusOr<Descriptor> adopt(int fd);
 
   Descriptor(Descriptor&& other) noexcept
@@ -30,10 +30,12 @@ class Descriptor {
   ~Descriptor() { close(); }
 
   [[nodiscard]] FdRef ref() const { return ref_; }
-  [[nodiscard]] int fd() const;  // -1 once closed.
+  [[nodiscard]] int fd() const { return ref_.is_open() ? ref_.fd : -1; }
   [[nodiscard]] bool is_adopted() const { return is_adopted_; }
-  void close() const;           // Never waits, so the number may outlast it by a moment.
-  bool close_and_wait() const;  // False if another call has closed it, or is doing so.
+  // It never waits, so the number may outlast it by a moment.
+  void close() const { ref_.close(); }
+  // Returns false if another call has closed the descriptor, or is doing so.
+  bool close_and_wait() const;
   absl::StatusOr<int> release() const;
 
  private:
@@ -41,8 +43,8 @@ class Descriptor {
   bool is_adopted_ = false;
 };
 
-// After FdContext::release, for the syscalls on other threads and the operations in rings that are
-// still using the number. It ignores interruption.
+// After FdRef::release, waits for the syscalls on other threads and the operations in rings that
+// are still using the number. It ignores interruption.
 void wait_until_released(FdRef ref);
 
 }  // namespace fiberio::detail

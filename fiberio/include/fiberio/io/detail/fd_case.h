@@ -1,34 +1,33 @@
 #pragma once
 
-#include <cerrno>
-#include <cstdint>
-
-#include <fiberio/reactor/detail/fd_ref.h>
+#include <fiberio/reactor/detail/fd_wait.h>
 #include <fiberio/sync/detail/select_case.h>
 
 namespace fiberio::detail {
 
-// A descriptor's readiness in a select.
+// An FdWait as a case of a select.
 class FdCase : public PlainCase {
  public:
+  // This case is level-triggered: it commits when poll says that the descriptor is ready.
   FdCase(int fd, Direction direction);
+  // This one is for a caller that makes its own attempts. It commits at any wakeup, or if there has
+  // been an event since the wait noted its edges.
+  explicit FdCase(const FdWait& wait) : wait_(wait), is_level_triggered_(false) {}
 
   SpinLock* lock() final;
   bool try_commit(WakeList& chosen) final;
   bool get_ready_to_wait(Waiter& waiter) final;
-  WaitList* list() final;
-  WaitNode* wait_node() final { return &wait_node_; }
-  [[nodiscard]] bool was_performed() const final { return wait_node_.cancelled; }
+  WaitList* list() final { return &wait_.list(); }
+  WaitNode* wait_node() final { return &wait_; }
+  [[nodiscard]] bool was_performed() const final { return wait_.cancelled || !is_level_triggered_; }
   [[nodiscard]] Awaited awaited() const final;
   bool to_poll(pollfd& entry) const final;
   [[nodiscard]] absl::Status failure() const final;
 
  private:
-  FdRef ref_;
-  Direction direction_;
-  std::uint32_t cancellations_;
-  int error_ = EAGAIN;  // 0 once it is ready.
-  FdWaitNode wait_node_;
+  FdWait wait_;
+  bool is_level_triggered_ = true;
+  IoResult result_ = kWouldBlock;
 };
 
 }  // namespace fiberio::detail

@@ -1,188 +1,213 @@
 #pragma once
 
-// What the process knows about one open descriptor.
+// What the reactor knows about one descriptor number, and about the file that is open under it.
 //
-// Lifetime. Contexts are recycled but never freed, so a stale pointer is always safe to follow, and
-// the generation tells whether it still means the same descriptor. A syscall on the descriptor is
-// made under an FdUse. close marks the context, which refuses later uses, and whoever ends the last
-// use closes the number; so no call can reach a file that reuses it. A waiter holds no use,
-// but an operation in a Ring does. Ending a use releases and the last one acquires, which puts
-// every syscall before the close.
+// Lifetime. A context is never freed, so a stale pointer to one is always safe to follow. Each file
+// that is opened under the number gets a new generation, which tells it from the earlier ones. An
+// owned descriptor is one that fiberio closes; a bare one is the program's.
 //
-// Readiness. Each direction counts the edges that reactors have reported. An operation reads the
-// count, tries its syscall, and after EAGAIN waits only if the count is still the same under the
-// lock. Edges are counted, and waiters chosen, under that lock, so an edge that came after the
-// syscall is either seen there or finds the waiter. A wakeup is only a hint to try again.
+// A syscall is made under an FdUse. close marks the context, which then refuses new uses, and
+// whoever ends the last use closes the number. So no call can reach a file that reuses the number.
+// A waiter holds no use, but an operation in a Ring does. Ending a use releases and the last use
+// acquires, which puts every syscall before the close.
 //
-// Registration. Every waiter has the descriptor in the epoll set of a reactor that it chose, so it
+//   open      Uses may begin.
+//   closing   The context is marked closed, and some uses remain. The last one lasts until the
+//             kernel has closed the number.
+//   vacant    It is closed, and no use remains.
+//
+// borrow opens only a vacant context. adopt opens it in any state, because a new descriptor proves
+// that the kernel has finished with the former file; the uses of that generation no longer count.
+//
+// Registration. Every waiter has the descriptor in the epoll set of a poller that it chose, so it
 // never depends on another runtime, or under a policy that keeps fibers in place, another worker.
 // A set that no waiter needs is left at the next wait, so there is usually just one. An owned
 // descriptor is registered once, edge-triggered. A bare one may have been closed and reopened
 // unseen, so each wait registers it again, one-shot, unless a watcher vouches for it.
+//
+// fd_wait.h explains why a waiter misses no event.
 
 #include <array>
 #include <atomic>
-#include <cerrno>
 #include <cstdint>
 
+#include <absl/base/thread_annotations.h>
 #include <absl/container/inlined_vector.h>
 #include <boost/intrusive/list.hpp>
 
-#include <fiberio/reactor/detail/fd_ref.h>
-#include <fiberio/reactor/detail/ring.h>
+#include <fiberio/reactor/detail/io_result.h>
+#include <fiberio/reactor/detail/poller.h>
+#include <fiberio/reactor/interest.h>
+#include <fiberio/schedulers/detail/relaxed.h>
 #include <fiberio/schedulers/detail/spin_lock.h>
 #include <fiberio/schedulers/detail/wait_list.h>
 
 namespace fiberio::detail {
 
-// Whether a stream socket's errno says that its connection has failed. EPIPE does not: it also
-// follows the peer's orderly close.
-constexpr bool ends_connection(int error) {
-  return error == ECONNRESET || error == ETIMEDOUT || error == ECONNABORTED ||
-         error == ECONNREFUSED || error == EHOSTUNREACH || error == EHOSTDOWN ||
-         error == ENETUNREACH || error == ENONET || error == EACCES || error == EPROTO;
-}
+class FdContext;
+class Ring;
+struct Request;
 
-// A base for the one callback that may be pending in each direction.
-class PendingEvent {};
+using Direction = Interest;
+inline constexpr std::array kDirections = {Direction::read, Direction::write};
 
-// Whose turn it is to write. Kept here so that it outlives a stream destroyed under its writers.
-struct WriteTurn {
-  enum class LastWrite : std::uint8_t { none, succeeded, failed, torn };  // Torn: failed part-way.
+// Names one descriptor for good: once that is closed, nothing can be done through the reference.
+// The context is null for a descriptor that was not open to begin with.
+struct FdRef {
+  [[nodiscard]] bool is_open() const;
+  // Wakes the waiters, and closes an owned descriptor once no syscall is using it.
+  void close() const;
+  // Wakes the waiters, and leaves the descriptor to the caller. False if it was closed already.
+  bool release() const;
 
-  bool taken = false;
-  LastWrite last_write = LastWrite::none;
-  WaitList waiters;
+  FdContext* context = nullptr;
+  std::uint32_t generation = 0;
+  int fd = -1;
 };
 
-class alignas(64) FdContext : public UncheckedHook {
+// An entry in one of a descriptor's wait lists.
+struct FdWaitNode : WaitNode {
+  using WaitNode::WaitNode;
+  Poller* poller = nullptr;  // It is null for a plain thread, which polls for itself.
+  bool is_callback = false;
+  bool cancelled = false;  // It was chosen by a cancellation, and not by an event.
+};
+
+// Chooses every waiter in a list of FdWaitNodes as cancelled. True if any was not a callback.
+bool cancel_all_in(WaitList& list, WakeList& chosen);
+
+using CancellationHook =
+    boost::intrusive::list_base_hook<boost::intrusive::tag<Ring>,
+                                     boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
+// A request that io_uring is performing; ring.h has the protocol. It lives on its fiber's stack.
+struct RingOperation : WaitNode, CancellationHook {
+  RingOperation(Runnable& fiber, Ring& on, FdRef descriptor, Direction side, const Request& what)
+      : WaitNode(fiber), ring(on), ref(descriptor), request(what), direction(side) {}
+
+  Ring& ring;
+  const FdRef ref;
+  const Request& request;
+  const Direction direction;
+  bool cancelling = false;
+  bool done = false;
+  IoResult result;
+};
+
+// The layer above derives from this class, to keep its own state with the same lifetime.
+class alignas(64) FdContext {
  public:
+  explicit FdContext(int fd) : fd_(fd) {}
+  virtual ~FdContext() = default;
+
+  [[nodiscard]] int fd() const { return fd_; }
+  SpinLock& lock() ABSL_LOCK_RETURNED(lock_) { return lock_; }
+
+  // Takes over the descriptor that has the number now, as an owned one.
+  FdRef adopt() ABSL_LOCKS_EXCLUDED(lock_);
+  // Refers to the descriptor that has the number now, and opens the context as bare if need be.
+  FdRef borrow() ABSL_LOCKS_EXCLUDED(lock_);
+
   [[nodiscard]] bool is_open(std::uint32_t generation) const {
     return is_open(state_.load(std::memory_order_relaxed), generation);
   }
+  [[nodiscard]] bool is_vacant() const {
+    return static_cast<std::uint32_t>(state_.load(std::memory_order_acquire)) == kClosed;
+  }
+  [[nodiscard]] bool is_owned() ABSL_LOCKS_EXCLUDED(lock_);
+  // Whether any syscall, apart from the caller's own, may still be using the number.
+  [[nodiscard]] bool is_in_use(std::uint32_t generation, unsigned own_uses = 0) const {
+    const std::uint64_t state = state_.load(std::memory_order_acquire);
+    return (state >> 32) == generation && (state & kUses) > own_uses;
+  }
 
-  // Wakes the waiters, and closes an owned descriptor once no syscall is using it.
-  void close(std::uint32_t generation);
-  // The same, but it leaves the descriptor open. False if it was closed.
-  bool release(std::uint32_t generation);
-
-  // Acquires, so that mark_drained sees any irregular edge that this count includes.
+  // Counts the events that pollers have reported. It acquires, so that has_seen_more_than_data,
+  // asked afterwards, covers every event in the count.
   [[nodiscard]] std::uint32_t edges(Direction direction) const {
     return side(direction).edges.load(std::memory_order_acquire);
   }
-
-  // A short TCP read has emptied the socket, so the next one can wait without first failing. That
-  // stops being true after a hang-up, an error or urgent data. Call mark_drained under a use, with
-  // the count from before the read.
-  void mark_drained(std::uint32_t read_edges) {
-    if (irregular_.load(std::memory_order_relaxed)) return;
-    drained_at_.store(read_edges, std::memory_order_relaxed);
-  }
-  [[nodiscard]] bool is_drained(std::uint32_t read_edges) const {
-    return drained_at_.load(std::memory_order_relaxed) == read_edges;
-  }
-
-  // The same for a Ring, where a wrong guess costs only time.
-  Relaxed<bool> likely_empty;
-  // An errno that one hooked call took from the socket, and the next is to report. It orders
-  // nothing.
-  std::atomic<std::uint8_t> owed_error = 0;
-
-  // The kernel tells only one syscall why a connection has failed, and gives later reads a clean
-  // end. So each syscall notes its error here, before its use ends. The note releases and failure
-  // acquires, so that is_open, asked afterwards, tells whether it was about the same descriptor.
-  void note_error(int error) {
-    if (ends_connection(error)) failure_.store(std::uint8_t(error), std::memory_order_release);
-  }
-  [[nodiscard]] int failure() const { return failure_.load(std::memory_order_acquire); }
-
-  // These tell a close how much care the connection needs.
-  Relaxed<bool> wrote_last;      // Nothing has been read since the last write.
-  Relaxed<bool> peer_has_ended;  // A read has reached the end.
-  // Whether the process has forked since this was opened, so that another may be using the file.
-  [[nodiscard]] bool has_crossed_fork() const { return forks_before_ != forks.load(); }
-  static inline constinit std::atomic<std::uint32_t> forks = 0;
-
-  // Counts cancel_waiters. An operation compares it around each wait, in case it was not listed
-  // then.
+  // Whether any event has been a hang-up, an error or urgent data.
+  [[nodiscard]] bool has_seen_more_than_data() const { return more_than_data_; }
+  // Counts the calls of cancel_waiters.
   [[nodiscard]] std::uint32_t cancellations(Direction direction) const {
-    return side(direction).cancellations.load(std::memory_order_relaxed);
-  }
-  [[nodiscard]] bool was_cancelled(std::uint32_t generation, Direction direction,
-                                   std::uint32_t former_cancellations) const {
-    return cancellations(direction) != former_cancellations && is_open(generation);
+    return side(direction).cancellations;
   }
 
-  // From a reactor.
-  void notify(std::uint32_t generation, std::uint32_t events);
-  void complete(Operation& operation, int result);
-  void forget(const Reactor& reactor);
+  // A reactor calls these.
+  void notify(std::uint32_t generation, std::uint32_t events) ABSL_LOCKS_EXCLUDED(lock_);
+  void complete(RingOperation& operation, IoResult result) ABSL_LOCKS_EXCLUDED(lock_);
+  void forget(const Poller& poller) ABSL_LOCKS_EXCLUDED(lock_);
+  // In a forked child, forgets the uses, waits and locks of the threads that it lacks.
+  void reset_in_child();
 
-  // The rest needs the lock, and is_open checked under it.
-  SpinLock& lock() { return lock_; }
+  // Whether any generation is open, for a context that was found by its number.
+  [[nodiscard]] bool is_open() const { return is_open(generation()); }
+  // The lock guards these lists. The releasers wait for the last use of a released descriptor.
   WaitList& waiters(Direction direction) { return side(direction).waiters; }
-  WriteTurn& write_turn() { return write_turn_; }
-  PendingEvent*& event(Direction direction) { return side(direction).event; }
-  // In place of is_open, for a context that was found by number.
-  [[nodiscard]] bool is_open_as(int fd) const { return fd_ == fd && is_open(generation()); }
-
-  // After release: whether a syscall may still be using the number, and where to wait for that.
-  [[nodiscard]] bool is_in_use(std::uint32_t generation, unsigned own_uses = 0) const {
-    const std::uint64_t state = state_.load(std::memory_order_acquire);
-    return (state >> 32) == generation && (state & (kClosed - 1)) > own_uses;
-  }
   WaitList& releasers() { return releasers_; }
-  [[nodiscard]] bool has_operations() const { return !operations_.empty(); }
 
-  // Holds a use until complete. False, with nothing done, if the descriptor is closed.
-  bool begin(Operation& operation) {
+  // Lists the operation and holds a use until complete. False if the descriptor is closed.
+  bool begin(RingOperation& operation) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
     if (!begin_use(operation.ref.generation)) return false;
-    operations_.push_back(operation);
+    ring_operations_.push_back(operation);
     return true;
   }
+  [[nodiscard]] bool has_ring_operations() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
+    return !ring_operations_.empty();
+  }
 
-  // Chooses the direction's waiters, marked as cancelled, and cancels its operations. False if all
-  // were triggers, or none.
-  bool cancel_waiters(Direction direction, WakeList& chosen);
+  // The rest are only for an open context.
+
+  // Cancels the direction's waits and ring operations. False if there were none but callbacks'.
+  bool cancel_waiters(Direction direction, WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   // While it has watchers, a bare descriptor is known to stay open, and is treated as an owned one.
-  void count_watcher(int change, WakeList& chosen);
-  [[nodiscard]] bool is_edge_triggered() const { return owned_ || watchers_ > 0; }
-  // Drops every registration, and has the waiters make theirs again.
-  void register_afresh(WakeList& chosen);
+  void count_watcher(int change, WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  [[nodiscard]] bool is_edge_triggered() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
+    return owned_ || watchers_ > 0;
+  }
 
-  // A reactor that watches the descriptor already and can stand in for `preferred`, or else that.
-  Reactor& watcher_near(Reactor& preferred) const;
-  // Has the reactor report the direction's next edge. Returns the errno or 0.
-  int watch(Direction direction, Reactor& reactor);
+  // Has the poller report the direction's next event.
+  IoResult watch(Direction direction, Poller& poller) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  // Drops every registration, and has the waiters make theirs again.
+  void register_afresh(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  struct Registration {
+    Poller* poller;
+    std::uint32_t events;
+  };
+  [[nodiscard]] const auto& registrations() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
+    return registrations_;
+  }
+
+ protected:
+  [[nodiscard]] std::uint32_t generation() const {
+    return static_cast<std::uint32_t>(state_.load(std::memory_order_relaxed) >> 32);
+  }
 
  private:
-  friend class FdArena;
   friend class FdUse;
+  friend struct FdRef;
+
+  // These tell the subclass what happens. on_open comes before the generation is published, and
+  // on_ring_error before the operation's use ends.
+  virtual void on_open(std::uint32_t generation) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) = 0;
+  virtual void on_close(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) = 0;
+  virtual void on_ring_error(int error) = 0;
+  virtual void on_fork() = 0;
 
   // state_ holds the generation in its upper half, then kClosed, then the number of uses.
   static constexpr std::uint64_t kClosed = std::uint64_t{1} << 31;
+  static constexpr std::uint64_t kUses = kClosed - 1;
 
+  // It is changed only under the lock.
   struct Side {
     std::atomic<std::uint32_t> edges = 0;
-    std::atomic<std::uint32_t> cancellations = 0;
+    Relaxed<std::uint32_t> cancellations;
     WaitList waiters;
-    PendingEvent* event = nullptr;
-  };
-  struct Registration {
-    Reactor* reactor;
-    std::uint32_t events;
   };
 
   static bool is_open(std::uint64_t state, std::uint32_t generation) {
     return (state >> 31) == (std::uint64_t{generation} << 1);
-  }
-  [[nodiscard]] std::uint32_t generation() const {
-    return static_cast<std::uint32_t>(state_.load(std::memory_order_relaxed) >> 32);
-  }
-  // Whether a closed descriptor's number is still taken, perhaps for long. Needs the lock.
-  [[nodiscard]] bool lingers() const {
-    return is_in_use(generation()) && (owned_ || !operations_.empty() || !releasers_.empty());
   }
   Side& side(Direction direction) { return sides_[static_cast<int>(direction)]; }
   [[nodiscard]] const Side& side(Direction direction) const {
@@ -196,54 +221,70 @@ class alignas(64) FdContext : public UncheckedHook {
     }
     return false;
   }
-  void end_use() {
+  void end_use(std::uint32_t generation) {
     delay_point();
     tsan_release(&state_);
-    const auto former = state_.fetch_sub(1, std::memory_order_acq_rel);
-    if (static_cast<std::uint32_t>(former) == kClosed + 1) [[unlikely]] {
-      dispose();
+    std::uint64_t state = state_.load(std::memory_order_acquire);
+    while ((state >> 32) == generation) {
+      if (static_cast<std::uint32_t>(state) == kClosed + 1) [[unlikely]] {
+        return end_last_use(generation);
+      }
+      if (state_.compare_exchange_weak(state, state - 1, std::memory_order_acq_rel)) return;
     }
   }
+  void end_last_use(std::uint32_t ended) ABSL_LOCKS_EXCLUDED(lock_);
 
-  FdRef open(int fd, std::uint32_t generation, bool owned);
-  bool retire(std::uint32_t generation, bool keep_open);
-  void dispose();
-  // In a forked child, where their uses, waits and locks will never end. False if it is closed.
-  bool forget_other_threads();
-  void leave_unneeded_reactors(const Reactor& except);
+  FdRef open(bool owned) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  bool close(std::uint32_t generation, bool keep_descriptor) ABSL_LOCKS_EXCLUDED(lock_);
+  // Returns the calling thread's ring if that has operations to cancel, and otherwise null.
+  Ring* mark_closed(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void leave_unneeded_pollers(const Poller& except) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   std::atomic<std::uint64_t> state_ = kClosed;
-  std::atomic<std::uint32_t> drained_at_ = 0;
-  std::atomic<bool> irregular_ = false;
-  std::atomic<std::uint8_t> failure_ = 0;
+  const int fd_;
   SpinLock lock_;
-  bool owned_ = false;
-  int fd_ = -1;
-  int watchers_ = 0;
-  std::uint32_t forks_before_ = 0;
+  Relaxed<bool> more_than_data_;
+  bool owned_ ABSL_GUARDED_BY(lock_) = false;
+  int watchers_ ABSL_GUARDED_BY(lock_) = 0;
   std::array<Side, 2> sides_;
-  WriteTurn write_turn_;
-  WaitNodeList operations_;
+  absl::InlinedVector<Registration, 1> registrations_ ABSL_GUARDED_BY(lock_);
+  WaitNodeList ring_operations_ ABSL_GUARDED_BY(lock_);
   WaitList releasers_;
-  absl::InlinedVector<Registration, 1> registrations_;
 };
 
-// Keeps a descriptor's number from being closed. False if it was closed already.
+inline bool FdRef::is_open() const { return context != nullptr && context->is_open(generation); }
+inline void FdRef::close() const {
+  if (context != nullptr) context->close(generation, false);
+}
+inline bool FdRef::release() const {
+  return context != nullptr && context->close(generation, true);
+}
+
+// Keeps a descriptor's number from being closed. It is false if that was closed already.
 class FdUse {
  public:
   explicit FdUse(FdRef ref)
       : context_(ref.context != nullptr && ref.context->begin_use(ref.generation) ? ref.context
-                                                                                  : nullptr) {}
+                                                                                  : nullptr),
+        generation_(ref.generation) {}
   FdUse(const FdUse&) = delete;
   FdUse& operator=(const FdUse&) = delete;
   ~FdUse() {
-    if (context_ != nullptr) context_->end_use();
+    if (context_ != nullptr) context_->end_use(generation_);
   }
 
   explicit operator bool() const { return context_ != nullptr; }
 
  private:
   FdContext* context_;
+  std::uint32_t generation_;
 };
+
+// Makes one syscall that does not wait, under a use.
+template <class Syscall>
+IoResult call_on(FdRef ref, Syscall syscall) {
+  const FdUse use(ref);
+  return use ? IoResult::from_syscall(syscall()) : kNotOpen;
+}
 
 }  // namespace fiberio::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 namespace fiberio::detail {
@@ -13,6 +14,8 @@ class ProcessStamp {
   // How many forks lie between this process and the one that loaded the library. It changes only
   // while the child has one thread.
   static constinit std::uint8_t fork_depth;
+  // How many forks this process and its ancestors have begun. Parent and child both count each.
+  static constinit std::atomic<std::uint32_t> forks;
 
  private:
   std::uint8_t depth_ = fork_depth;

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 
+#include <fiberio/reactor/detail/poller.h>
 #include <fiberio/reactor/detail/process_stamp.h>
 #include <fiberio/reactor/detail/ring.h>
 #include <fiberio/reactor/detail/unique_fd.h>
@@ -20,7 +21,7 @@ class Dispatcher;
 // stretched by the thread's timer slack, and it makes fd() readable for a foreign loop.
 //
 // On io_uring it also has a Ring, and sleeps there.
-class Reactor {
+class Reactor final : public Poller {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
 
@@ -55,8 +56,8 @@ class Reactor {
   // Any thread.
   void tickle();
   // Any thread. Adds or changes a registration, and returns the errno or 0. `known` is a guess.
-  int watch(int fd, std::uint32_t generation, std::uint32_t events, bool known);
-  void unwatch(int fd);
+  int watch(int fd, std::uint32_t generation, std::uint32_t events, bool known) override;
+  void unwatch(int fd) override;
 
   [[nodiscard]] bool can_stand_in_for(const Reactor& other) const {
     return always_driven_ && dispatcher_ == other.dispatcher_;

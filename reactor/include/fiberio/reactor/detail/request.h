@@ -9,6 +9,7 @@
 #include <span>
 #include <string_view>
 
+#include <fiberio/reactor/detail/io_result.h>
 #include <fiberio/reactor/detail/libc.h>
 
 namespace fiberio::detail {
@@ -47,24 +48,25 @@ struct Request {
 
   [[nodiscard]] bool is_for_file() const { return call >= Call::pread; }
 
-  // Makes the syscall: its result, or -1 with errno set. Those for files block; transfers on a
-  // socket never do, whatever its O_NONBLOCK says.
-  [[nodiscard, gnu::always_inline]] ssize_t attempt(int fd) const {
+  // Makes the syscall. Those for files block; transfers on a socket never do, whatever its
+  // O_NONBLOCK says.
+  [[nodiscard, gnu::always_inline]] IoResult attempt(int fd) const {
+    constexpr int kSendFlags = MSG_DONTWAIT | MSG_NOSIGNAL;
     switch (call) {
       case Call::recv:
-        return libc.recv(fd, data, size, MSG_DONTWAIT);
+        return IoResult::from_syscall(libc.recv(fd, data, size, MSG_DONTWAIT));
       case Call::send:
-        return libc.send(fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+        return IoResult::from_syscall(libc.send(fd, data, size, kSendFlags));
       case Call::sendmsg:
-        return libc.sendmsg(fd, static_cast<msghdr*>(data), MSG_DONTWAIT | MSG_NOSIGNAL);
+        return IoResult::from_syscall(libc.sendmsg(fd, static_cast<msghdr*>(data), kSendFlags));
       case Call::connect:
         return attempt_connect(fd);
       case Call::pread:
-        return ::pread(fd, data, size, offset);
+        return IoResult::from_syscall(::pread(fd, data, size, offset));
       case Call::pwrite:
-        return ::pwrite(fd, data, size, offset);
+        return IoResult::from_syscall(::pwrite(fd, data, size, offset));
       case Call::fsync:
-        return ::fsync(fd);
+        return IoResult::from_syscall(::fsync(fd));
     }
     __builtin_unreachable();
   }
@@ -81,8 +83,8 @@ struct Request {
     return static_cast<std::uint32_t>(std::min<std::size_t>(size, std::size_t{1} << 30));
   }
 
-  // Starts a connection, or asks how it is doing. Fails with EAGAIN while it is under way.
-  [[nodiscard]] int attempt_connect(int fd) const;
+  // Starts a connection, or asks how it is doing. It would block while that is under way.
+  [[nodiscard]] IoResult attempt_connect(int fd) const;
 };
 
 }  // namespace fiberio::detail

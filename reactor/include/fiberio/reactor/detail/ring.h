@@ -15,36 +15,14 @@
 //
 // The descriptor's lock guards an operation's flags, and comes before the ring's own.
 
-#include <cstdint>
 #include <memory>
-
-#include <boost/intrusive/list.hpp>
-
-#include <fiberio/reactor/detail/fd_ref.h>
-#include <fiberio/reactor/detail/request.h>
 
 namespace fiberio::detail {
 
-class Ring;
+class Reactor;
+struct RingOperation;
 
-using CancellationHook =
-    boost::intrusive::list_base_hook<boost::intrusive::tag<Ring>,
-                                     boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
-
-// A request in flight. It lives on its fiber's stack.
-struct Operation : WaitNode, CancellationHook {
-  Operation(Runnable& fiber, Ring& on, FdRef descriptor, Direction side, const Request& what)
-      : WaitNode(fiber), ring(on), ref(descriptor), request(what), direction(side) {}
-
-  Ring& ring;
-  const FdRef ref;
-  const Request& request;
-  const Direction direction;
-  bool cancelling = false;
-  bool done = false;
-  int result = 0;  // The syscall's, or minus its errno.
-};
-
+// uring_ring.cc implements this with liburing, and no_ring.cc stands in for that in builds without.
 class Ring {
  public:
   // Throws std::system_error, saying whether the build, the kernel or a limit is the cause.
@@ -58,8 +36,9 @@ class Ring {
   // Makes the calling thread the ring's own. Call it once, before anything else.
   virtual void start() = 0;
 
-  // For its thread. submit only queues; enter tells the kernel, and may wait for a completion.
-  virtual void submit(Operation& operation) = 0;
+  // These are for the ring's own thread. submit only queues. enter tells the kernel, and may wait
+  // for a completion.
+  virtual void submit(RingOperation& operation) = 0;
   virtual void enter(bool block) = 0;
   struct Reaped {
     int operations = 0;
@@ -71,12 +50,12 @@ class Ring {
   // Has cancellations take effect now, where the kernel can do that without waiting.
   virtual void settle() = 0;
 
-  // Any thread, with the descriptor's lock, for an operation that is not done.
-  virtual void cancel(Operation& operation) = 0;
-  virtual void forget_cancellation(Operation& operation) = 0;
+  // Any thread may call these, with the descriptor's lock, for an operation that is not done.
+  virtual void cancel(RingOperation& operation) = 0;
+  virtual void forget_cancellation(RingOperation& operation) = 0;
   [[nodiscard]] virtual bool is_this_threads() const = 0;
 
-  // Readable when enter and reap would find something.
+  // This descriptor is readable when enter and reap would find something.
   [[nodiscard]] virtual int fd() const = 0;
 };
 

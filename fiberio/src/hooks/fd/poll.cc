@@ -1,6 +1,6 @@
 #include <absl/container/inlined_vector.h>
 
-#include "hooks/multiplex.h"
+#include "hooks/fd/multiplex.h"
 #include "hooks/real.h"
 
 namespace fiberio::detail::hooks {
@@ -21,7 +21,7 @@ class Milliseconds {
 [[gnu::noinline]] int poll_on(FiberState& fiber, pollfd* entries, nfds_t count,
                               const timespec* timeout, const sigset_t* mask) {
   Call call(fiber);
-  IoResult result = result_of(real::ppoll(entries, count, &kAtOnce, mask));
+  IoResult result = IoResult::from_syscall(real::ppoll(entries, count, &kAtOnce, mask));
   if (!has_answer(result, mask) && !is_zero(timeout)) {
     absl::InlinedVector<pollfd, 8> own(entries, entries + count);
     result = wait_for_any(fiber, own, end_of(timeout), mask,
@@ -41,7 +41,7 @@ class Milliseconds {
     if (found != 0 || mask == nullptr || is_zero(timeout)) return found;
     return real::ppoll(nullptr, 0, &kAtOnce, mask);
   };
-  IoResult result = result_of(look());
+  IoResult result = IoResult::from_syscall(look());
   if (!has_answer(result, mask) && !is_zero(timeout)) {
     result = wait_for_any(fiber, {&entry, 1}, end_of(timeout), mask, look);
   }

@@ -6,9 +6,9 @@
 
 #include <fiberio/runtime/pin.h>
 
-#include "hooks/fd_call.h"
+#include "hooks/fd/fd_call.h"
 #include "hooks/real.h"
-#include "io/edge_wait.h"
+#include "io/fd_operation.h"
 #include "net/blocking_accept.h"
 
 namespace fiberio::detail::hooks {
@@ -16,15 +16,16 @@ namespace {
 
 using Accept = absl::FunctionRef<int(int listener)>;
 
-// Until then, any listener is one that another process made. It orders nothing.
+// Until this is set, any listener is one that another process made. It orders nothing.
 constinit std::atomic<bool> has_listened = false;
 
-// One for all listeners, since several numbers may stand for one.
+// There is one mutex for all listeners, since several numbers may stand for one.
 constinit std::mutex accept_mutex;
 
-int accept_here(int listener, Accept plain) {
+IoResult accept_here(int listener, Accept plain) {
   const std::lock_guard guard(accept_mutex);
-  return probe(listener, Direction::read) == 0 ? plain(listener) : -1;
+  const IoResult ready = probe(listener, Direction::read);
+  return ready.ok() ? IoResult::from_syscall(plain(listener)) : ready;
 }
 
 IoResult accept_beside_rivals(FdCall& call, Accept plain) {
@@ -35,7 +36,7 @@ IoResult accept_beside_rivals(FdCall& call, Accept plain) {
     return call.attempt([&] { return accept_here(call.fd(), plain); });
   }
   call.note_progress();
-  return result.outcome == Outcome::ok ? result : IoResult::failure(error_of(result.outcome));
+  return result;
 }
 
 IoResult accept_connection(FdCall& call, Accept plain) {
@@ -47,8 +48,8 @@ IoResult accept_connection(FdCall& call, Accept plain) {
     });
     if (has_rivals && result.ok()) result = accept_beside_rivals(call, plain);
     if (result.error == EINTR) continue;
-    if (result.error != EAGAIN) return result;
-    if (const int error = call.wait()) return IoResult::failure(error);
+    if (!result.would_block()) return result;
+    if (const IoResult woken = call.wait(); !woken.ok()) return woken;
   }
 }
 
@@ -56,7 +57,7 @@ IoResult accept_connection(FdCall& call, Accept plain) {
   FdCall call(fiber, fd, Direction::read);
   const bool may_wait = call.is_blocking() && call.socket_option(SO_ACCEPTCONN) != 0;
   return static_cast<int>(
-      call.finish(may_wait ? accept_connection(call, plain) : result_of(plain(fd))));
+      call.finish(may_wait ? accept_connection(call, plain) : IoResult::from_syscall(plain(fd))));
 }
 
 template <class Plain>

@@ -14,7 +14,8 @@
 #include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
 
-#include "hooks/wait.h"
+#include "hooks/fd/wait.h"
+#include "io/fd_state.h"
 
 namespace fiberio::detail::hooks {
 
@@ -37,48 +38,47 @@ class Remainder {
   std::size_t done_ = 0;
 };
 
-// It saturates at kMostBytes.
+// Adds up the sizes of the parts, and saturates at kMostBytes.
 std::size_t size_of(std::span<const iovec> parts);
 
 class FdCall : public Call {
  public:
   FdCall(FiberState& fiber, int fd, Direction direction);
 
-  // Makes a syscall that does not wait. syscall() returns its result, or -1 with errno set.
+  // Makes a syscall that does not wait. It is step 2 of FdWait's protocol.
   template <class Syscall>
   IoResult attempt(Syscall syscall) {
-    if (ref_.context == nullptr) return IoResult::failure(EBADF);
+    if (ref_.context == nullptr) return kNotOpen;
     wait_.note_edges();
     // At first the number is as good as the caller's, and nothing is held that would be lost if a
     // SIGPIPE handler jumped out.
-    if (!has_begun_) return result_of(syscall());
-    const FdUse use(ref_);
-    return use ? result_of(syscall()) : IoResult::failure(EBADF);
+    return has_begun_ ? call_on(ref_, syscall) : IoResult::from_syscall(syscall());
   }
 
-  // Attempts the syscall until it does not fail with EAGAIN, or the kernel would give up too.
+  // Attempts the syscall for as long as it would block, or until the kernel would give up too.
   template <class Syscall>
   IoResult retry(Syscall syscall) {
     for (;;) {
       const IoResult result = attempt(syscall);
-      if (result.error != EAGAIN || !is_blocking()) return result;
-      if (const int error = wait()) return IoResult::failure(error);
+      if (!result.would_block() || !is_blocking()) return result;
+      if (const IoResult woken = wait(); !woken.ok()) return woken;
     }
   }
 
-  // For a syscall that has no flag to keep it from blocking. Calls `action` once poll says that the
-  // descriptor is ready, and no other fiber can take that away. It is retried on EAGAIN.
+  // This is for a syscall that has no flag to keep it from blocking. It calls `action` once poll
+  // says that the descriptor is ready, and no other fiber can take that away. It is retried if it
+  // would block.
   IoResult when_ready(absl::FunctionRef<IoResult()> action);
 
-  // Returns 0 when it is worth trying again, EAGAIN when the time is up, and otherwise an errno.
-  int wait();
-  // The same, for the few conditions that the kernel has no event for.
-  int wait_a_while();
+  // Returns ok when it is worth trying again, and kWouldBlock when the time is up.
+  IoResult wait();
+  // Does the same by sleeping, for the few conditions that the kernel has no event for.
+  IoResult wait_a_while();
 
   // A socket whose last read waited and then emptied it is most likely empty still, and to wait
   // first saves a syscall for each request. A wrong guess costs only time.
   void wait_if_likely_empty();
-  void note_read(bool was_short) const { ref_.context->likely_empty = was_short && has_begun_; }
+  void note_read(bool was_short) const { FdState::of(ref_).likely_empty = was_short && has_begun_; }
 
   // The time is a socket's SO_RCVTIMEO or SO_SNDTIMEO, from the first wait, unless this is called.
   void set_end(TimePoint end) { end_ = end; }
@@ -90,10 +90,10 @@ class FdCall : public Call {
   // TCP leaves the error that ended a connection for the next call, if this one has moved any
   // bytes. A call that is made of several syscalls looks before each, but an error that comes just
   // after the look has to be kept here. Call keep_error within the attempt, with its result.
-  [[nodiscard]] ssize_t keep_error(ssize_t result) const;
+  [[nodiscard]] IoResult keep_error(IoResult result) const;
   [[nodiscard]] int take_error() const {
-    const bool owes_one =
-        ref_.context != nullptr && ref_.context->owed_error.load(std::memory_order_relaxed) != 0;
+    const bool owes_one = ref_.context != nullptr &&
+                          FdState::of(ref_).owed_error.load(std::memory_order_relaxed) != 0;
     return owes_one ? take_owed_error() : 0;
   }
 
@@ -101,7 +101,7 @@ class FdCall : public Call {
     has_begun_ = true;
     wait_.note_progress();
   }
-  [[nodiscard]] bool woke_for_nothing() const { return wait_.fruitless() > 0; }
+  [[nodiscard]] bool woke_for_nothing() const { return wait_.fruitless_wakeups() > 0; }
 
   // These ask the kernel, and answer 0 on failure.
   int status_flags();

@@ -1,8 +1,8 @@
 #include <cstring>
 #include <vector>
 
+#include "hooks/fd/transfer.h"
 #include "hooks/real.h"
-#include "hooks/transfer.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -12,15 +12,14 @@ IoResult send_some(FdCall& call, const msghdr& message, int flags, SocketCall wh
     if (const int error = call.take_error()) return IoResult::failure(error);
     const IoResult result = call.attempt([&] { return whole(flags | MSG_DONTWAIT); });
     const bool is_connecting = result.error == EINPROGRESS;  // TCP Fast Open.
-    if (result.error != EAGAIN && !is_connecting) return result;
+    if (!result.would_block() && !is_connecting) return result;
     if ((flags & MSG_DONTWAIT) != 0 || !call.is_blocking()) return result;
     if (is_connecting) flags &= ~MSG_FASTOPEN;
     // poll knows only of the peer that a Unix socket is connected to.
     const bool has_no_event =
         message.msg_name != nullptr && call.is_local() && (call.poll_now(POLLOUT) & POLLOUT) != 0;
-    if (const int error = has_no_event ? call.wait_a_while() : call.wait()) {
-      return IoResult::failure(error);
-    }
+    const IoResult woken = has_no_event ? call.wait_a_while() : call.wait();
+    if (!woken.ok()) return woken;
   }
 }
 
@@ -52,10 +51,10 @@ void send_rest(FdCall& call, msghdr message, int flags, Remainder& rest) {
     call.note_progress();
     // A Unix socket's timeout is for each wait, and TCP's for them all.
     if (local) call.restart_timeout();
-    const IoResult result = call.retry([&]() -> ssize_t {
+    const IoResult result = call.retry([&] {
       // TCP leaves a reset for the next call to report.
-      if (!local && (call.poll_now(0) & POLLHUP) != 0) return 0;
-      const ssize_t sent = real::sendmsg(call.fd(), &message, flags);
+      if (!local && (call.poll_now(0) & POLLHUP) != 0) return IoResult();
+      const IoResult sent = IoResult::from_syscall(real::sendmsg(call.fd(), &message, flags));
       return local ? sent : call.keep_error(sent);
     });
     if (result.value == 0) return;

@@ -1,16 +1,13 @@
-#include "hooks/fd_call.h"
+#include "hooks/fd/fd_call.h"
 
 #include <algorithm>
-#include <array>
 
-#include <fiberio/reactor/detail/fd_arena.h>
 #include <fiberio/runtime/pin.h>
 #include <fiberio/runtime/timeout.h>
 
 #include "hooks/real.h"
-#include "io/edge_wait.h"
+#include "io/fd_operation.h"
 #include "io/socket_option.h"
-#include "io/write_turn.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -20,15 +17,14 @@ namespace {
 // about only once. The flags are relaxed: the program orders its own setsockopt before the call.
 constinit std::atomic<bool> timeouts_are_in_use = false;
 constinit std::atomic<bool> low_water_marks_are_in_use = false;
-// The generation of a descriptor that has been asked about. Numbers may share an entry. Its release
-// and acquire carry the flags that the asking set.
-constinit std::array<std::atomic<std::uint32_t>, std::size_t{1} << 16> asked_about = {};
 
 bool is_set(timeval timeout) { return timeout.tv_sec != 0 || timeout.tv_usec != 0; }
 
 bool may_have_option(FdRef ref, const std::atomic<bool>& is_in_use) {
   if (is_in_use.load(std::memory_order_relaxed)) return true;
-  std::atomic<std::uint32_t>& asked = asked_about[ref.fd % asked_about.size()];
+  if (ref.context == nullptr) return false;
+  // Its release and acquire carry the flags that the asking set.
+  std::atomic<std::uint32_t>& asked = FdState::of(ref).options_checked;
   if (asked.load(std::memory_order_acquire) != ref.generation) {
     if (is_set(detail::socket_option<timeval>(ref.fd, SO_RCVTIMEO)) ||
         is_set(detail::socket_option<timeval>(ref.fd, SO_SNDTIMEO))) {
@@ -69,43 +65,42 @@ std::size_t size_of(std::span<const iovec> parts) {
 }
 
 FdCall::FdCall(FiberState& fiber, int fd, Direction direction)
-    : Call(fiber), ref_(FdArena::instance().borrow(fd)), direction_(direction), wait_(fiber) {
+    : Call(fiber), ref_(FdState::borrow(fd)), direction_(direction), wait_(fiber) {
   if (ref_.context != nullptr) wait_.add(ref_, direction);
 }
 
 IoResult FdCall::when_ready(absl::FunctionRef<IoResult()> action) {
   const Pin pin;
   has_begun_ = true;
+  if (ref_.context == nullptr) return kNotOpen;
   for (;;) {
     IoResult result;
     {
-      // A blocking descriptor is no stream's, so its turn is free for this. It is held for moments,
-      // which an interrupted fiber must sit out if it is to log to a terminal.
+      // A blocking descriptor is no stream's, so its write lock is free for this. It is held for
+      // moments, which an interrupted fiber must sit out if it is to log to a terminal.
       const Shield shield;
-      const WriteTurnGuard turn(fiber(), ref_);
-      if (const IoResult taken = turn.result(); !taken.ok()) {
-        return IoResult::failure(error_of(taken.status("a turn")));
-      }
+      const WriteLock::Guard guard(&FdState::of(ref_).write_lock, fiber(), ref_);
+      if (!guard.result().ok()) return guard.result();
       result = attempt([&] { return probe(fd(), direction_); });
       if (result.ok()) result = action();
     }
     if (result.error == EINTR) continue;
-    if (result.error != EAGAIN) return result;
-    if (const int error = wait()) return IoResult::failure(error);
+    if (!result.would_block()) return result;
+    if (const IoResult woken = wait(); !woken.ok()) return woken;
   }
 }
 
-int FdCall::wait() {
+IoResult FdCall::wait() {
   has_begun_ = true;
-  if (time_is_up_) return EAGAIN;
-  const int error = wait_.park(end());
+  if (time_is_up_) return kWouldBlock;
+  const IoResult woken = wait_.park(end());
   // There is a last attempt, since a busy worker may hear of the time before the event.
-  time_is_up_ = error == kElapsed;
-  return time_is_up_ ? 0 : error;
+  time_is_up_ = woken.outcome == Outcome::elapsed;
+  return time_is_up_ ? IoResult() : woken;
 }
 
 void FdCall::wait_if_likely_empty() {
-  if (ref_.context == nullptr || !ref_.context->likely_empty.get()) return;
+  if (ref_.context == nullptr || !FdState::of(ref_).likely_empty.get()) return;
   // The number may be another file's by now. Below a low-water mark, a read that poll would hold
   // back may still succeed.
   if (!is_blocking() || (status_flags() & O_ACCMODE) != O_RDWR || low_water_mark() > 1) return;
@@ -113,25 +108,25 @@ void FdCall::wait_if_likely_empty() {
   wait_.park_before_trying(end());
 }
 
-int FdCall::wait_a_while() {
+IoResult FdCall::wait_a_while() {
   constexpr std::chrono::microseconds kLongestPause{20'000};
   has_begun_ = true;
-  if (now() >= end()) return EAGAIN;
+  if (now() >= end()) return kWouldBlock;
   pause_ = std::min(2 * pause_, kLongestPause);
   return sleep_until(std::min(end(), now() + pause_));
 }
 
-ssize_t FdCall::keep_error(ssize_t result) const {
-  const int error = result < 0 ? errno : 0;
-  if (ends_connection(error)) {
-    ref_.context->owed_error.store(static_cast<std::uint8_t>(error), std::memory_order_relaxed);
+IoResult FdCall::keep_error(IoResult result) const {
+  if (ends_connection(result.error)) {
+    FdState::of(ref_).owed_error.store(static_cast<std::uint8_t>(result.error),
+                                       std::memory_order_relaxed);
   }
   return result;
 }
 
 int FdCall::take_owed_error() const {
   const FdUse use(ref_);
-  const int error = use ? ref_.context->owed_error.exchange(0, std::memory_order_relaxed) : 0;
+  const int error = use ? FdState::of(ref_).owed_error.exchange(0, std::memory_order_relaxed) : 0;
   return (poll_now(0) & POLLHUP) != 0 ? error : 0;  // Or the number has changed hands unseen.
 }
 

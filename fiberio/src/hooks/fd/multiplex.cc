@@ -1,4 +1,4 @@
-#include "hooks/multiplex.h"
+#include "hooks/fd/multiplex.h"
 
 #include <sys/signalfd.h>
 
@@ -6,10 +6,9 @@
 
 #include <absl/container/fixed_array.h>
 
-#include <fiberio/reactor/detail/fd_arena.h>
-
-#include "hooks/lifetime.h"
-#include "hooks/wait.h"
+#include "hooks/fd/lifetime.h"
+#include "hooks/fd/wait.h"
+#include "io/fd_state.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -43,29 +42,28 @@ IoResult look_under_uses(std::span<pollfd> entries, std::span<const FdRef> refs,
   for (std::size_t i = 0; i < entries.size(); ++i) {
     if (entries[i].fd >= 0 && !uses[i].emplace(refs[i])) entries[i].fd = kNeverOpen;
   }
-  return result_of(look());
+  return IoResult::from_syscall(look());
 }
 
 }  // namespace
 
 IoResult wait_for_any(FiberState& fiber, std::span<pollfd> entries, TimePoint end,
                       const sigset_t* mask, absl::FunctionRef<int()> look) {
-  FdArena& arena = FdArena::instance();
   const TemporaryFd signals(watch_unblocked_signals(mask));
   Wait wait(fiber);
-  add_entry(wait, arena.borrow(signals.get()), POLLIN);
+  add_entry(wait, FdState::borrow(signals.get()), POLLIN);
   absl::InlinedVector<FdRef, 8> refs;
   for (const pollfd& entry : entries) {
-    add_entry(wait, refs.emplace_back(arena.borrow(entry.fd)), entry.events);
+    add_entry(wait, refs.emplace_back(FdState::borrow(entry.fd)), entry.events);
   }
-  for (int error = 0;;) {
+  for (IoResult woken;;) {
     wait.note_edges();
     const IoResult found = look_under_uses(entries, refs, look);
     if (has_answer(found, mask)) return found;
     if (!found.ok()) continue;
-    if (error == kElapsed) return {};
-    error = wait.park(end);
-    if (error > 0) return IoResult::failure(error);
+    if (woken.outcome == Outcome::elapsed) return {};
+    woken = wait.park(end);
+    if (error_of(woken) != 0) return woken;
   }
 }
 

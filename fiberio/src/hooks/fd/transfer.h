@@ -3,7 +3,7 @@
 // Blocking reads and writes, made of attempts that do not block. After some bytes have moved, each
 // reports those and not the failure that stopped it, as the kernel does.
 
-#include "hooks/fd_call.h"
+#include "hooks/fd/fd_call.h"
 
 namespace fiberio::detail::hooks {
 

@@ -1,11 +1,10 @@
 #include <sys/timerfd.h>
 
-#include <fiberio/reactor/detail/fd_arena.h>
-
 #include "base/simulation.h"
-#include "hooks/lifetime.h"
+#include "hooks/fd/lifetime.h"
+#include "hooks/fd/wait.h"
 #include "hooks/real.h"
-#include "hooks/wait.h"
+#include "io/fd_state.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -16,15 +15,15 @@ bool parts_from_monotonic(clockid_t clock, int flags) {
   return clock == CLOCK_BOOTTIME || (clock == CLOCK_REALTIME && (flags & TIMER_ABSTIME) != 0);
 }
 
-int sleep_on_timer(FiberState& fiber, int timer, int flags, const timespec& time) {
+IoResult sleep_on_timer(FiberState& fiber, int timer, int flags, const timespec& time) {
   const itimerspec setting = {.it_interval = {}, .it_value = time};
   timerfd_settime(timer, (flags & TIMER_ABSTIME) != 0 ? TFD_TIMER_ABSTIME : 0, &setting, nullptr);
   Wait wait(fiber);
-  wait.add(FdArena::instance().borrow(timer), Direction::read);
+  wait.add(FdState::borrow(timer), Direction::read);
   for (pollfd expiry = {.fd = timer, .events = POLLIN, .revents = 0};;) {
     wait.note_edges();
-    if (real::poll(&expiry, 1, 0) > 0) return 0;
-    if (const int error = wait.park(TimePoint::max())) return error;
+    if (real::poll(&expiry, 1, 0) > 0) return {};
+    if (const IoResult woken = wait.park(TimePoint::max()); !woken.ok()) return woken;
   }
 }
 
@@ -33,10 +32,10 @@ IoResult sleep_on(Call& call, clockid_t clock, int flags, timespec time, timespe
   const bool needs_timer =
       parts_from_monotonic(clock, flags) && simulation == nullptr && end > now();
   const TemporaryFd timer(needs_timer ? timerfd_create(clock, TFD_CLOEXEC) : -1);
-  const int error = timer.get() >= 0 ? sleep_on_timer(call.fiber(), timer.get(), flags, time)
-                                     : call.sleep_until(end);
-  if (error != 0 && left != nullptr && (flags & TIMER_ABSTIME) == 0) *left = time_left(end);
-  return IoResult::failure(error);
+  const IoResult result = timer.get() >= 0 ? sleep_on_timer(call.fiber(), timer.get(), flags, time)
+                                           : call.sleep_until(end);
+  if (!result.ok() && left != nullptr && (flags & TIMER_ABSTIME) == 0) *left = time_left(end);
+  return result;
 }
 
 int sleep_for(FiberState& fiber, timespec time, timespec* left) {
@@ -76,7 +75,7 @@ FIBERIO_HOOK(int, clock_nanosleep, clockid_t clock, int flags, const timespec* t
     return real::clock_nanosleep(clock, flags, time, left);
   }
   Call call(*fiber);
-  const int error = sleep_on(call, clock, flags, *time, left).error;
+  const int error = error_of(sleep_on(call, clock, flags, *time, left));
   call.finish({});
   return error;
 }

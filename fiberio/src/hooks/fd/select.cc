@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "hooks/multiplex.h"
+#include "hooks/fd/multiplex.h"
 #include "hooks/real.h"
 
 namespace fiberio::detail::hooks {
@@ -76,7 +76,7 @@ class Sets {
 
 IoResult select_from(FiberState& fiber, Sets sets, const timespec* timeout, TimePoint end,
                      const sigset_t* mask) {
-  IoResult result = result_of(sets.look(mask));
+  IoResult result = IoResult::from_syscall(sets.look(mask));
   if (!has_answer(result, mask) && !is_zero(timeout)) {
     std::vector<pollfd> entries = sets.entries();
     result = wait_for_any(fiber, entries, end, mask, [&] {

@@ -2,7 +2,7 @@
 
 #include <sys/ioctl.h>
 
-#include "hooks/fd_call.h"
+#include "hooks/fd/fd_call.h"
 #include "hooks/real.h"
 
 namespace fiberio::detail::hooks {
@@ -35,16 +35,16 @@ bool take_failure(const FdCall& call) {
 IoResult connect_socket(FdCall& call, const sockaddr* address, socklen_t size) {
   const int type = call.socket_option(SO_TYPE);
   if ((type != SOCK_STREAM && type != SOCK_SEQPACKET) || !call.is_blocking()) {
-    return result_of(real::connect(call.fd(), address, size));
+    return IoResult::from_syscall(real::connect(call.fd(), address, size));
   }
   const IoResult first =
       call.attempt([&] { return connect_without_waiting(call.fd(), address, size); });
   for (IoResult result = first;;) {
     // Nothing announces room in a Unix listener's backlog.
-    const bool is_full = result.error == EAGAIN && call.is_local();
+    const bool is_full = result.would_block() && call.is_local();
     if (!is_full && result.error != EINPROGRESS && result.error != EALREADY) return result;
-    const int error = is_full ? call.wait_a_while() : call.wait();
-    if (error != 0) return error == EAGAIN ? first : IoResult::failure(error);
+    const IoResult woken = is_full ? call.wait_a_while() : call.wait();
+    if (!woken.ok()) return woken.would_block() ? first : woken;
     // Only a second connect tells the socket that the first has succeeded.
     result = call.attempt([&] {
       return !is_full && take_failure(call) ? -1

@@ -4,12 +4,12 @@
 #include <atomic>
 #include <cerrno>
 #include <future>
-#include <mutex>
 #include <system_error>
 #include <thread>
 
 #include <fiberio/reactor/detail/fd_context.h>
 #include <fiberio/reactor/detail/reactor.h>
+#include <fiberio/reactor/detail/request.h>
 #include <fiberio/reactor/detail/ring.h>
 #include <fiberio/schedulers/detail/fatal.h>
 
@@ -85,7 +85,7 @@ class UringRing final : public Ring {
     io_uring_params params = {};
     params.cq_entries = kCompletions;
     params.sq_thread_idle = sqpoll ? kSqpollIdleMilliseconds : 0;
-    // Disabled, because the thread that enables it becomes its single issuer.
+    // It starts disabled, because the thread that enables it becomes its single issuer.
     params.flags = IORING_SETUP_R_DISABLED | IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_CQSIZE |
                    IORING_SETUP_SUBMIT_ALL | completion_flags(reactor.is_always_driven(), sqpoll);
     if (const int error = -io_uring_queue_init_params(kSubmissions, &ring_, &params)) {
@@ -105,7 +105,7 @@ class UringRing final : public Ring {
     flush();
   }
 
-  void submit(Operation& operation) override {
+  void submit(RingOperation& operation) override {
     tell_tsan(__tsan_release);
     io_uring_sqe* entry = next_entry();
     describe(entry, operation.ref.fd, operation.request);
@@ -129,8 +129,9 @@ class UringRing final : public Ring {
         reaped.epoll_is_ready = true;
       } else if (tag != kCancellationTag) {
         tell_tsan(__tsan_acquire);
-        auto& operation = *reinterpret_cast<Operation*>(tag);
-        operation.ref.context->complete(operation, result);
+        auto& operation = *reinterpret_cast<RingOperation*>(tag);
+        operation.ref.context->complete(
+            operation, result < 0 ? IoResult::failure(-result) : IoResult::from_syscall(result));
         ++reaped.operations;
       } else if (result == -EALREADY || result == -ENOENT) {
         cancel_again();
@@ -160,7 +161,7 @@ class UringRing final : public Ring {
     flush();  // If that found the epoll set ready, polling it again finds the same.
   }
 
-  void cancel(Operation& operation) override {
+  void cancel(RingOperation& operation) override {
     if (std::exchange(operation.cancelling, true)) return;
     SpinGuard guard(lock_);
     unsent_.push_back(operation);
@@ -169,7 +170,7 @@ class UringRing final : public Ring {
     if (is_first) reactor_.tickle();
   }
 
-  void forget_cancellation(Operation& operation) override {
+  void forget_cancellation(RingOperation& operation) override {
     const SpinGuard guard(lock_);
     operation.CancellationHook::unlink();
   }
@@ -181,7 +182,7 @@ class UringRing final : public Ring {
 
  private:
   using Cancellations =
-      boost::intrusive::list<Operation, boost::intrusive::base_hook<CancellationHook>,
+      boost::intrusive::list<RingOperation, boost::intrusive::base_hook<CancellationHook>,
                              boost::intrusive::constant_time_size<false>>;
 
   // What was not submitted for want of memory stays queued for the next call.
@@ -192,7 +193,8 @@ class UringRing final : public Ring {
     fatal(std::system_error(error, std::generic_category(), "io_uring_enter").what());
   }
 
-  // For a call that no later one will make up for. EBUSY alone would not pass by itself.
+  // Repeats a call that no later one would make up for, until it succeeds. EBUSY alone would not
+  // pass by itself.
   template <class Call>
   static void insist(Call call) {
     for (Backoff backoff;; backoff.pause()) {
@@ -212,7 +214,8 @@ class UringRing final : public Ring {
     }
   }
 
-  // One-shot, so that it reports a level: events that epoll_wait left behind come round again.
+  // The poll is one-shot, so that it reports a level: events that epoll_wait left behind come round
+  // again.
   void poll_epoll() {
     io_uring_sqe* entry = next_entry();
     io_uring_prep_poll_add(entry, reactor_.epoll_fd(), POLLIN);
@@ -226,7 +229,7 @@ class UringRing final : public Ring {
         has_unsent_.store(false, std::memory_order_relaxed);
         return;
       }
-      Operation& operation = unsent_.front();
+      RingOperation& operation = unsent_.front();
       sent_.splice(sent_.end(), unsent_, unsent_.begin());
       guard.unlock();
       io_uring_sqe* entry = next_entry();
@@ -240,8 +243,10 @@ class UringRing final : public Ring {
   // but one on a socket may go back to waiting.
   void cancel_again() {
     const SpinGuard guard(lock_);
-    sent_.remove_and_dispose_if([](const Operation& each) { return !each.request.is_for_file(); },
-                                [this](Operation* each) { unsent_.push_back(*each); });
+    Cancellations& unsent = unsent_;
+    sent_.remove_and_dispose_if(
+        [](const RingOperation& each) { return !each.request.is_for_file(); },
+        [&](RingOperation* each) { unsent.push_back(*each); });
     has_unsent_.store(true, std::memory_order_relaxed);
   }
 
@@ -251,9 +256,9 @@ class UringRing final : public Ring {
   std::thread::id thread_;  // Others read it through an operation, so after it was set.
 
   SpinLock lock_;
-  Cancellations unsent_;
-  Cancellations sent_;
-  // Only a hint to take the lock. Whoever sets it from elsewhere then tickles.
+  Cancellations unsent_ ABSL_GUARDED_BY(lock_);
+  Cancellations sent_ ABSL_GUARDED_BY(lock_);
+  // This is only a hint to take the lock. Whoever sets it from elsewhere then tickles.
   std::atomic<bool> has_unsent_ = false;
 };
 

@@ -3,8 +3,8 @@
 
 #include <climits>
 
+#include "hooks/fd/transfer.h"
 #include "hooks/real.h"
-#include "hooks/transfer.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -43,7 +43,8 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
   IoResult result = send_to_socket(call, message, flags, whole);
   if (result.error == ENOTSOCK && plain) {
     const std::span<const iovec> parts(message.msg_iov, message.msg_iovlen);
-    result = size_of(parts) == 0 ? result_of((*plain)()) : write_to_file(call, parts, *plain);
+    result = size_of(parts) == 0 ? IoResult::from_syscall((*plain)())
+                                 : write_to_file(call, parts, *plain);
   }
   return call.finish(result);
 }

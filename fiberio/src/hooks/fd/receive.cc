@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "hooks/fd/transfer.h"
 #include "hooks/real.h"
-#include "hooks/transfer.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -21,14 +21,14 @@ IoResult receive_some(FdCall& call, int flags, SocketCall whole) {
     const IoResult result = call.attempt([&] { return whole(flags | MSG_DONTWAIT); });
     const bool is_end = result.ok() && result.value == 0;
     if (const int error = is_end ? call.take_error() : 0) return IoResult::failure(error);
-    if (result.error != EAGAIN || never_waits(call, flags) || !call.is_blocking()) {
+    if (!result.would_block() || never_waits(call, flags) || !call.is_blocking()) {
       return result;
     }
     // A datagram socket that has been shut down tells only a blocking call, and at once.
     if (call.woke_for_nothing() && (call.poll_now(POLLRDHUP) & POLLRDHUP) != 0) {
       return call.attempt([&] { return whole(flags); });
     }
-    if (const int error = call.wait()) return IoResult::failure(error);
+    if (const IoResult woken = call.wait(); !woken.ok()) return woken;
   }
 }
 
@@ -68,9 +68,10 @@ std::size_t receive_rest(FdCall& call, msghdr& message, std::size_t control_size
     next.msg_control = message.msg_control;
     next.msg_controllen = control_size;
     call.note_progress();
-    const IoResult result = call.retry([&]() -> ssize_t {
-      if (!local && must_stop_short(call)) return 0;
-      const ssize_t received = real::recvmsg(call.fd(), &next, flags | MSG_DONTWAIT);
+    const IoResult result = call.retry([&] {
+      if (!local && must_stop_short(call)) return IoResult();
+      const IoResult received =
+          IoResult::from_syscall(real::recvmsg(call.fd(), &next, flags | MSG_DONTWAIT));
       return local ? received : call.keep_error(received);
     });
     if (result.value == 0) break;
@@ -86,7 +87,7 @@ std::size_t peek_again(FdCall& call, msghdr& message, std::size_t control_size, 
                        std::size_t given, std::size_t due) {
   if (call.is_local()) return given;
   for (bool last = false; given < due && !last;) {
-    last = call.wait() != 0;
+    last = !call.wait().ok();
     const IoResult result = call.attempt([&] {
       last |= (call.poll_now(POLLRDHUP | POLLPRI) & (POLLRDHUP | POLLPRI | POLLHUP)) != 0;
       message.msg_controllen = control_size;

@@ -9,11 +9,8 @@
 #include <memory>
 #include <new>
 
-#include <fiberio/reactor/detail/fd_arena.h>
-
+#include "hooks/fd/transfer.h"
 #include "hooks/real.h"
-#include "hooks/transfer.h"
-#include "io/edge_wait.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -72,23 +69,23 @@ IoResult send_file(FdCall& call, int from, off_t* offset, std::size_t size) {
   const mode_t target = type_of(call.fd());
   if (target != S_IFSOCK && target != S_IFIFO) {
     call.forbid_yield();
-    return result_of(plain());
+    return IoResult::from_syscall(plain());
   }
   const mode_t origin = type_of(from);
   if (!call.is_blocking() || (origin != S_IFREG && origin != S_IFBLK) ||
       (call.status_flags() & O_ACCMODE) == O_RDONLY) {
-    return result_of(plain());
+    return IoResult::from_syscall(plain());
   }
-  const FdRef source = FdArena::instance().borrow(from);
+  const FdRef source = FdState::borrow(from);
   // Into a pipe, it moves only what there is room for.
   if (target == S_IFIFO) {
     return call.when_ready([&] {
       const FdUse use(source);
-      return use ? call.attempt(plain) : IoResult::failure(EBADF);
+      return use ? call.attempt(plain) : kNotOpen;
     });
   }
   // The kernel checks the arguments.
-  const IoResult checked = result_of(real::sendfile(call.fd(), from, offset, 0));
+  const IoResult checked = IoResult::from_syscall(real::sendfile(call.fd(), from, offset, 0));
   return checked.ok() ? copy_to_socket(call, source, offset, std::min(size, kMostBytes)) : checked;
 }
 

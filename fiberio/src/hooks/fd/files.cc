@@ -8,8 +8,8 @@
 
 #include <climits>
 
+#include "hooks/fd/transfer.h"
 #include "hooks/real.h"
-#include "hooks/transfer.h"
 #include "io/blocking_file.h"
 
 namespace fiberio::detail::hooks {
@@ -32,7 +32,7 @@ FileKind kind_of(FdCall& call, int useless_mode) {
   return S_ISCHR(file.st_mode) ? FileKind::device : FileKind::event;
 }
 
-// preadv2 or pwritev2. It fails with EOPNOTSUPP if the file has no such thing.
+// The syscall is preadv2 or pwritev2. It fails with EOPNOTSUPP if the file has no such thing.
 template <class Syscall>
 IoResult without_waiting(FdCall& call, FileKind kind, std::span<const iovec> parts,
                          Syscall syscall) {
@@ -44,7 +44,7 @@ IoResult without_waiting(FdCall& call, FileKind kind, std::span<const iovec> par
 }
 
 // With VMIN at zero, a terminal's read gives up after VTIME tenths of a second.
-std::optional<std::chrono::milliseconds> patience_of_terminal(int fd) {
+std::optional<std::chrono::milliseconds> read_timeout_of_terminal(int fd) {
   termios mode = {};
   if (tcgetattr(fd, &mode) != 0 || (mode.c_lflag & ICANON) != 0 || mode.c_cc[VMIN] != 0) return {};
   // A master reports its slave's mode.
@@ -56,7 +56,7 @@ std::optional<std::chrono::milliseconds> patience_of_terminal(int fd) {
 // reads it without waiting.
 IoResult read_empty_pipe(FdCall& call, std::span<const iovec> parts) {
   if ((call.status_flags() & O_ACCMODE) != O_RDONLY || call.poll_now(POLLIN) != 0) {
-    return IoResult::failure(EAGAIN);
+    return kWouldBlock;
   }
   return call.attempt(
       [&] { return vmsplice(call.fd(), parts.data(), parts.size(), SPLICE_F_NONBLOCK); });
@@ -74,7 +74,7 @@ IoResult write_piece(FdCall& call, std::span<const iovec> parts, std::size_t lim
 
 IoResult read_from_file(FdCall& call, std::span<const iovec> parts, FileCall plain) {
   const FileKind kind = kind_of(call, O_WRONLY);
-  if (kind == FileKind::never_waits) return result_of(plain());
+  if (kind == FileKind::never_waits) return IoResult::from_syscall(plain());
   IoResult result = without_waiting(call, kind, parts, preadv2);
   if (result.error != EOPNOTSUPP) return result;
 
@@ -82,16 +82,17 @@ IoResult read_from_file(FdCall& call, std::span<const iovec> parts, FileCall pla
     result = read_empty_pipe(call, parts);
     if (result.ok()) return result;
   }
-  const auto patience = kind == FileKind::device ? patience_of_terminal(call.fd()) : std::nullopt;
-  if (patience && patience->count() == 0) return result_of(plain());
-  if (patience) call.set_end(now() + *patience);
+  const auto timeout =
+      kind == FileKind::device ? read_timeout_of_terminal(call.fd()) : std::nullopt;
+  if (timeout && timeout->count() == 0) return IoResult::from_syscall(plain());
+  if (timeout) call.set_end(now() + *timeout);
   result = call.when_ready([&] { return call.attempt(plain); });
-  return result.error == EAGAIN ? IoResult() : result;
+  return result.would_block() ? IoResult() : result;
 }
 
 IoResult write_to_file(FdCall& call, std::span<const iovec> parts, FileCall plain) {
   const FileKind kind = kind_of(call, O_RDONLY);
-  if (kind == FileKind::never_waits) return result_of(plain());
+  if (kind == FileKind::never_waits) return IoResult::from_syscall(plain());
 
   // For the others, where a write ends may have a meaning.
   if (kind != FileKind::pipe && isatty(call.fd()) == 0) {

@@ -3,10 +3,10 @@
 // it.
 //
 // The closer keeps a use of the retired context until the kernel has done its part, and
-// FdArena::borrow waits for that. Otherwise a call that began in between would make a new context,
-// wait on a file that is about to go, and be woken by the next one to get the number.
+// FdContext::borrow waits for that. Otherwise a call that began in between would open the context
+// again, wait on a file that is about to go, and be woken by the next one to get the number.
 
-#include "hooks/lifetime.h"
+#include "hooks/fd/lifetime.h"
 
 #include <algorithm>
 #include <climits>
@@ -19,12 +19,16 @@
 
 #include "hooks/caller.h"
 #include "hooks/real.h"
+#include "io/fd_state.h"
 #include "io/socket_option.h"
 
 namespace fiberio::detail::hooks {
 namespace {
 
-bool is_known(int fd) { return fd >= 0 && FdArena::find(fd) != nullptr; }
+bool is_known(int fd) {
+  const FdContext* context = FdArena::find(fd);
+  return context != nullptr && !context->is_vacant();
+}
 
 // A handler may have interrupted the holder of the context's lock, and a vfork child's contexts are
 // its parent's.
@@ -35,10 +39,12 @@ void spin_out_uses(FdRef ref, unsigned own_uses) {
   for (Backoff backoff; ref.context->is_in_use(ref.generation, own_uses);) backoff.pause();
 }
 
-// Its operations may be in a ring, which takes a worker to end them.
+// Does nothing unless a stream owns the number. The stream's operations may be in a ring, and it
+// takes a worker to end them.
 void take_from_stream(int fd) {
-  const FdRef ref = FdArena::instance().borrow(fd);
-  if (ref.context == nullptr || !ref.context->release(ref.generation)) return;
+  if (!is_known(fd) || !FdArena::find(fd)->is_owned()) return;
+  const FdRef ref = FdState::borrow(fd);
+  if (!ref.release()) return;
   if (WorkerSlot::current_on_entry() != nullptr && hooked_fiber() == nullptr) {
     spin_out_uses(ref, 0);
   } else {
@@ -52,9 +58,9 @@ class Closing {
  public:
   explicit Closing(int fd) {
     const int callers_errno = errno;
-    if (FdArena::is_owned(fd)) take_from_stream(fd);
-    for (FdRef ref; (ref = FdArena::instance().borrow(fd)).context != nullptr; use_.reset()) {
-      if (use_.emplace(ref) && ref.context->release(ref.generation)) {
+    take_from_stream(fd);
+    for (FdRef ref; (ref = FdState::borrow(fd)).context != nullptr; use_.reset()) {
+      if (use_.emplace(ref) && ref.release()) {
         spin_out_uses(ref, 1);
         break;
       }
@@ -94,9 +100,7 @@ auto close_all_with(unsigned first, unsigned last, Plain plain) {
   if (!may_retire()) return plain();
   const int end = static_cast<int>(std::min<unsigned>(last, FdArena::highest_number()));
   const int begin = static_cast<int>(std::min<unsigned>(first, end + 1));
-  for (int fd = begin; fd <= end; ++fd) {
-    if (FdArena::is_owned(fd)) take_from_stream(fd);
-  }
+  for (int fd = begin; fd <= end; ++fd) take_from_stream(fd);
   std::list<Closing> all;
   for (int fd = begin; fd <= end; ++fd) {
     if (is_known(fd)) all.emplace_back(fd);

@@ -1,0 +1,115 @@
+#include "io/fd_operation.h"
+
+#include <utility>
+
+#include "runtime/runtime_state.h"
+#include "wait/poll_set.h"
+
+namespace fiberio::detail {
+namespace {
+
+// `polled` is null for a fiber.
+[[gnu::always_inline]] inline IoResult prepare_and_park(Waiter& waiter, FdWait& wait,
+                                                        TimePoint until, PollSet* polled) {
+  SpinGuard guard(wait.ref.context->lock());
+  const IoResult prepared = wait.prepare(poller_for(waiter, wait.ref));
+  if (prepared.outcome == Outcome::cancelled) waiter.note_cancellation();
+  if (!prepared.would_block()) return prepared;
+
+  ParkOptions options = {.awaited = awaited_by(wait), .until = until};
+  if (polled != nullptr) {
+    const IoResult added = polled->add(poll_entry(wait.ref.fd, wait.direction));
+    if (!added.ok()) return added;
+    options.polled = polled->entries();
+  }
+  wait.runnable = &waiter;
+  const Outcome outcome = waiter.wait_in(wait.list(), wait, guard, options);
+  return IoResult::of(wait.cancelled ? waiter.note_cancellation() : outcome);
+}
+
+// A plain thread polls for itself. It still joins the list, so that a close can wake it. It holds
+// no use, since it may run fibers meanwhile that wait for the uses to end.
+[[gnu::noinline]] IoResult park_thread(Waiter& waiter, FdWait& wait, TimePoint until) {
+  PollSet polled;
+  return prepare_and_park(waiter, wait, until, &polled);
+}
+
+}  // namespace
+
+IoResult poll_now(pollfd& polled) {
+  for (;;) {
+    const IoResult result = IoResult::from_syscall(libc.poll(&polled, 1, 0));
+    if (result.error != EINTR) return result;
+  }
+}
+
+IoResult probe(int fd, Direction direction) {
+  pollfd polled = poll_entry(fd, direction);
+  if (const IoResult result = poll_now(polled); !result.ok()) return result;
+  if ((polled.revents & POLLNVAL) != 0) return kNotOpen;
+  return polled.revents != 0 ? IoResult() : kWouldBlock;
+}
+
+// The choice is the worker that the policy names for the descriptor, if any. Otherwise it is the
+// fiber's own, unless the fiber may move anyway and another worker is watching already.
+Poller* poller_for(Waiter& waiter, FdRef ref) {
+  const FiberState* fiber = waiter.as_fiber();
+  if (fiber == nullptr) return nullptr;
+  Reactor& own = fiber->host().reactor();
+  RuntimeState& runtime = fiber->host().runtime();
+  if (runtime.worker_count() == 1 || RunnableAccess::pin(*fiber) != kNoWorker) return &own;
+  if (Worker* owner = runtime.owner_of(ref.fd)) return &owner->reactor();
+  // A one-shot registration is made again for each wait, so sharing one would save no syscall.
+  if (runtime.dispatcher().policy().moves_fibers() && ref.context->is_edge_triggered()) {
+    for (const FdContext::Registration& each : ref.context->registrations()) {
+      if (static_cast<Reactor*>(each.poller)->can_stand_in_for(own)) return each.poller;
+    }
+  }
+  return &own;
+}
+
+IoResult park_on(Waiter& waiter, FdWait& wait, TimePoint until) {
+  if (waiter.as_fiber() == nullptr) return park_thread(waiter, wait, until);
+  return prepare_and_park(waiter, wait, until, nullptr);
+}
+
+IoResult FdOperation::park() {
+  // A stream of events that others consume must not keep outrunning the deadline's timer.
+  if (std::exchange(has_parked_, true)) {
+    if (const Outcome late = waiter_.interruption(); late != Outcome::ok) return IoResult::of(late);
+  }
+  return park_on(waiter_, wait_);
+}
+
+// ring.h explains why the fiber stays until the completion, whatever else happens.
+IoResult FdOperation::submit_to(Ring& ring, const Request& request) {
+  FdContext* context = ref().context;
+  if (context == nullptr) return kNotOpen;
+  const ParkOptions options = {awaited_by(wait_)};
+  RingOperation operation(waiter_, ring, ref(), wait_.direction, request);
+  SpinGuard guard(context->lock());
+  if (wait_.was_cancelled()) return IoResult::of(waiter_.note_cancellation());
+  if (!context->begin(operation)) return kNotOpen;
+  waiter_.open_wait(Interruptible::yes);
+  guard.unlock();
+  ring.submit(operation);
+
+  const Outcome outcome = waiter_.park(options);
+  if (outcome != Outcome::ok) [[unlikely]] {
+    SpinGuard again(context->lock());
+    if (!operation.done) {
+      ring.cancel(operation);
+      waiter_.open_wait(Interruptible::no);
+      again.unlock();
+      waiter_.park(options);
+    }
+  }
+  const int error = operation.result.error;
+  const bool is_unfinished = error == ECANCELED || error == EINTR || error == EAGAIN ||
+                             error == EINPROGRESS || error == EALREADY;
+  if (!is_unfinished) return operation.result;
+  // After a close or a cancel_event, the caller's next step reports that.
+  return outcome != Outcome::ok ? IoResult::of(outcome) : kWouldBlock;
+}
+
+}  // namespace fiberio::detail

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include <fiberio/reactor/detail/fd_context.h>
+#include <fiberio/reactor/detail/process_stamp.h>
+#include <fiberio/reactor/detail/unique_fd.h>
+
+#include "io/write_lock.h"
+
+namespace fiberio::detail {
+
+class ExitEntry;
+class OneShotEvent;
+
+// Whether a stream socket's errno says that its connection has failed. EPIPE does not: it also
+// follows the peer's orderly close.
+constexpr bool ends_connection(int error) {
+  return error == ECONNRESET || error == ETIMEDOUT || error == ECONNABORTED ||
+         error == ECONNREFUSED || error == EHOSTUNREACH || error == EHOSTDOWN ||
+         error == ENETUNREACH || error == ENONET || error == EACCES || error == EPROTO;
+}
+
+// What streams, callbacks and the hooks keep about a descriptor. Every FdContext is one of these,
+// so it is never freed, and outlives a stream that is destroyed under its users.
+class FdState final : public FdContext {
+ public:
+  using FdContext::FdContext;
+
+  // Takes over a descriptor, which FdRef::close then closes.
+  static FdRef adopt(UniqueFd fd);
+  // Refers to any descriptor, owned or bare. The context is null if it is not open.
+  static FdRef borrow(int fd);
+  // Returns null if the number has never been used. The state may be closed.
+  static FdState* find(int fd);
+  static FdState& of(FdRef ref) { return static_cast<FdState&>(*ref.context); }
+
+  // A short TCP read has emptied the socket, so the next one can wait without first failing. That
+  // stops being true after a hang-up, an error or urgent data. Call mark_drained under a use, with
+  // the count of read edges from before the read.
+  void mark_drained(std::uint32_t read_edges) {
+    if (!has_seen_more_than_data()) drained_at_ = read_edges;
+  }
+  [[nodiscard]] bool is_drained(std::uint32_t read_edges) const {
+    return drained_at_ == read_edges;
+  }
+
+  // The kernel tells only one syscall why a connection has failed, and gives later reads a clean
+  // end. So each syscall notes its error here, before its use ends. The note releases and failure
+  // acquires, so that is_open, asked afterwards, tells whether it was about the same descriptor.
+  void note_error(int error) {
+    if (ends_connection(error)) failure_.store(std::uint8_t(error), std::memory_order_release);
+  }
+  [[nodiscard]] int failure() const { return failure_.load(std::memory_order_acquire); }
+
+  // Whether the process has forked since this was opened, so that another may be using the file.
+  [[nodiscard]] bool has_crossed_fork() const { return forks_before_ != ProcessStamp::forks; }
+
+  // The callback from add_event that is pending in the direction, or null.
+  OneShotEvent*& event(Direction direction) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock()) {
+    return events_[static_cast<int>(direction)];
+  }
+
+  WriteLock write_lock;
+  // These two tell a close whether it has to linger.
+  Relaxed<bool> wrote_last;      // Nothing has been read since the last write.
+  Relaxed<bool> peer_has_ended;  // A read has reached the end.
+  // The same guess as is_drained, for a ring or a hooked read, where a wrong one costs only time.
+  Relaxed<bool> likely_empty;
+  // An errno that one hooked call took from the socket, and the next is to report. It orders
+  // nothing.
+  std::atomic<std::uint8_t> owed_error = 0;
+  // The generation whose socket options the hooks have asked the kernel about.
+  std::atomic<std::uint32_t> options_checked = 0;
+  // The lingering close that has the number, if any. It outlasts its generation.
+  std::atomic<ExitEntry*> exit_entry = nullptr;
+
+ private:
+  void on_open(std::uint32_t generation) override;
+  void on_close(WakeList& chosen) override;
+  void on_ring_error(int error) override { note_error(error); }
+  void on_fork() override;
+
+  Relaxed<std::uint32_t> drained_at_;
+  Relaxed<std::uint32_t> forks_before_;
+  std::atomic<std::uint8_t> failure_ = 0;
+  std::array<OneShotEvent*, 2> events_ = {};
+};
+
+}  // namespace fiberio::detail
