@@ -260,5 +260,35 @@ TEST_F(CloseDeathTest, SoDoesExitFromAFiber) {
   EXPECT_PASSES_IN_CHILD(expect_delivery_despite([] { std::exit(0); }));
 }
 
+void expect_exit_to_deliver_several_connections() {
+  std::array<std::size_t, 3> sizes = {};
+  TcpListener listener = loopback_listener();
+  const Pipe sent;
+  const pid_t child = start_child([&] {
+    Runtime({.workers = 1}).run([&] {
+      for (std::size_t& size : sizes) {
+        TcpStream stream = TcpStream::connect(listener.local_address()).value();
+        size = write_what_fits(stream).size();
+      }
+      EXPECT_EQ(::write(sent.writer.get(), &sizes, sizeof sizes), sizeof sizes);
+      std::exit(0);
+    });
+  });
+  std::array peers = {listener.accept().value(), listener.accept().value(),
+                      listener.accept().value()};
+  EXPECT_OK(wait_readable(sent.reader.get()));
+  EXPECT_EQ(::read(sent.reader.get(), &sizes, sizeof sizes), sizeof sizes);
+  for (const std::size_t index : {1, 0, 2}) {
+    EXPECT_EQ(read_and_answer(peers[index]).value_or("").size(), sizes[index]);
+    peers[index].close();
+  }
+  EXPECT_EQ(status_at_end_of(child), 0);
+}
+
+TEST_F(CloseDeathTest, ExitWaitsForEveryConnectionInWhateverOrderTheyEnd) {
+  if (kSanitized) GTEST_SKIP() << "the leak check would object";
+  EXPECT_PASSES_IN_CHILD(expect_exit_to_deliver_several_connections());
+}
+
 }  // namespace
 }  // namespace fiberio::test
