@@ -243,10 +243,10 @@ class UringRing final : public Ring {
   // but one on a socket may go back to waiting.
   void cancel_again() {
     const SpinGuard guard(lock_);
-    Cancellations& unsent = unsent_;
-    sent_.remove_and_dispose_if(
-        [](const RingOperation& each) { return !each.request.is_for_file(); },
-        [&](RingOperation* each) { unsent.push_back(*each); });
+    for (auto next = sent_.begin(); next != sent_.end();) {
+      const auto each = next++;
+      if (!each->request.is_for_file()) unsent_.splice(unsent_.end(), sent_, each);
+    }
     has_unsent_.store(true, std::memory_order_relaxed);
   }
 

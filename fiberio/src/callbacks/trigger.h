@@ -30,7 +30,8 @@ class Trigger : Runnable, Launcher, public TriggerHook {
  protected:
   Trigger(RuntimeState& runtime, const std::string& name, FdRef ref, bool holds_up_drain);
 
-  // Gives the runtime a share in the trigger until finish. False if it is shutting down.
+  // Gives the runtime a share in the trigger until finish. Returns false if the runtime is shutting
+  // down.
   bool enrol(std::shared_ptr<Trigger> self);
   // A step calls this, or the owner in place of the first step. Call it unlocked; the trigger may
   // be gone afterwards.

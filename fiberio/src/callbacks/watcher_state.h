@@ -13,7 +13,7 @@ class WatcherState final : public Trigger {
  public:
   WatcherState(RuntimeState& runtime, FdRef ref, WatcherOptions options);
 
-  // False if the runtime is shutting down.
+  // Returns false if the runtime is shutting down.
   static bool start(const std::shared_ptr<WatcherState>& watcher);
 
   // The Watcher calls these.

@@ -1,12 +1,11 @@
 // A fiber that waits on a pthread condition variable gives up its mutex, and the one that will
 // signal it may be parked on the same worker, as with a pool of connections. So it must park too.
 //
-// It joins a line, found by the variable's address, before it unlocks the mutex. Whoever changes
-// the condition under that mutex therefore sees the line's length, which can be relaxed. A signal
-// goes both to the line and to libc's own waiters; POSIX allows the extra wakeup.
+// It joins a bucket, found by the variable's address, before it unlocks the mutex. Whoever changes
+// the condition under that mutex therefore sees the bucket's length, which can be relaxed. A signal
+// goes both to the bucket and to libc's own waiters; POSIX allows the extra wakeup.
 
 #include <array>
-#include <mutex>
 
 #include <boost/intrusive/list.hpp>
 
@@ -23,16 +22,17 @@ struct Sleeper : boost::intrusive::list_base_hook<> {
   WaitList alone;
 };
 
-struct alignas(64) Line {
+struct alignas(64) Bucket {
   std::atomic<int> length = 0;
   SpinLock lock;
-  boost::intrusive::list<Sleeper>* sleepers = nullptr;  // Made at first use, and never destroyed.
+  // The list is made at first use, and never destroyed.
+  boost::intrusive::list<Sleeper>* sleepers ABSL_GUARDED_BY(lock) = nullptr;
 };
 
-Line& line_for(const void* condition) {
-  static constinit std::array<Line, 61> lines = {};
-  return lines[reinterpret_cast<std::uintptr_t>(condition) / alignof(pthread_cond_t) %
-               lines.size()];
+Bucket& bucket_for(const void* condition) {
+  static constinit std::array<Bucket, 61> buckets = {};
+  return buckets[reinterpret_cast<std::uintptr_t>(condition) / alignof(pthread_cond_t) %
+                 buckets.size()];
 }
 
 // glibc offers no other way to read back a variable's attributes.
@@ -62,15 +62,15 @@ template <class Lock>
 int wait_for_signal(FiberState& fiber, const void* condition, Lock* mutex, TimePoint end) {
   const Pin pin;
   const int callers_errno = errno;
-  Line& line = line_for(condition);
+  Bucket& bucket = bucket_for(condition);
   Sleeper sleeper;
   sleeper.condition = condition;
   WaitNode wait_node(fiber);
 
-  SpinGuard guard(line.lock);
-  if (line.sleepers == nullptr) line.sleepers = new boost::intrusive::list<Sleeper>;
-  line.sleepers->push_back(sleeper);
-  line.length.fetch_add(1, std::memory_order_relaxed);
+  SpinGuard guard(bucket.lock);
+  if (bucket.sleepers == nullptr) bucket.sleepers = new boost::intrusive::list<Sleeper>;
+  bucket.sleepers->push_back(sleeper);
+  bucket.length.fetch_add(1, std::memory_order_relaxed);
   const int error = unlock_mutex(mutex);
   Outcome outcome = Outcome::ok;
   if (error == 0) {
@@ -80,8 +80,8 @@ int wait_for_signal(FiberState& fiber, const void* condition, Lock* mutex, TimeP
         Interruptible::no);
     guard.lock();
   }
-  if (sleeper.is_linked()) line.sleepers->erase(line.sleepers->iterator_to(sleeper));
-  line.length.fetch_sub(1, std::memory_order_relaxed);
+  if (sleeper.is_linked()) bucket.sleepers->erase(bucket.sleepers->iterator_to(sleeper));
+  bucket.length.fetch_sub(1, std::memory_order_relaxed);
   guard.unlock();
 
   errno = callers_errno;
@@ -90,17 +90,17 @@ int wait_for_signal(FiberState& fiber, const void* condition, Lock* mutex, TimeP
   return outcome == Outcome::elapsed ? ETIMEDOUT : 0;
 }
 
-[[gnu::noinline]] void wake_line(Line& line, const void* condition, bool all) {
+[[gnu::noinline]] void wake_bucket(Bucket& bucket, const void* condition, bool all) {
   if (!has_runtime_in_this_process()) return;
   WakeList chosen;
-  const SpinGuard guard(line.lock);
-  for (auto sleeper = line.sleepers->begin(); sleeper != line.sleepers->end();) {
+  const SpinGuard guard(bucket.lock);
+  for (auto sleeper = bucket.sleepers->begin(); sleeper != bucket.sleepers->end();) {
     if (sleeper->condition != condition) {
       ++sleeper;
       continue;
     }
     WaitNode* wait_node = sleeper->alone.choose_one();
-    sleeper = line.sleepers->erase(sleeper);
+    sleeper = bucket.sleepers->erase(sleeper);
     if (wait_node == nullptr) continue;
     chosen.add(*wait_node);
     if (!all) return;
@@ -110,10 +110,10 @@ int wait_for_signal(FiberState& fiber, const void* condition, Lock* mutex, TimeP
 // libc goes first, since a fiber that has been woken may destroy the variable.
 template <class Condition>
 int notify(Real<int(Condition*)>& in_libc, Condition* condition, bool all) {
-  Line& line = line_for(condition);
-  if (line.length.load(std::memory_order_relaxed) == 0) return in_libc(condition);
+  Bucket& bucket = bucket_for(condition);
+  if (bucket.length.load(std::memory_order_relaxed) == 0) return in_libc(condition);
   const int error = in_libc(condition);
-  wake_line(line, condition, all);
+  wake_bucket(bucket, condition, all);
   return error;
 }
 

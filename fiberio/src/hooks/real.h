@@ -166,7 +166,7 @@ class Real<Result(Args...)> {
     return found;
   }
 
-  // For tests, which put a resolver of their own beneath the hooks.
+  // Tests use this to put a resolver of their own beneath the hooks.
   Function* exchange(Function* function) { return function_.exchange(function); }
 
  private:

@@ -11,7 +11,7 @@
 
 namespace fiberio::detail {
 
-// What a socket has been given and its peer has not yet acknowledged; an end counts as one byte.
+// Counts the bytes that a socket's peer has yet to acknowledge. The stream's end counts as one.
 std::size_t unacknowledged_bytes(int fd);
 
 // Follows a TCP socket's last bytes to the peer, as lingering_close.h describes. The kernel has no

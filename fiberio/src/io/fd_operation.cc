@@ -52,7 +52,7 @@ IoResult probe(int fd, Direction direction) {
 
 // The choice is the worker that the policy names for the descriptor, if any. Otherwise it is the
 // fiber's own, unless the fiber may move anyway and another worker is watching already.
-Poller* poller_for(Waiter& waiter, FdRef ref) {
+Poller* poller_for(Waiter& waiter, const FdRef& ref) {
   const FiberState* fiber = waiter.as_fiber();
   if (fiber == nullptr) return nullptr;
   Reactor& own = fiber->host().reactor();

@@ -28,7 +28,8 @@ IoResult poll_now(pollfd& polled);
 IoResult probe(int fd, Direction direction);
 
 // The poller that should watch the descriptor for this waiter. It is null for a plain thread.
-Poller* poller_for(Waiter& waiter, FdRef ref) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ref.context->lock());
+Poller* poller_for(Waiter& waiter, const FdRef& ref)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(ref.context->lock());
 
 // Does step 3 of FdWait's protocol, and parks. Returns ok when it is worth trying again.
 IoResult park_on(Waiter& waiter, FdWait& wait, TimePoint until = TimePoint::max());

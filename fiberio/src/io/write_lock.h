@@ -57,7 +57,7 @@ class WriteLock {
     return act();
   }
 
-  // The same for a whole write_all. write_some(data) writes a part, and must check is_torn.
+  // Does a whole write_all under the lock. write_some(data) writes a part, and must check is_torn.
   template <class WriteSome>
   absl::Status write_all(const char* what, std::string_view data, WriteSome write_some) {
     return with_lock(what, [&] {
@@ -89,7 +89,7 @@ class WriteLock {
     waiters_.choose_all(chosen);
   }
 
-  // Has the waiters fail as cancelled. False if there were none.
+  // Has the waiters fail as cancelled, and says whether there were any.
   bool cancel_waiters(WakeList& chosen) {
     const SpinGuard guard(lock_);
     return cancel_all_in(waiters_, chosen);

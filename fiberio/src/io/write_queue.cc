@@ -53,7 +53,7 @@ class WriteQueue::State {
   // room. If they had to compete for the room, a bulk writer could win every time.
   struct WaitingWrite : boost::intrusive::list_base_hook<> {
     std::string_view data;
-    absl::Status result;  // Once it has left the list.
+    absl::Status result;  // It is set when the write leaves the list.
   };
 
   void send_for_ever();
@@ -69,13 +69,13 @@ class WriteQueue::State {
   ConditionVariable queued_;
   ConditionVariable sent_;
   std::string gathered_;
-  boost::intrusive::list<WaitingWrite> waiting_;  // Empty unless it is full.
+  boost::intrusive::list<WaitingWrite> waiting_;  // It is empty unless the queue is full.
   std::uint64_t total_queued_ = 0;
   std::uint64_t total_sent_ = 0;
   bool full_ = false;
   bool exiting_ = false;
   absl::Status error_;
-  // Relaxed, since it matters only to the waiter that it names.
+  // It is relaxed, since it matters only to the waiter that it names.
   std::atomic<const detail::Waiter*> sending_waiter_ = nullptr;
   Fiber<> sender_;
 };

@@ -14,7 +14,7 @@ struct Endpoint {
   static absl::StatusOr<Endpoint> parse(std::string_view text);
 
   std::optional<Address> numeric;
-  std::string name;  // If it is not numeric.
+  std::string name;  // It is set if the host is not numeric.
   std::uint16_t port = 0;
 };
 

@@ -16,8 +16,8 @@
 
 namespace fiberio::detail {
 
-// Non-blocking and close-on-exec; for TCP with TCP_NODELAY. On failure it is empty, and errno is
-// set.
+// The socket is non-blocking and close-on-exec, and for TCP has TCP_NODELAY. On failure it is
+// empty, and errno is set.
 UniqueFd open_socket(int family, int type);
 
 // Binds a new socket of the type to the first of the name's addresses that this machine has, IPv4
@@ -27,17 +27,17 @@ absl::StatusOr<Descriptor> bind_socket(std::string_view host_and_port, int type,
 absl::StatusOr<Descriptor> bind_socket(const Address& address, int type, BindOptions options);
 bool start_listening(int fd);
 
-// Waits. The value is the new descriptor, which the caller must close. `peer` is null for a
-// Unix listener.
+// Waits for a connection. The value is the new descriptor, which the caller must close. `peer` is
+// null for a Unix listener.
 IoResult accept_socket(const Descriptor& socket, Address* peer);
 
 // Has a UDP socket say, with each datagram, which of the machine's addresses it was sent to.
 bool ask_for_destinations(int fd, bool is_ipv6);
-// Whether it stands for every interface.
+// Whether the address stands for every interface.
 bool is_wildcard(const Address& address);
 
 enum class SocketKind : std::uint8_t { tcp_stream, tcp_listener, udp, unix_stream, unix_listener };
-// As Descriptor::adopt, after checking the kind.
+// Checks the kind of socket, and then calls Descriptor::adopt.
 absl::StatusOr<Descriptor> adopt_socket(int fd, SocketKind kind);
 
 enum class Side : bool { local, peer };

@@ -15,8 +15,6 @@
 
 #include <fiberio/reactor/detail/unique_fd.h>
 
-#include "base/status.h"
-
 namespace fiberio::detail {
 namespace {
 
@@ -83,17 +81,17 @@ SocketFile::SocketFile(std::string_view path) {
   path_ = std::filesystem::absolute(path, ignored);
 }
 
-int SocketFile::bind(int fd, const UnixAddress& address) {
+IoResult SocketFile::bind(int fd, const UnixAddress& address) {
   const auto try_to_bind = [&] {
-    return ::bind(fd, address.data(), address.size) == 0 ? 0 : last_error();
+    return IoResult::from_syscall(::bind(fd, address.data(), address.size));
   };
   // The file is opened first. bind then waits, on the directory's lock, for whichever bind made
   // that file to finish; until then its socket would look stale.
   Remover former(path_.c_str());
-  int error = try_to_bind();
-  if (error == EADDRINUSE && former.remove_if_stale()) error = try_to_bind();
-  if (error == 0) ::lstat(path_.c_str(), &made_);
-  return error;
+  IoResult result = try_to_bind();
+  if (result.error == EADDRINUSE && former.remove_if_stale()) result = try_to_bind();
+  if (result.ok()) ::lstat(path_.c_str(), &made_);
+  return result;
 }
 
 void SocketFile::remove_if_stale() const {

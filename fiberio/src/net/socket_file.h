@@ -11,6 +11,8 @@
 #include <filesystem>
 #include <string_view>
 
+#include <fiberio/reactor/detail/io_result.h>
+
 namespace fiberio::detail {
 
 struct UnixAddress {
@@ -26,14 +28,14 @@ class SocketFile {
  public:
   explicit SocketFile(std::string_view path);
 
-  // Binds the socket to the path, in place of a stale file if need be. Returns the errno or 0.
-  int bind(int fd, const UnixAddress& address);
+  // Binds the socket to the path, in place of a stale file if need be.
+  IoResult bind(int fd, const UnixAddress& address);
 
-  // For after the socket has closed. It removes only the file that bind made.
+  // Call this after the socket has closed. It removes only the file that bind made.
   void remove_if_stale() const;
 
  private:
-  std::filesystem::path path_;  // Absolute, since the program may change its directory.
+  std::filesystem::path path_;  // It is absolute, since the program may change its directory.
   struct stat made_ = {};
 };
 

@@ -115,7 +115,7 @@ class Race {
   }
 
   absl::Status wait() {
-    std::vector<detail::FdCase> sockets;
+    std::vector<detail::UnhandledFdCase> sockets;
     std::vector<detail::SelectCase*> cases;
     sockets.reserve(running_.size());
     cases.reserve(running_.size() + 1);

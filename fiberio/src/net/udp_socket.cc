@@ -19,7 +19,7 @@ using detail::Direction;
 using detail::FdRef;
 using detail::IoResult;
 
-// With room for what the program may have asked for through fd(), such as timestamps.
+// It has room for what the program may have asked for through fd(), such as timestamps.
 struct alignas(cmsghdr) ControlBuffer : std::array<char, 256> {};
 
 template <class Info>
@@ -107,8 +107,8 @@ absl::Status send_datagram(FdRef socket, std::string_view data, const Address* p
 
 }  // namespace
 
-// Whom the socket is connected to. The kernel filters only what comes after connect, so receive
-// checks each sender against this. It is shared, since the socket may be gone after a wait.
+// Remembers whom the socket is connected to. The kernel filters only what comes after connect, so
+// receive checks each sender against this. It is shared, since the socket may be gone after a wait.
 class UdpSocket::Peer {
  public:
   // The caller holds a use of the descriptor.

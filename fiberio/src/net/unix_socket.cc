@@ -102,7 +102,8 @@ absl::StatusOr<UnixListener> UnixListener::bind(std::string_view path) {
   UnixListener listener(Descriptor(std::move(fd)),
                         path.front() == '@' ? nullptr : std::make_shared<detail::SocketFile>(path));
   if (listener.file_ != nullptr) {
-    if (const int error = listener.file_->bind(number, *address)) return errno_status(error, what);
+    const detail::IoResult bound = listener.file_->bind(number, *address);
+    if (!bound.ok()) return to_status(bound, what);
   } else if (::bind(number, address->data(), address->size) != 0) {
     return errno_status(last_error(), what);
   }

@@ -22,7 +22,7 @@ namespace fiberio::detail::hooks {
 // The most that one read or write moves.
 inline constexpr std::size_t kMostBytes = 0x7ffff000;
 
-// What is left of a call's buffers.
+// Tracks the part of a call's buffers that has yet to be transferred.
 class Remainder {
  public:
   explicit Remainder(std::span<const iovec> parts, std::size_t limit = kMostBytes);

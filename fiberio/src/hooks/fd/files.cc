@@ -94,7 +94,7 @@ IoResult write_to_file(FdCall& call, std::span<const iovec> parts, FileCall plai
   const FileKind kind = kind_of(call, O_RDONLY);
   if (kind == FileKind::never_waits) return IoResult::from_syscall(plain());
 
-  // For the others, where a write ends may have a meaning.
+  // Any other file gets the write whole, since where a write ends may have a meaning.
   if (kind != FileKind::pipe && isatty(call.fd()) == 0) {
     return call.when_ready([&] { return call.attempt(plain); });
   }

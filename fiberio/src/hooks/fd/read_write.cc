@@ -157,7 +157,7 @@ FIBERIO_HOOK(ssize_t, sendmsg, int fd, const msghdr* message, int flags) {
                    [&](int used_flags) { return real::sendmsg(fd, message, used_flags); });
 }
 
-// What _FORTIFY_SOURCE calls. glibc's own go to the kernel directly.
+// _FORTIFY_SOURCE calls these. glibc's own go to the kernel directly.
 
 FIBERIO_HOOK(ssize_t, __read_chk, int fd, void* data, size_t size, size_t room) {
   if (size > room) __chk_fail();

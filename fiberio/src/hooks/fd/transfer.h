@@ -17,7 +17,7 @@ IoResult send_to_socket(FdCall& call, const msghdr& message, int flags, SocketCa
 // Goes on with a send on a stream socket, of which some has gone already.
 void send_rest(FdCall& call, msghdr message, int flags, Remainder& rest);
 
-// For anything but a socket. `plain` is the caller's own read or write.
+// These are for anything but a socket. `plain` is the caller's own read or write.
 using FileCall = absl::FunctionRef<ssize_t()>;
 IoResult read_from_file(FdCall& call, std::span<const iovec> parts, FileCall plain);
 IoResult write_to_file(FdCall& call, std::span<const iovec> parts, FileCall plain);

@@ -57,7 +57,7 @@ void Wait::park_before_trying(TimePoint until) {
 }
 
 IoResult Wait::park_on_all(TimePoint until) {
-  absl::InlinedVector<FdCase, 4> cases(waits_.begin(), waits_.end());
+  absl::InlinedVector<UnhandledFdCase, 4> cases(waits_.begin(), waits_.end());
   absl::InlinedVector<SelectCase*, 4> all;
   for (FdCase& each : cases) all.push_back(&each);
   TimeCase end(until);

@@ -30,4 +30,9 @@ class FdCase : public PlainCase {
   IoResult result_ = kWouldBlock;
 };
 
+// An FdCase without a handler, for the library's own selects.
+struct UnhandledFdCase final : FdCase {
+  using FdCase::FdCase;
+};
+
 }  // namespace fiberio::detail

@@ -57,7 +57,7 @@ struct FdRef {
   [[nodiscard]] bool is_open() const;
   // Wakes the waiters, and closes an owned descriptor once no syscall is using it.
   void close() const;
-  // Wakes the waiters, and leaves the descriptor to the caller. False if it was closed already.
+  // Wakes the waiters, and leaves the descriptor to the caller. It fails if that was closed.
   bool release() const;
 
   FdContext* context = nullptr;
@@ -73,7 +73,8 @@ struct FdWaitNode : WaitNode {
   bool cancelled = false;  // It was chosen by a cancellation, and not by an event.
 };
 
-// Chooses every waiter in a list of FdWaitNodes as cancelled. True if any was not a callback.
+// Chooses every waiter in a list of FdWaitNodes as cancelled, and says whether any was a fiber's
+// or a thread's.
 bool cancel_all_in(WaitList& list, WakeList& chosen);
 
 using CancellationHook =
@@ -146,7 +147,7 @@ class alignas(64) FdContext {
   WaitList& waiters(Direction direction) { return side(direction).waiters; }
   WaitList& releasers() { return releasers_; }
 
-  // Lists the operation and holds a use until complete. False if the descriptor is closed.
+  // Lists the operation and holds a use until complete. It fails if the descriptor is closed.
   bool begin(RingOperation& operation) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
     if (!begin_use(operation.ref.generation)) return false;
     ring_operations_.push_back(operation);
@@ -158,7 +159,8 @@ class alignas(64) FdContext {
 
   // The rest are only for an open context.
 
-  // Cancels the direction's waits and ring operations. False if there were none but callbacks'.
+  // Cancels the direction's waits and ring operations, and says whether there were any. The waits
+  // of callbacks do not count.
   bool cancel_waiters(Direction direction, WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   // While it has watchers, a bare descriptor is known to stay open, and is treated as an owned one.

@@ -44,7 +44,8 @@ class FdWait : public FdWaitNode {
     return ref.context->edges(direction) != edges_ ? IoResult() : kWouldBlock;
   }
 
-  // As check, and then has the poller, if there is one, report the next event.
+  // Returns what check does. If that is kWouldBlock, it first has the poller, if there is one,
+  // report the next event, and fails if the poller cannot.
   IoResult prepare(Poller* watcher) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ref.context->lock()) {
     if (const IoResult checked = check(); !checked.would_block()) return checked;
     poller = watcher;
