@@ -6,19 +6,10 @@
 #include <fiberio/io/detail/stream_target.h>
 #include <fiberio/net/address.h>
 
-#include "net/endpoint.h"
-
 namespace fiberio {
 
 Address::Address(const sockaddr* address, socklen_t size) {
   std::memcpy(&storage_, address, std::min<std::size_t>(size, sizeof storage_));
-}
-
-absl::StatusOr<Address> Address::parse(std::string_view host_and_port) {
-  const absl::StatusOr<detail::Endpoint> endpoint = detail::Endpoint::parse(host_and_port);
-  if (!endpoint.ok()) return endpoint.status();
-  if (const auto& numeric = endpoint->numeric) return *numeric;
-  return detail::bad_address(host_and_port, "the host is not a numeric IPv4 or IPv6 address");
 }
 
 // Both kinds keep the port in the same place.
@@ -32,6 +23,20 @@ bool Address::operator==(const Address& other) const {
   };
   return port() == other.port() && zone_of(*this) == zone_of(other) &&
          std::ranges::equal(detail::host_of(*this).s6_addr, detail::host_of(other).s6_addr);
+}
+
+in6_addr detail::mapped(in_addr host) {
+  in6_addr result = {};
+  result.s6_addr16[5] = UINT16_MAX;
+  result.s6_addr32[3] = host.s_addr;
+  return result;
+}
+
+in6_addr detail::host_of(const Address& address) {
+  sockaddr_in6 v6 = {};
+  sockaddr_in v4 = {};
+  std::memcpy(address.is_ipv6() ? static_cast<void*>(&v6) : &v4, address.data(), address.size());
+  return address.is_ipv6() ? v6.sin6_addr : mapped(v4.sin_addr);
 }
 
 }  // namespace fiberio

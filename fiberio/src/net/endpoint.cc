@@ -4,7 +4,6 @@
 #include <net/if.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
@@ -14,7 +13,8 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
-namespace fiberio::detail {
+namespace fiberio {
+namespace detail {
 namespace {
 
 constexpr std::size_t kLongestText = 512;
@@ -66,20 +66,6 @@ std::optional<Address> ipv6(absl::string_view host, std::uint16_t port) {
 
 }  // namespace
 
-in6_addr mapped(in_addr host) {
-  in6_addr result = {};
-  result.s6_addr16[5] = UINT16_MAX;
-  result.s6_addr32[3] = host.s_addr;
-  return result;
-}
-
-in6_addr host_of(const Address& address) {
-  sockaddr_in6 v6 = {};
-  sockaddr_in v4 = {};
-  std::memcpy(address.is_ipv6() ? static_cast<void*>(&v6) : &v4, address.data(), address.size());
-  return address.is_ipv6() ? v6.sin6_addr : mapped(v4.sin_addr);
-}
-
 absl::Status bad_address(std::string_view text, std::string_view cause) {
   constexpr std::size_t kLongestQuote = 80;
   return absl::InvalidArgumentError("address \"" +
@@ -124,4 +110,13 @@ absl::StatusOr<Endpoint> Endpoint::parse(std::string_view text) {
   return endpoint;
 }
 
-}  // namespace fiberio::detail
+}  // namespace detail
+
+absl::StatusOr<Address> Address::parse(std::string_view host_and_port) {
+  const absl::StatusOr<detail::Endpoint> endpoint = detail::Endpoint::parse(host_and_port);
+  if (!endpoint.ok()) return endpoint.status();
+  if (const auto& numeric = endpoint->numeric) return *numeric;
+  return detail::bad_address(host_and_port, "the host is not a numeric IPv4 or IPv6 address");
+}
+
+}  // namespace fiberio

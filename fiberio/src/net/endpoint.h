@@ -18,10 +18,6 @@ struct Endpoint {
   std::uint16_t port = 0;
 };
 
-// An IPv4 host comes in its mapped form, ::ffff:a.b.c.d.
-in6_addr host_of(const Address& address);
-in6_addr mapped(in_addr host);
-
 absl::Status bad_address(std::string_view text, std::string_view cause);
 
 }  // namespace fiberio::detail

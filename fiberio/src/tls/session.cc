@@ -53,17 +53,6 @@ TlsSession::TlsSession(std::shared_ptr<const TlsConfig> config, Ssl ssl,
       ssl_(std::move(ssl)),
       incoming_(std::make_unique_for_overwrite<char[]>(kIncomingSize)) {}
 
-absl::StatusOr<tls::TlsStream> TlsSession::handshake(std::shared_ptr<const TlsConfig> config,
-                                                     Ssl ssl, std::unique_ptr<Stream> transport,
-                                                     const std::string& peer) {
-  const std::string what = "TLS handshake with " + peer;
-  if (transport == nullptr) return absl::InvalidArgumentError(what + ": the transport is null");
-  auto session =
-      std::make_shared<TlsSession>(std::move(config), std::move(ssl), std::move(transport));
-  if (absl::Status status = session->shake_hands(what); !status.ok()) return status;
-  return tls::TlsStream(std::move(session));
-}
-
 absl::Status TlsSession::shake_hands(const std::string& what) {
   for (;;) {
     const absl::StatusOr<Progress> progress = step(what, SSL_do_handshake);

@@ -21,10 +21,13 @@
 #include <fiberio/sync/condition_variable.h>
 #include <fiberio/sync/mutex.h>
 #include <fiberio/sync/semaphore.h>
-#include <fiberio/tls/tls_stream.h>
 
 #include "io/write_lock.h"
 #include "tls/config.h"
+
+namespace fiberio::tls {
+class TlsStream;
+}
 
 namespace fiberio::detail {
 
@@ -32,7 +35,8 @@ class TlsSession {
  public:
   using Ssl = std::unique_ptr<SSL, FreeWith<SSL_free>>;
 
-  // `ssl` is set up for its role. `peer` names the other side in errors.
+  // `ssl` is set up for its role. `peer` names the other side in errors. It is defined beside
+  // TlsStream.
   static absl::StatusOr<tls::TlsStream> handshake(std::shared_ptr<const TlsConfig> config, Ssl ssl,
                                                   std::unique_ptr<Stream> transport,
                                                   const std::string& peer);

@@ -50,4 +50,11 @@ class Address {
 // lookup. At most 64 lookups run at once in a process; more wait their turn.
 absl::StatusOr<std::vector<Address>> resolve(std::string_view host_and_port);
 
+namespace detail {
+
+// An IPv4 host comes in its mapped form, ::ffff:a.b.c.d.
+in6_addr host_of(const Address& address);
+in6_addr mapped(in_addr host);
+
+}  // namespace detail
 }  // namespace fiberio
