@@ -7,6 +7,8 @@ find_library(LIBUV_LIBRARY uv REQUIRED)
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
+include(../tests/examples/processes.cmake)
+
 add_library(bench_harness STATIC
   harness/fresh_process.cc
   harness/grid.cc
@@ -15,19 +17,21 @@ add_library(bench_harness STATIC
   harness/report.cc
   harness/results.cc
   harness/schedule.cc
-  support/child_process.cc
+  harness/summary.cc
   support/instruction_counter.cc
   support/placement.cc
   support/posix.cc
   workloads/echo_client.cc)
 target_include_directories(bench_harness PUBLIC .)
-target_link_libraries(bench_harness PUBLIC fiberio::fiberio absl::strings benchmark::benchmark)
+target_link_libraries(bench_harness PUBLIC
+  fiberio::fiberio test_processes absl::flags absl::flags_parse absl::strings benchmark::benchmark)
 
 add_library(bench_workloads STATIC
   peers/bare_jump.cc
   workloads/dispatch.cc
   workloads/fairness.cc
   workloads/file.cc
+  workloads/generator.cc
   workloads/ingredients.cc
   workloads/instructions.cc
   workloads/parked.cc
@@ -59,14 +63,12 @@ target_link_libraries(fiberio_bench PRIVATE bench_workloads fiberio::debug fiber
 
 add_executable(fiberio_compare EXCLUDE_FROM_ALL
   compare/chart.cc
-  compare/json.cc
   compare/main.cc
   compare/open_loop.cc
   compare/own_servers.cc
   compare/peer_programs.cc
   compare/plan.cc
   compare/server_load.cc
-  compare/summary.cc
   compare/tables.cc)
 target_link_libraries(fiberio_compare PRIVATE bench_workloads)
 
@@ -85,8 +87,6 @@ if(NOT TARGET example_echo)
   add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples ${PROJECT_BINARY_DIR}/docs/examples)
 endif()
 add_dependencies(fiberio_bench example_echo example_kv example_proxy)
-target_compile_definitions(bench_workloads PRIVATE
-  EXAMPLES_FOLDER="$<TARGET_FILE_DIR:example_echo>")
 
 if(NOT FIBERIO_BUILD_TESTS)  # Otherwise they have added it.
   add_subdirectory(minimal_echo)

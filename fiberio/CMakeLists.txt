@@ -1,5 +1,6 @@
 fiberio_add_layer(fiberio fiberio
   src/base/clock.cc
+  src/base/signal_handler.cc
   src/base/status.cc
   src/base/words.cc
   src/callbacks/events.cc
@@ -12,7 +13,9 @@ fiberio_add_layer(fiberio fiberio
   src/callbacks/watcher_state.cc
   src/context/sanitizers.cc
   src/context/saved_frame.cc
+  src/context/signal_stack.cc
   src/context/slab.cc
+  src/context/stack_allocator.cc
   src/context/stack_pool.cc
   src/context/switch.cc
   src/io/blocking_file.cc
@@ -54,37 +57,43 @@ fiberio_add_layer(fiberio fiberio
   src/runtime/stats.cc
   src/runtime/wait_description.cc
   src/sync/barrier.cc
+  src/sync/blocking_call.cc
   src/sync/channel_core.cc
   src/sync/condition_variable.cc
   src/sync/event.cc
   src/sync/mutex.cc
   src/sync/offload.cc
-  src/sync/offload_pool.cc
   src/sync/select.cc
   src/sync/semaphore.cc
   src/sync/shared_mutex.cc
+  src/sync/thread_pool.cc
   src/sync/wait_group.cc
   src/task/coroutine.cc
-  src/task/fiber_handle.cc
+  src/task/executor.cc
   src/task/fiber_local.cc
-  src/task/fiber_state.cc
   src/task/hooks_link.cc
+  src/task/join.cc
   src/task/overflow.cc
   src/task/placement.cc
   src/task/registry.cc
+  src/task/run.cc
   src/task/scope.cc
   src/task/spawn.cc
-  src/wait/interruption.cc
+  src/task/sweeper.cc
+  src/wait/cancel_group.cc
+  src/wait/cancel_scope.cc
   src/wait/poll_set.cc
   src/wait/this_fiber.cc
+  src/wait/thread_parker.cc
   src/wait/thread_role.cc
-  src/wait/thread_waiter.cc
   src/wait/timeout.cc
   src/wait/waiter.cc
+  src/worker/driver.cc
+  src/worker/idler.cc
   src/worker/monitor.cc
+  src/worker/switcher.cc
   src/worker/timer_queue.cc
-  src/worker/worker_loop.cc
-  src/worker/worker_switch.cc)
+  src/worker/worker.cc)
 target_link_libraries(fiberio
   PUBLIC fiberio::reactor fiberio::schedulers absl::any_invocable absl::function_ref absl::status absl::statusor Threads::Threads
   PRIVATE fiberio::timers Boost::context absl::cleanup absl::cord absl::strings)
@@ -130,7 +139,8 @@ if(FIBERIO_WITH_TLS)
     src/tls/server.cc
     src/tls/session.cc
     src/tls/tls_stream.cc)
-  target_link_libraries(fiberio_tls PUBLIC fiberio::fiberio PRIVATE absl::cleanup absl::strings OpenSSL::SSL)
+  target_link_libraries(fiberio_tls PUBLIC fiberio::fiberio
+    PRIVATE fiberio::timers Boost::context absl::cleanup absl::strings OpenSSL::SSL)
   # In a file of its own, so that only its users need OpenSSL.
   install(TARGETS fiberio_tls EXPORT fiberio-tls)
   install(EXPORT fiberio-tls NAMESPACE fiberio:: DESTINATION ${package_dir})

@@ -123,7 +123,7 @@ void FdContext::complete(RingOperation& operation, IoResult result) {
   operation.result = result;
   operation.done = true;
   // The claim fails if the fiber has been interrupted, and is on its way to the lock.
-  const bool claimed = RunnableAccess::wait_word(*operation.runnable).claim();
+  const bool claimed = operation.runnable->wait_word().claim();
   guard.unlock();
   end_use(used);
   if (claimed) operation.wake(wakeup);

@@ -44,7 +44,7 @@ class Triggers final : public Service {
 };
 
 Trigger::Trigger(RuntimeState& runtime, const std::string& name, FdRef ref, bool holds_up_drain)
-    : Runnable(nullptr, kNoWorker, 0, ref.fd),
+    : Wakeable([](Wakeable& self) { static_cast<Trigger&>(self).launch(); }),
       Launcher(runtime.home_for_callback(ref.fd), name, ref.fd, false),
       state_(FdState::of(ref)),
       ref_(ref),
@@ -52,14 +52,14 @@ Trigger::Trigger(RuntimeState& runtime, const std::string& name, FdRef ref, bool
       poker_(*this) {}
 
 bool Trigger::enrol(std::shared_ptr<Trigger> self) {
-  if (!home().runtime().service<Triggers>().add(*this)) return false;
+  if (!RuntimeState::of(Launcher::home()).service<Triggers>().add(*this)) return false;
   self_ = std::move(self);
   return true;
 }
 
 void Trigger::finish() {
   const std::shared_ptr<Trigger> self = std::move(self_);
-  home().runtime().service<Triggers>().remove(*this);
+  RuntimeState::of(Launcher::home()).service<Triggers>().remove(*this);
 }
 
 // A step looks at the descriptor under the lock, so no event can have come since it looked.
@@ -77,7 +77,7 @@ IoResult Trigger::wait(bool for_reading, bool for_writing) ABSL_NO_THREAD_SAFETY
     side.list().push(side);
   }
   // Opening the wait last is safe here, since every claim needs the lock.
-  RunnableAccess::wait_word(*this).open(WaitWord::kUninterruptible);
+  wait_word().open(WaitWord::kUninterruptible);
   return kWouldBlock;
 }
 
@@ -88,7 +88,7 @@ void Trigger::leave_lists() {
 }
 
 void Trigger::poke(WakeList& chosen) {
-  if (RunnableAccess::wait_word(*this).claim()) chosen.add(poker_);
+  if (wait_word().claim()) chosen.add(poker_);
 }
 
 void Trigger::run() {

@@ -23,7 +23,7 @@ class Triggers;
 
 using TriggerHook = boost::intrusive::list_base_hook<boost::intrusive::tag<Triggers>>;
 
-class Trigger : Runnable, Launcher, public TriggerHook {
+class Trigger : Wakeable, Launcher, public TriggerHook {
  public:
   virtual ~Trigger() = default;
 
@@ -50,14 +50,13 @@ class Trigger : Runnable, Launcher, public TriggerHook {
   [[nodiscard]] SpinLock& lock() const ABSL_LOCK_RETURNED(state_.lock()) { return state_.lock(); }
   [[nodiscard]] bool is_open() const { return ref_.is_open(); }
   [[nodiscard]] FdRef ref() const { return ref_; }
-  [[nodiscard]] Reactor& reactor() const { return home().reactor(); }
+  [[nodiscard]] Reactor& reactor() const { return Launcher::home().reactor(); }
 
   FdState& state_;
 
  private:
   friend class Triggers;
 
-  void wake_directly() final { launch(); }
   void run() final;
   void leave_lists() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
 

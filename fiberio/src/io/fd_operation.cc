@@ -53,11 +53,11 @@ IoResult probe(int fd, Direction direction) {
 // The choice is the worker that the policy names for the descriptor, if any. Otherwise it is the
 // fiber's own, unless the fiber may move anyway and another worker is watching already.
 Poller* poller_for(Waiter& waiter, const FdRef& ref) {
-  const FiberState* fiber = waiter.as_fiber();
+  const FiberState* fiber = FiberState::of(waiter);
   if (fiber == nullptr) return nullptr;
   Reactor& own = fiber->host().reactor();
-  RuntimeState& runtime = fiber->host().runtime();
-  if (runtime.worker_count() == 1 || RunnableAccess::pin(*fiber) != kNoWorker) return &own;
+  RuntimeState& runtime = RuntimeState::of(fiber->host());
+  if (runtime.worker_count() == 1 || fiber->pin() != kNoWorker) return &own;
   if (Worker* owner = runtime.owner_of(ref.fd)) return &owner->reactor();
   // A one-shot registration is made again for each wait, so sharing one would save no syscall.
   if (runtime.dispatcher().policy().moves_fibers() && ref.context->is_edge_triggered()) {
@@ -69,7 +69,7 @@ Poller* poller_for(Waiter& waiter, const FdRef& ref) {
 }
 
 IoResult park_on(Waiter& waiter, FdWait& wait, TimePoint until) {
-  if (waiter.as_fiber() == nullptr) return park_thread(waiter, wait, until);
+  if (FiberState::of(waiter) == nullptr) return park_thread(waiter, wait, until);
   return prepare_and_park(waiter, wait, until, nullptr);
 }
 

@@ -8,7 +8,6 @@
 #include <fiberio/reactor/detail/request.h>
 
 #include "task/fiber_state.h"
-#include "worker/worker.h"
 
 namespace fiberio::detail {
 
@@ -80,7 +79,7 @@ class FdOperation {
 
   // It is null on epoll, and for a plain thread.
   [[nodiscard]] Ring* ring() const {
-    const FiberState* fiber = waiter_.as_fiber();
+    const FiberState* fiber = FiberState::of(waiter_);
     return fiber != nullptr ? fiber->host().reactor().ring() : nullptr;
   }
   [[nodiscard]] FdRef ref() const { return wait_.ref; }

@@ -13,7 +13,7 @@
 #include <fiberio/reactor/detail/unique_fd.h>
 
 #include "io/fd_operation.h"
-#include "sync/offload_pool.h"
+#include "sync/offload.h"
 #include "task/fiber_state.h"
 
 namespace fiberio {
@@ -33,12 +33,13 @@ IoResult off_the_worker(Call call) try {
       result = call();
     } while (result.error == EINTR);
   };
-  const detail::FiberState* fiber = Waiter::current().as_fiber();
+  const detail::FiberState* fiber = detail::FiberState::of(Waiter::current());
   if (fiber == nullptr) {
     until_done();
     return result;
   }
-  const detail::Outcome outcome = offload_unless_interrupted(fiber->host().runtime(), until_done);
+  const detail::Outcome outcome =
+      offload_unless_interrupted(detail::RuntimeState::of(fiber->host()), until_done);
   return outcome == detail::Outcome::ok ? result : IoResult::of(outcome);
 } catch (const std::system_error& error) {
   return IoResult::failure(error.code().value());
@@ -49,7 +50,7 @@ IoResult off_the_worker(Call call) try {
 IoResult open_blocking(const char* path, File::Mode mode, mode_t permissions) {
   static constexpr std::array kFlags = {O_RDONLY, O_RDWR, O_RDWR | O_CREAT,
                                         O_RDWR | O_CREAT | O_EXCL, O_RDWR | O_CREAT | O_TRUNC};
-  // Beforehand, since opening a pipe waits for its other end.
+  // The kind of file is checked first, since opening a pipe would wait for its other end.
   if (struct stat about = {}; mode != File::Mode::create_new && ::stat(path, &about) == 0) {
     if (S_ISDIR(about.st_mode)) return IoResult::failure(EISDIR);
     if (S_ISFIFO(about.st_mode) || S_ISSOCK(about.st_mode)) return IoResult::failure(ESPIPE);
@@ -70,7 +71,7 @@ class File::Handle {
  public:
   explicit Handle(const File& file) : ref_(file.descriptor_.ref()), path_(file.path_) {}
 
-  // A function that makes the text, for a What.
+  // Returns a function that makes an error's text, so that success does not pay for it.
   [[nodiscard]] auto describe(const char* operation) const {
     return [this, operation] {
       return absl::StrCat(operation, " ", path_ != nullptr ? *path_ : "a file");

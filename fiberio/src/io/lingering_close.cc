@@ -3,7 +3,6 @@
 #include <exception>
 #include <memory>
 #include <optional>
-#include <thread>
 
 #include <absl/strings/cord.h>
 #include <absl/strings/numbers.h>
@@ -18,7 +17,8 @@
 #include "io/fd_state.h"
 #include "io/socket_option.h"
 #include "runtime/launcher.h"
-#include "wait/thread_waiter.h"
+#include "sync/blocking_call.h"
+#include "wait/waiter.h"
 
 namespace fiberio::detail {
 namespace {
@@ -28,7 +28,7 @@ constexpr absl::string_view kMissedPayload = "fiberio/missed";
 // The worker that the caller is on, or has lent its thread to. Null if there is none.
 Worker* worker_at_hand() {
   Worker* worker = Worker::current();
-  return worker != nullptr ? worker : ThreadWaiter::current().lent_to();
+  return worker != nullptr ? worker : ThreadWaiter::current().parker.lent_to();
 }
 
 // The entry owns the socket, unless there was no memory to make one.
@@ -51,8 +51,12 @@ void continue_in_background(FdRef released, Delivery& delivery) noexcept {
       deliver_and_close(released, delivery, std::move(entry));
     };
     const Worker* worker = worker_at_hand();
-    if (worker == nullptr) return std::thread(std::move(task)).detach();
-    if (try_spawn(worker->runtime(), nullptr, std::move(task), &CallbackNames::get().close)) return;
+    if (worker == nullptr) {
+      const BlockingThread left_behind("fiberio-close", std::move(task));
+      return;
+    }
+    if (try_spawn(RuntimeState::of(*worker), nullptr, std::move(task), &CallbackNames::get().close))
+      return;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is done below instead.
   }
   deliver_and_close(released, delivery, std::move(entry));
@@ -82,7 +86,7 @@ std::optional<Delivery::Terms> terms_for_close(FdRef ref, const StreamTarget& ta
     return {};
   }
 
-  FiberState* fiber = Worker::current_fiber();
+  FiberState* fiber = FiberState::current();
   const bool has_failed = last_write == LastWrite::failed;
   Delivery::Terms terms = {
       .is_shared = target.is_shared || state.has_crossed_fork(),

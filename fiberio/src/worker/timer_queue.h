@@ -22,7 +22,7 @@ inline TimePoint to_time(TimerWheel::Ticks ticks) {
 class Alarm : public TimerWheel::Entry {
  public:
   // Called under the queue's lock when the alarm is due, so disarm waits for it. Returning true
-  // promises that the alarm lives until ring, which follows outside the lock.
+  // promises that the alarm lives until fire, which follows outside the lock.
   virtual bool should_fire() = 0;
   virtual void fire() = 0;
 
@@ -30,19 +30,30 @@ class Alarm : public TimerWheel::Entry {
   ~Alarm() = default;
 };
 
-// One worker's alarms. Any thread may arm and disarm; the worker rings them.
+// One worker's alarms. Any thread may arm and disarm; the worker fires them.
 class TimerQueue {
  public:
   // True if this is now the earliest, so that a sleeping worker has to be woken for it.
   bool arm(Alarm& alarm, TimePoint time);
   // False if it was not armed.
   bool disarm(Alarm& alarm);
+  // The same, but next() stays as it is, at the price of one early wakeup. Then a thread that arms
+  // and cancels over and over does not wake the worker each time.
+  bool disarm_lazily(Alarm& alarm) {
+    const SpinGuard guard(lock_);
+    if (!alarm.is_linked()) return false;
+    wheel_.erase(alarm);
+    return true;
+  }
 
-  // Returns how many rang. Another worker may do this for one that is stuck.
+  // Returns how many fired. Another worker may do this for one that is stuck.
   int fire_due(TimePoint now);
 
   // For a clock that starts again. Only while the queue is empty and no other thread uses it.
-  void rewind() { wheel_.rewind(); }
+  void rewind() {
+    wheel_.rewind();
+    publish_next();
+  }
 
   // Nothing is due before this. A hint to take the lock: the dispatcher's fences order it against
   // the worker's sleep, as they do a queue.
@@ -60,14 +71,14 @@ class TimerQueue {
 // most deadlines only ever move later: a run of waits under them then never touches the wheel, and
 // costs one early look.
 //
-// The waiter opens its wait and then reads `time_`; a ring clears that and then nudges. All are
+// The waiter opens its wait and then reads `time_`; the firing clears that and then nudges. All are
 // seq_cst, so a waiter that counts on the alarm is found waiting.
 class WaitAlarm final : Alarm {
  public:
-  explicit WaitAlarm(Runnable& waiter) : waiter_(waiter) {}
+  explicit WaitAlarm(Wakeable& waiter) : waiter_(waiter) {}
   WaitAlarm(const WaitAlarm&) = delete;
   WaitAlarm& operator=(const WaitAlarm&) = delete;
-  ~WaitAlarm() { clear(); }  // Not while a wait is open, since it may be about to ring.
+  ~WaitAlarm() { clear(); }  // Not while a wait is open, since it may be about to fire.
 
   void clear() {
     if (queue_ != nullptr) std::exchange(queue_, nullptr)->disarm(*this);
@@ -85,11 +96,11 @@ class WaitAlarm final : Alarm {
  private:
   bool should_fire() override {
     time_.store(TimePoint::max());
-    return RunnableAccess::wait_word(waiter_).nudge();
+    return waiter_.wait_word().nudge();
   }
-  void fire() override { RunnableAccess::schedule(waiter_, {.reason = Wakeup::Reason::timer}); }
+  void fire() override { waiter_.schedule({.reason = Wakeup::Reason::timer}); }
 
-  Runnable& waiter_;
+  Wakeable& waiter_;
   TimerQueue* queue_ = nullptr;
   std::atomic<TimePoint> time_ = TimePoint::max();
 };

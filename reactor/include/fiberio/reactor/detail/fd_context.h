@@ -83,7 +83,7 @@ using CancellationHook =
 
 // A request that io_uring is performing; ring.h has the protocol. It lives on its fiber's stack.
 struct RingOperation : WaitNode, CancellationHook {
-  RingOperation(Runnable& fiber, Ring& on, FdRef descriptor, Direction side, const Request& what)
+  RingOperation(Wakeable& fiber, Ring& on, FdRef descriptor, Direction side, const Request& what)
       : WaitNode(fiber), ring(on), ref(descriptor), request(what), direction(side) {}
 
   Ring& ring;
