@@ -1,11 +1,10 @@
-#include <pthread.h>
-
 #include <cerrno>
 #include <span>
 #include <system_error>
 #include <utility>
 
 #include <fiberio/reactor/detail/fd_arena.h>
+#include <fiberio/reactor/detail/libc.h>
 #include <fiberio/reactor/detail/reactor.h>
 
 #include "syscall_checks.h"
@@ -17,20 +16,7 @@ namespace {
 // generation 0, which marks the group's descriptors and the tick.
 constexpr std::uint32_t kOwnDescriptor = 0;
 
-// Before the program's constructors, so that this handler runs ahead of its own, which may close
-// things. Nothing is held across the fork, which could deadlock against them.
-[[gnu::constructor(101)]] void watch_for_forks() {
-  FdArena::instance();
-  pthread_atfork([] { ++FdContext::forks; }, nullptr,
-                 [] {
-                   ++ProcessStamp::fork_depth;
-                   FdArena::instance().start_over_in_child();
-                 });
-}
-
 }  // namespace
-
-constinit std::uint8_t ProcessStamp::fork_depth = 0;
 
 Reactor::Reactor(ReactorGroup& group, const Dispatcher* dispatcher, bool always_driven)
     : group_(group),
@@ -39,7 +25,7 @@ Reactor::Reactor(ReactorGroup& group, const Dispatcher* dispatcher, bool always_
       epoll_(throw_if_failed(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
       member_(group.add(epoll_.get())) {}
 
-Reactor::~Reactor() { FdArena::instance().forget(*this); }
+Reactor::~Reactor() { FdArena::forget(*this); }
 
 void Reactor::add_tick(int fd) {
   if (const int error = watch(fd, kOwnDescriptor, EPOLLIN | EPOLLET | EPOLLEXCLUSIVE, false)) {

@@ -176,7 +176,7 @@ int SignalReceiver::open() {
 // In a forked child their numbers may belong to other files by now, so they are not closed.
 void SignalReceiver::disown_inherited_descriptors() {
   for (std::optional<Descriptor>* each : {&wakeup, &pending}) {
-    if (*each) (*each)->ref().context->release((*each)->ref().generation);
+    if (*each) (*each)->ref().release();
     each->reset();
   }
 }

@@ -15,15 +15,14 @@ TimePoint end_at(clockid_t clock, timespec time) {
   return Duration(to_duration(time) - to_duration(present)).after(now());
 }
 
-int Call::sleep_until(TimePoint end) {
+IoResult Call::sleep_until(TimePoint end) {
   if (end <= now()) {
     yield();
-    return 0;
+    return {};
   }
   const Pin pin;
   this_thread.calls_without_a_wait = 0;
-  const absl::Status slept = this_fiber::sleep_until(end);
-  return slept.ok() ? 0 : error_of(slept);
+  return IoResult::of(interruption_in(this_fiber::sleep_until(end)));
 }
 
 void Call::yield() {

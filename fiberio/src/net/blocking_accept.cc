@@ -11,7 +11,7 @@
 #include <fiberio/reactor/detail/unique_fd.h>
 #include <fiberio/runtime/timeout.h>
 
-#include "io/edge_wait.h"
+#include "io/fd_operation.h"
 #include "sync/blocking_call.h"
 
 namespace fiberio::detail {
@@ -28,8 +28,8 @@ IoResult wait_for_thread(Event& finished, FdRef listener) {
     if (finished.wait().ok()) return {};
   }
   // A listener is writable only once it has been shut down. The thread ends this wait by a Timeout.
-  const IoResult waited = admit_and_retry(
-      listener, Direction::write, [&](auto) { return probe(listener.fd, Direction::write); });
+  const IoResult waited = call_when_ready(listener, Direction::write,
+                                          [&] { return probe(listener.fd, Direction::write); });
   return waited.ok() ? IoResult::failure(EINVAL) : waited;
 }
 
@@ -57,7 +57,7 @@ IoResult accept_on_thread(FdRef listener, absl::FunctionRef<int(int)> accept, Ti
   }
   const bool end_has_come = waited.outcome == Outcome::deadline_exceeded &&
                             Waiter::current().interruption() == Outcome::ok;
-  return answer.value_or(end_has_come ? IoResult::failure(EAGAIN) : waited);
+  return answer.value_or(end_has_come ? kWouldBlock : waited);
 }
 
 }  // namespace fiberio::detail

@@ -14,13 +14,9 @@ struct Endpoint {
   static absl::StatusOr<Endpoint> parse(std::string_view text);
 
   std::optional<Address> numeric;
-  std::string name;  // If it is not numeric.
+  std::string name;  // It is set if the host is not numeric.
   std::uint16_t port = 0;
 };
-
-// An IPv4 host comes in its mapped form, ::ffff:a.b.c.d.
-in6_addr host_of(const Address& address);
-in6_addr mapped(in_addr host);
 
 absl::Status bad_address(std::string_view text, std::string_view cause);
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 
+#include <fiberio/reactor/detail/poller.h>
 #include <fiberio/reactor/detail/process_stamp.h>
 #include <fiberio/reactor/detail/reactor_group.h>
 #include <fiberio/reactor/detail/ring.h>
@@ -19,7 +20,7 @@ class Dispatcher;
 // One worker's epoll set. Its ReactorGroup supplies the tickle that ends a sleep, and the alarm
 // that bounds one. On io_uring it also has a Ring, which polls the set, and the worker sleeps
 // there.
-class Reactor {
+class Reactor final : public Poller {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
 
@@ -54,8 +55,8 @@ class Reactor {
     if (!is_inherited()) group_.tickle(epoll_fd());
   }
   // Any thread. Adds or changes a registration, and returns the errno or 0. `known` is a guess.
-  int watch(int fd, std::uint32_t generation, std::uint32_t events, bool known);
-  void unwatch(int fd);
+  int watch(int fd, std::uint32_t generation, std::uint32_t events, bool known) override;
+  void unwatch(int fd) override;
 
   [[nodiscard]] bool can_stand_in_for(const Reactor& other) const {
     return always_driven_ && dispatcher_ == other.dispatcher_;
