@@ -38,8 +38,12 @@ class BoostSync : public BoostFiber {
   static void wait(ConditionVariable& condition, std::unique_lock<Mutex>& lock) {
     condition.wait(lock);
   }
-  static void send(Channel& channel, std::int64_t item) { channel.push(item); }
-  static std::int64_t receive(Channel& channel) { return channel.value_pop(); }
+  [[gnu::always_inline]] static void send(Channel& channel, std::int64_t item) {
+    channel.push(item);
+  }
+  [[gnu::always_inline]] static std::int64_t receive(Channel& channel) {
+    return channel.value_pop();
+  }
   static bool times_out(Channel& channel, std::chrono::steady_clock::time_point deadline) {
     std::int64_t item = 0;
     return channel.pop_wait_until(item, deadline) == boost::fibers::channel_op_status::timeout;

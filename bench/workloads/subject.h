@@ -67,8 +67,13 @@ class Fiberio {
   static void wait(ConditionVariable& condition, std::unique_lock<Mutex>& lock) {
     require_ok(condition.wait(lock));
   }
-  static void send(Channel& channel, std::int64_t item) { require_ok(channel.send(item)); }
-  static std::int64_t receive(Channel& channel) { return require_ok(channel.receive()); }
+  // These two are inlined, so that the caller pays what it would for using the channel directly.
+  [[gnu::always_inline]] static void send(Channel& channel, std::int64_t item) {
+    require_ok(channel.send(item));
+  }
+  [[gnu::always_inline]] static std::int64_t receive(Channel& channel) {
+    return require_ok(channel.receive());
+  }
 
   static std::int64_t receive_any(auto&... channels) {
     std::int64_t item = 0;

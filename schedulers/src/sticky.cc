@@ -74,9 +74,8 @@ class Sticky final : public Policy {
   [[nodiscard]] bool moves_fibers() const override { return false; }
 
   bool withdraw(Runnable& fiber, int worker) override {
-    const bool withdrawn = SharedQueue::withdraw(fiber);
-    homes_[worker].turn_is_fork_join |= withdrawn;
-    return withdrawn;
+    homes_[worker].turn_is_fork_join = true;  // If this fails, the dequeue that follows clears it.
+    return SharedQueue::withdraw(fiber);
   }
 
  private:
@@ -97,7 +96,7 @@ class Sticky final : public Policy {
     Clock::time_point last_theft;
   };
 
-  [[gnu::noinline]] static Runnable* dequeue_oldest(Home& home) {
+  [[gnu::noinline, gnu::flatten]] static Runnable* dequeue_oldest(Home& home) {
     if (home.started.has_mail()) [[unlikely]] {
       return dequeue_with_mail(home);
     }

@@ -10,6 +10,8 @@ class Slab;
 struct Stack {
   std::byte* top = nullptr;
   Slab* slab = nullptr;
+  // What its last user has left at the top, for the next to pick up. Null if it comes cold.
+  void* leftover = nullptr;
 };
 
 }  // namespace fiberio::detail

@@ -29,11 +29,12 @@ class alignas(64) StackCache {
   }
 
   // For a fiber that has a reservation, from this worker or another.
-  Stack take() {
+  [[gnu::always_inline]] const Stack& take() {
     keep_reservation();
     if (warm_count_ == 0) [[unlikely]] {
       take_batch();
     }
+    if (warm_count_ > 1) __builtin_prefetch(warm_[warm_count_ - 2].leftover);
     return warm_[--warm_count_];
   }
 
@@ -46,7 +47,7 @@ class alignas(64) StackCache {
   }
 
   // The stack stays here at least until the next call, so the caller may still be running on it.
-  void give_back(Stack stack) {
+  void give_back(const Stack& stack) {
     if (warm_count_ == warm_.size()) [[unlikely]] {
       give_back_batch();
     }

@@ -24,8 +24,9 @@ FdCase::FdCase(int fd, Direction direction) : wait_(FdState::borrow(fd), directi
   refuse_in_simulation("select on a descriptor");
 }
 
-SpinLock* FdCase::lock() {
-  return wait_.ref.context != nullptr ? &wait_.ref.context->lock() : nullptr;
+SelectCase::Binding FdCase::bind() {
+  if (wait_.ref.context == nullptr) return {awaited_by(wait_)};
+  return {awaited_by(wait_), &wait_.ref.context->lock(), &wait_.list(), &wait_};
 }
 
 // A failure commits the case too. The lock keeps the descriptor open during the probe, and keeps
@@ -45,8 +46,6 @@ bool FdCase::get_ready_to_wait(Waiter& waiter) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   if (result_.error == EPERM) result_ = kWouldBlock;
   return result_.would_block();
 }
-
-Awaited FdCase::awaited() const { return awaited_by(wait_); }
 
 bool FdCase::to_poll(pollfd& entry) const {
   entry = poll_entry(wait_.ref.fd, wait_.direction);

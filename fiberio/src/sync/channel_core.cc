@@ -151,8 +151,8 @@ template <End kEnd>
 
 template <End kEnd>
 [[gnu::noinline]] Result ChannelCore::attempt_or_enlist(void* item, Wait& wait) {
-  Waiter* waiter = Waiter::pass_quietly();
-  if (waiter == nullptr || !lock_.try_lock_quietly()) [[unlikely]] {
+  Waiter* waiter = Waiter::spend_budget_quietly();
+  if (waiter == nullptr || waiter->may_be_interrupted() || !lock_.try_lock_quietly()) [[unlikely]] {
     return attempt_or_enlist_slow<kEnd>(item, wait);
   }
   return attempt_or_enlist_locked<kEnd>(*waiter, item, wait);
@@ -252,10 +252,18 @@ std::size_t ChannelCore::size() const {
   return size_;
 }
 
-Awaited ChannelCase::awaited() const { return {operation(end_), channel_}; }
+SelectCase::Binding ChannelCase::bind_to(void* item) {
+  party_.item = item;
+  return {{operation(end_), channel_}, &channel_->lock_, &channel_->waiters(end_), &party_};
+}
 
+// select holds the lock, which clang cannot see through the virtual call.
 bool ChannelCase::try_commit(WakeList& chosen) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  party_.item = item();
+  return channel_->may_be_ready(end_) && commit_if_ready(chosen);
+}
+
+[[gnu::noinline]] bool ChannelCase::commit_if_ready(WakeList& chosen)
+    ABSL_NO_THREAD_SAFETY_ANALYSIS {
   party_.result = channel_->attempt(end_, party_.item, chosen);
   return was_performed();
 }

@@ -15,7 +15,8 @@ constexpr const char* kWhat = "wait on a ConditionVariable";
 
 // As Waiter::cancellation_point, but the others need the mutex to make use of the turn that it
 // yields.
-Outcome cancellation_point(Waiter& waiter, std::unique_lock<Mutex>& lock) {
+[[gnu::always_inline]] inline Outcome cancellation_point(Waiter& waiter,
+                                                         std::unique_lock<Mutex>& lock) {
   if (!lock.owns_lock()) detail::fatal("a ConditionVariable is waited on without the lock");
   const Outcome outcome = waiter.interruption();
   if (outcome != Outcome::ok) {
@@ -33,8 +34,8 @@ ConditionVariable::~ConditionVariable() {
   if (waiters_.in_use()) detail::destroyed_with_waiters("a ConditionVariable");
 }
 
-absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock) {
-  Waiter& waiter = Waiter::current();
+[[gnu::noinline]] absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock) {
+  Waiter& waiter = Waiter::current_on_entry();
   detail::simulation_point();
   Outcome outcome = cancellation_point(waiter, lock);
   if (outcome != Outcome::ok) return to_status(outcome, kWhat);
@@ -50,9 +51,9 @@ absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock) {
   return to_status(outcome, kWhat);
 }
 
-absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock,
-                                     absl::FunctionRef<bool()> ready) {
-  Waiter& waiter = Waiter::current();
+[[gnu::noinline]] absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock,
+                                                       absl::FunctionRef<bool()> ready) {
+  Waiter& waiter = Waiter::current_on_entry();
   waiter.spend_budget();
   absl::Status status = to_status(cancellation_point(waiter, lock), kWhat);
   while (status.ok() && !ready()) status = wait(lock);

@@ -43,11 +43,12 @@ inline bool Mutex::try_take(std::uintptr_t self) {
   return true;
 }
 
+// The usual cases of lock and unlock make no call, and so save no register.
 [[gnu::noinline]] void Mutex::lock() {
-  detail::Waiter& waiter = detail::Waiter::current_on_entry();
-  waiter.spend_budget();
-  if (!try_take(waiter.identity())) [[unlikely]] {
-    lock_contended();
+  const detail::Waiter* fiber = detail::Waiter::spend_budget_quietly();
+  if (fiber == nullptr || detail::reports_to_tsan() || !fiber->has_identity() ||
+      !try_take(fiber->known_identity())) [[unlikely]] {
+    lock_slow();
   }
 }
 
@@ -56,13 +57,17 @@ bool Mutex::try_lock() {
   return try_take(detail::Waiter::current().identity());
 }
 
-[[gnu::noinline]] void Mutex::unlock() {
-  const std::uintptr_t self = detail::Waiter::current_on_entry().identity();
-  const detail::SimulationPoints points;
+inline bool Mutex::try_give_up(std::uintptr_t self) {
   detail::tsan_release(&state_);
-  if (std::uintptr_t state = self;
-      !state_.compare_exchange_strong(state, 0, std::memory_order_release, kRelaxed)) [[unlikely]] {
-    unlock_contended(self);
+  return state_.compare_exchange_strong(self, 0, std::memory_order_release, kRelaxed);
+}
+
+[[gnu::noinline]] void Mutex::unlock() {
+  const detail::Worker* worker = detail::Worker::current_on_entry();
+  if (worker == nullptr || worker->slow_path() != 0 || detail::reports_to_tsan() ||
+      !try_give_up(static_cast<detail::Waiter*>(worker->running())->known_identity()))
+      [[unlikely]] {
+    unlock_slow();
   }
 }
 
@@ -77,9 +82,11 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
   return false;
 }
 
-[[gnu::noinline]] void Mutex::lock_contended() {
-  detail::Waiter& waiter = detail::Waiter::current();
+[[gnu::noinline]] void Mutex::lock_slow() {
+  detail::Waiter& waiter = detail::Waiter::current_on_entry();
+  waiter.spend_budget();
   const std::uintptr_t self = waiter.identity();
+  if (try_take(self)) return;
   if (owner_in(state_.load(kRelaxed)) == self) detail::fatal("a Mutex is locked by its own holder");
 
   if ((!waiter.is_fiber() || waiter.host().has_peers()) && spin_for(self)) return;
@@ -113,7 +120,10 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
   detail::tsan_acquire(&state_);
 }
 
-[[gnu::noinline]] void Mutex::unlock_contended(std::uintptr_t self) {
+[[gnu::noinline]] void Mutex::unlock_slow() {
+  const std::uintptr_t self = detail::Waiter::current_on_entry().identity();
+  const detail::SimulationPoints points;
+  if (try_give_up(self)) return;
   detail::SpinGuard guard(lock_);
   if (owner_in(state_.load(kRelaxed)) != self) {
     detail::fatal("a Mutex is unlocked by other than its holder");

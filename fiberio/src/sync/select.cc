@@ -4,10 +4,14 @@
 // So exactly one case commits, and two selects that meet cannot both believe that they came second.
 
 #include <algorithm>
-#include <atomic>
-#include <random>
+#include <array>
+#include <functional>
+#include <new>
+#include <optional>
+#include <utility>
 
-#include <absl/container/inlined_vector.h>
+#include <absl/cleanup/cleanup.h>
+#include <absl/container/fixed_array.h>
 
 #include <fiberio/sync/detail/select_case.h>
 
@@ -17,136 +21,183 @@
 namespace fiberio::detail {
 namespace {
 
-using Cases = absl::InlinedVector<SelectCase*, 8>;
-
-[[gnu::noinline]] void shuffle(Cases& cases) {
-  if (simulation != nullptr) {
-    std::ranges::shuffle(cases, std::minstd_rand(static_cast<std::uint32_t>(simulation->random())));
-    return;
-  }
-  // Spread out, since neighbouring seeds start alike.
-  static constinit std::atomic<std::uint32_t> seeds = 0;
-  thread_local std::minstd_rand random(seeds += 0x9e3779b9);
-  std::ranges::shuffle(cases, random);
-}
-
-class LockSet {
+// A list with room for one T for each case. Unlike a vector, it never has to ask whether it is
+// full.
+template <class T>
+class PerCase {
  public:
-  explicit LockSet(const Cases& cases) {
-    for (SelectCase* each : cases) {
-      if (SpinLock* lock = each->lock()) locks_.push_back(lock);
-    }
-    std::ranges::sort(locks_);
-    locks_.erase(std::unique(locks_.begin(), locks_.end()), locks_.end());
-  }
+  explicit PerCase(std::size_t cases) : storage_(cases) {}
 
-  void lock() { std::ranges::for_each(locks_, &SpinLock::lock); }
-  void unlock() { std::ranges::for_each(locks_, &SpinLock::unlock); }
+  T& add(const T& value) { return *new (end_++) T(value); }
+  void cut_at(T* end) { end_ = end; }
+  T* begin() { return reinterpret_cast<T*>(storage_.data()); }
+  T* end() { return end_; }
 
  private:
-  absl::InlinedVector<SpinLock*, 8> locks_;
+  struct alignas(T) Storage {
+    std::array<std::byte, sizeof(T)> bytes;
+  };
+
+  absl::FixedArray<Storage, 8> storage_;
+  T* end_ = begin();
+};
+
+// Random numbers that cost a multiplication each.
+class Dice {
+ public:
+  // It reads a thread_local, so it is only for the start of a function that is never inlined.
+  static Dice on_entry() {
+    if (simulation != nullptr) return Dice(simulation->random());
+    [[gnu::tls_model("initial-exec")]] static constinit thread_local std::uint64_t state = 0;
+    // The address sets threads apart, and the mixing sets each call apart from the one before.
+    const std::uint64_t seed = (state += kMultiplier) + reinterpret_cast<std::uintptr_t>(&state);
+    return Dice((seed ^ (seed >> 32)) * kMultiplier);
+  }
+
+  std::size_t below(std::size_t bound) {
+    state_ = ((state_ ^ (state_ >> 29)) * kMultiplier) + 1;
+    return ((state_ >> 32) * bound) >> 32;
+  }
+
+ private:
+  static constexpr std::uint64_t kMultiplier = 0xd1342543de82ef95;
+
+  explicit Dice(std::uint64_t seed) : state_(seed) {}
+
+  std::uint64_t state_;
+};
+
+struct BoundCase {
+  SelectCase* of;
+  SpinLock* lock;
+  WaitList* list;
+  WaitNode* wait_node;
 };
 
 class Selection {
  public:
-  explicit Selection(std::span<SelectCase* const> all) {
+  Selection(Waiter& waiter, Dice dice, std::span<SelectCase* const> all)
+      : waiter_(waiter), dice_(dice), cases_(all.size()), locks_(all.size()), awaited_(all.size()) {
     for (SelectCase* each : all) {
-      if (each->kind == SelectCase::Kind::ordinary) cases_.push_back(each);
-      if (each->kind == SelectCase::Kind::ordinary) awaited_.push_back(each->awaited());
       if (each->kind == SelectCase::Kind::fallback && fallback_ == nullptr) fallback_ = each;
+      if (each->kind != SelectCase::Kind::ordinary) continue;
+      const SelectCase::Binding binding = each->bind();
+      awaited_.add(binding.awaited);
+      if (binding.lock != nullptr) locks_.add(binding.lock);
+      if (binding.due < options_.until) {
+        options_.until = binding.due;
+        first_due_ = each;
+      }
+      cases_.add({each, binding.lock, binding.list, binding.wait_node});
+    }
+    options_.awaited = Awaited::any("select", {awaited_.begin(), awaited_.end()});
+    if (std::ranges::adjacent_find(locks_, std::greater_equal()) != locks_.end()) {
+      std::ranges::sort(locks_);
+      locks_.cut_at(std::unique(locks_.begin(), locks_.end()));
     }
   }
 
-  absl::StatusOr<SelectCase*> run() {
+  // Null if it was interrupted, or could not poll.
+  SelectCase* run() {
     outcome_ = waiter_.cancellation_point();
-    while (!is_interruption(outcome_)) {
+    while (!is_interruption(outcome_) && poll_error_ == 0) {
       if (SelectCase* committed = round()) return committed;
-      if (poll_error_ != 0) return errno_status(poll_error_, "select");
       if (!is_interruption(outcome_)) outcome_ = waiter_.interruption();
     }
-    return interruption_status(outcome_, "select");
+    return nullptr;
+  }
+  [[nodiscard]] absl::Status failure() const {
+    return poll_error_ != 0 ? errno_status(poll_error_, "select") : to_status(outcome_, "select");
   }
 
  private:
-  SelectCase* round() {
-    shuffle(cases_);
-    LockSet locks(cases_);
+  SelectCase* round() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     {
       const SimulationHold hold;  // An item's move or destructor may signal.
       WakeList chosen;
-      const std::lock_guard guard(locks);
-      for (SelectCase* each : cases_) {
-        if (each->try_commit(chosen)) return each;
+      for (SpinLock* lock : locks_) lock->lock();
+      const absl::Cleanup unlock = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+        for (SpinLock* lock : locks_) lock->unlock();
+      };
+      // Each is drawn from those that are still untried, which shuffles only as far as is needed.
+      for (BoundCase& each : cases_) {
+        std::swap(each, (&each)[dice_.below(cases_.end() - &each)]);
+        if (each.of->try_commit(chosen)) return each.of;
       }
       if (fallback_ != nullptr) return fallback_;
-      if (!prepare_to_poll() || !join_lists()) return nullptr;
+      if ((!waiter_.is_fiber() && !prepare_to_poll()) || !join_lists()) return nullptr;
       waiter_.open_wait(Interruptible::yes);
     }
-    return park();
+    outcome_ = waiter_.park(options_);
+    SelectCase* performed = leave_lists();
+    return outcome_ == Outcome::elapsed ? first_due_ : performed;
   }
 
-  bool prepare_to_poll() {
-    if (waiter_.is_fiber()) return true;
-    for (const SelectCase* each : cases_) {
-      if (pollfd entry = {}; each->to_poll(entry)) poll_error_ = polled_.add(entry).error;
+  [[gnu::noinline]] bool prepare_to_poll() {
+    for (const BoundCase& each : cases_) {
+      pollfd entry = {};
+      if (!each.of->to_poll(entry)) continue;
+      if (!polled_) polled_.emplace();
+      poll_error_ = polled_->add(entry).error;
       if (poll_error_ != 0) return false;
+      options_.polled = polled_->entries();
     }
     return true;
   }
 
   // One by one, since what a descriptor is registered for depends on who is listed.
   bool join_lists() {
-    for (SelectCase* each : cases_) {
-      if (!each->get_ready_to_wait(waiter_)) {
-        for (SelectCase* joined : cases_) {
-          if (WaitList* list = joined->list()) list->leave(*joined->wait_node());
+    for (const BoundCase& each : cases_) {
+      if (!each.of->get_ready_to_wait(waiter_)) [[unlikely]] {
+        for (const BoundCase& joined : cases_) {
+          if (joined.list != nullptr) joined.list->leave(*joined.wait_node);
         }
         return false;
       }
-      if (WaitList* list = each->list()) {
-        each->wait_node()->runnable = &waiter_;
-        list->push(*each->wait_node());
-      }
+      if (each.list == nullptr) continue;
+      each.wait_node->runnable = &waiter_;
+      each.list->push(*each.wait_node);
     }
     return true;
   }
 
-  SelectCase* park() {
-    const auto* first_due = std::ranges::min_element(cases_, {}, &SelectCase::due);
-    outcome_ = waiter_.park({.awaited = Awaited::any("select", awaited_),
-                             .until = cases_.empty() ? TimePoint::max() : (*first_due)->due(),
-                             .polled = polled_.entries()});
-    SelectCase* committed = outcome_ == Outcome::elapsed ? *first_due : nullptr;
-    for (SelectCase* each : cases_) {
-      WaitNode* wait_node = each->wait_node();
-      if (wait_node == nullptr) continue;
+  // Returns the case, if any, that was performed by whoever ended the wait.
+  SelectCase* leave_lists() {
+    SelectCase* performed = nullptr;
+    for (const BoundCase& each : cases_) {
+      if (each.list == nullptr) continue;
       // Whoever chose it may have destroyed its list by now.
-      if (wait_node->chosen) {
-        if (each->was_performed()) committed = each;
+      if (each.wait_node->chosen) {
+        if (each.of->was_performed()) performed = each.of;
       } else {
-        const SpinGuard guard(*each->lock());
-        each->list()->leave(*wait_node);
+        const SpinGuard guard(*each.lock);
+        each.list->leave(*each.wait_node);
       }
     }
-    return committed;
+    return performed;
   }
 
-  Waiter& waiter_ = Waiter::current();
-  PollSet polled_;  // Were it last, g++ 12 would mistake it for a larger vector, and warn.
-  Cases cases_;
-  absl::InlinedVector<Awaited, 8> awaited_;
+  Waiter& waiter_;
+  Dice dice_;
+  PerCase<BoundCase> cases_;
+  PerCase<SpinLock*> locks_;
+  PerCase<Awaited> awaited_;
   SelectCase* fallback_ = nullptr;
+  SelectCase* first_due_ = nullptr;
+  ParkOptions options_;
   Outcome outcome_ = Outcome::ok;
   int poll_error_ = 0;
+  std::optional<PollSet> polled_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::size_t> run_select(std::span<SelectCase* const> cases) {
-  const absl::StatusOr<SelectCase*> committed = Selection(cases).run();
-  if (!committed.ok()) return committed.status();
-  if (absl::Status failure = (*committed)->failure(); !failure.ok()) return failure;
-  return std::ranges::find(cases, *committed) - cases.begin();
+[[gnu::noinline]] absl::StatusOr<std::size_t> run_select(std::span<SelectCase* const> cases) {
+  Selection selection(Waiter::current_on_entry(), Dice::on_entry(), cases);
+  SelectCase* committed = selection.run();
+  if (committed == nullptr) return selection.failure();
+  if (absl::Status failure = committed->failure(); !failure.ok()) return failure;
+  return std::ranges::find(cases, committed) - cases.begin();
 }
 
 }  // namespace fiberio::detail

@@ -24,7 +24,30 @@ bool SharedMutex::try_lock() { return try_for(Access::exclusive); }
 bool SharedMutex::try_lock_shared() { return try_for(Access::shared); }
 
 void SharedMutex::lock() { wait_for(Access::exclusive); }
-void SharedMutex::lock_shared() { wait_for(Access::shared); }
+
+// The usual case of these two makes no call, and so saves no register.
+[[gnu::noinline]] void SharedMutex::lock_shared() {
+  if (Waiter::spend_budget_quietly() == nullptr || !lock_.try_lock_quietly()) [[unlikely]] {
+    return wait_for(Access::shared);
+  }
+  const bool is_granted = waiters_.empty() && grant(Access::shared, 0);
+  lock_.unlock();
+  if (!is_granted) [[unlikely]] {
+    wait_for(Access::shared);
+  }
+}
+
+void SharedMutex::unlock_shared() {
+  if (detail::simulation != nullptr || !lock_.try_lock_quietly()) [[unlikely]] {
+    return unlock_shared_slow();
+  }
+  const bool is_simple = readers_ > 0 && waiters_.empty();
+  if (is_simple) --readers_;
+  lock_.unlock();
+  if (!is_simple) [[unlikely]] {
+    unlock_shared_slow();
+  }
+}
 
 void SharedMutex::unlock() {
   const detail::SimulationPoints points;
@@ -37,25 +60,18 @@ void SharedMutex::unlock() {
   grant_to_waiters(chosen);
 }
 
-void SharedMutex::unlock_shared() {
+[[gnu::noinline]] void SharedMutex::unlock_shared_slow() {
   const detail::SimulationPoints points;
-  detail::SpinGuard guard(lock_);
-  if (readers_ == 0) detail::fatal("unlock_shared on a SharedMutex that has no readers");
-  if (--readers_ > 0 || waiters_.empty()) return;
   detail::WakeList chosen;
+  const detail::SpinGuard guard(lock_);
+  if (readers_ == 0) detail::fatal("unlock_shared on a SharedMutex that has no readers");
+  --readers_;
   grant_to_waiters(chosen);
-  guard.unlock();
 }
 
 [[gnu::noinline]] void SharedMutex::wait_for(Access access) {
   Waiter& waiter = Waiter::current_on_entry();
   waiter.spend_budget();
-  if (!take(access, waiter)) [[unlikely]] {
-    wait_in_line(access, waiter);
-  }
-}
-
-[[gnu::noinline]] void SharedMutex::wait_in_line(Access access, Waiter& waiter) {
   detail::SpinGuard guard(lock_);
   if (waiters_.empty() && grant(access, waiter.identity())) return;
   if (writer_ == waiter.identity()) detail::fatal("a SharedMutex is locked by its own holder");
@@ -74,13 +90,8 @@ void SharedMutex::unlock_shared() {
 
 bool SharedMutex::try_for(Access access) {
   detail::simulation_point();
-  return take(access, Waiter::current());
-}
-
-inline bool SharedMutex::take(Access access, Waiter& waiter) {
-  const std::uintptr_t identity = access == Access::exclusive ? waiter.identity() : 0;
   const detail::SpinGuard guard(lock_);
-  return waiters_.empty() && grant(access, identity);
+  return waiters_.empty() && grant(access, Waiter::current().identity());
 }
 
 inline bool SharedMutex::grant(Access access, std::uintptr_t identity) {

@@ -38,11 +38,10 @@ class FiberState final : public Waiter, public RegistryHook {
   // Destroys it and frees its block, which `here` keeps for reuse unless it is null. The outcome
   // must have been taken or discarded.
   void destroy(Worker* here) {
-    const BlockCache::Bin bin = bin_;
-    if (owns_name_) [[unlikely]] {
-      delete name_text;
+    if (here == nullptr || owns_name_) [[unlikely]] {
+      return destroy_slow(here);
     }
-    here != nullptr ? here->blocks().free(this, bin) : ::operator delete(this);
+    here->blocks().free(this, bin_);
   }
 
   // Null on a plain thread, in a worker's loop, and once a fiber has nothing of the user's to run.
@@ -112,6 +111,10 @@ class FiberState final : public Waiter, public RegistryHook {
 
  private:
   ~FiberState() = default;
+  [[gnu::noinline]] void destroy_slow(Worker* here) {
+    if (owns_name_) delete name_text;
+    here != nullptr ? here->blocks().free(this, bin_) : ::operator delete(this);
+  }
 
   const BlockCache::Bin bin_;
   bool owns_name_ = false;

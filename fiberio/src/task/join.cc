@@ -52,7 +52,7 @@ bool has_finished(const FiberState& fiber) {
                                                    : wait_for_end(caller, fiber, interruptible);
 }
 
-Task& take_result(FiberState& fiber) {
+[[gnu::always_inline]] inline Task& take_result(FiberState& fiber) {
   fiber.is_joined = true;
   if (fiber.exception) [[unlikely]] {
     std::rethrow_exception(std::exchange(fiber.exception, nullptr));

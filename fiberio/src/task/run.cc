@@ -13,8 +13,8 @@ namespace fiberio::detail {
 namespace {
 
 // Terminates inside a handler, so that the program's terminate handler sees the exception.
-[[noreturn, gnu::cold]] void terminate_with(const std::exception_ptr& exception,
-                                            std::string_view fiber) {
+[[noreturn, gnu::cold, gnu::noinline]] void terminate_with(const std::exception_ptr& exception,
+                                                           std::string_view fiber) {
   const std::string message = absl::StrCat("fiberio: nobody joined fiber ", in_quotes(fiber),
                                            ", which threw: ", describe(exception), "\n");
   std::fputs(message.c_str(), stderr);
@@ -52,7 +52,7 @@ struct Finished {
   Waiter* lender;  // If it falls to the worker to wake it.
 };
 
-[[gnu::noinline]] Finished finish_detached(FiberState& fiber) noexcept {
+[[gnu::noinline, gnu::flatten]] Finished finish_detached(FiberState& fiber) noexcept {
   fiber.lock().wait_until_unlocked();
   discard_outcome(fiber);  // A destructor may wait, so the fiber is still registered.
   wind_up(fiber);
@@ -110,23 +110,38 @@ struct Finished {
   return finished;
 }
 
-// A new fiber that follows a finished one takes over its stack, so this may run many in turn.
-[[gnu::noinline]] Departure fiber_main(Arrival arrival) {
-  auto* host = static_cast<Worker*>(&Switcher::arrive_at_entry(arrival));
-  Context* next = host->running();
-  const StackClass& stack_class = *next->stack_class;
-  const Stack stack = next->stack;
+// Runs one fiber after another on this stack. A new fiber that follows a finished one takes the
+// stack over with no switch. Otherwise this waits in the free stack for its next fiber, unless a
+// sanitizer needs to see the flow end. It holds nothing by then, so the stack can simply be
+// released.
+[[gnu::always_inline]] inline Departure run_fibers(Arrival arrival, bool may_wait) {
+  auto* host = static_cast<Worker*>(arrival.data);
+  Placeholder idle;
   std::optional<WaitAlarm> alarm;
-  do {
-    auto& fiber = static_cast<FiberState&>(*next);
+  const StackClass& stack_class = *host->running()->stack_class;
+  Stack stack = host->running()->stack;
+  if (may_wait) stack.leftover = &idle;
+  for (;;) {
+    auto& fiber = static_cast<FiberState&>(*host->running());
     fiber.alarm = &alarm;
     host->reset_float_mode();
     run_task(fiber);
     const Finished finished = finish(fiber);
     host = finished.host;
-    next = host->find_successor(finished.lender);
-  } while (next != nullptr && host->start_in_place(*next, stack_class, stack));
-  return host->leave_finished(next, stack_class, stack);
+    Context* next = host->find_successor(finished.lender);
+    if (next != nullptr && host->start_in_place(*next, stack_class, stack)) continue;
+    const Departure departure = host->leave_finished(next, stack_class, stack);
+    if (!may_wait) return departure;
+    arrival = jump(departure);
+    Switcher::arrive(arrival);
+    host = static_cast<Worker*>(arrival.data);
+  }
+}
+
+[[gnu::noinline]] Departure fiber_main(Arrival arrival) {
+  Switcher::announced_arrival(arrival);
+  return reports_to_tsan() || has_sanitizer() ? run_fibers(arrival, false)
+                                              : run_fibers(arrival, true);
 }
 
 }  // namespace

@@ -68,7 +68,7 @@ absl::Status status_from(const std::exception_ptr& exception) {
 
 // Runs the body or a child, and deals with how it ended.
 template <class Member>
-void ScopeState::run_member(Member member, bool is_isolated) {
+[[gnu::always_inline]] inline void ScopeState::run_member(Member member, bool is_isolated) {
   absl::Status status;
   std::exception_ptr exception;
   try {

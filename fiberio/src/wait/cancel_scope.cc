@@ -12,16 +12,14 @@ constinit const std::atomic<Verdict> kBehindShield = Verdict::none;
 
 }  // namespace
 
-inline void CancelScope::nest_in(Waiter& waiter) {
-  CancelState& state = *this;
-  state = waiter.cancel_state();
+[[gnu::always_inline]] inline void CancelScope::nest_in(Waiter& waiter) {
+  const CancelState outside = waiter.cancel_state();
   waiter_ = &waiter;
-  enclosing_ = std::exchange(waiter.innermost_scope, &state);
-  if (kind_ == Kind::timeout) {
-    own_deadline_.nest_in(std::exchange(deadline, &own_deadline_));
-  } else if (kind_ == Kind::shield) {
-    state = {.verdict = &kBehindShield, .shields = shields + 1};
-  }
+  enclosing_ = std::exchange(waiter.innermost_scope, this);
+  verdict = kind_ == Kind::shield ? &kBehindShield : outside.verdict;
+  deadline = kind_ == Kind::shield ? nullptr : outside.deadline;
+  shields = outside.shields + (kind_ == Kind::shield ? 1 : 0);
+  if (kind_ == Kind::timeout) own_deadline_.nest_in(std::exchange(deadline, &own_deadline_));
 }
 
 [[gnu::noinline]] CancelScope::CancelScope(Kind kind, TimePoint time)

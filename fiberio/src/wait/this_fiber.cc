@@ -5,7 +5,7 @@
 
 namespace fiberio::detail {
 
-[[gnu::noinline]] Departure begin_yield() {
+[[gnu::noinline, gnu::flatten]] Departure begin_yield() {
   if (Worker* worker = Worker::current_on_entry()) [[likely]] {
     return worker->yield();
   }

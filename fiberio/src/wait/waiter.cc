@@ -21,11 +21,12 @@ Outcome outcome_of(Verdict verdict) {
 }
 
 // It has passed only if it still stands after the clock was read, since it may have been reset.
-bool has_expired(const Deadline& deadline) {
-  const TimePoint time = deadline.earliest();
-  if (!has_passed(time)) return false;
-  const TimePoint standing = deadline.earliest();
-  return standing <= time || has_expired(deadline);
+[[gnu::always_inline]] inline bool has_expired(const Deadline& deadline) {
+  for (TimePoint time = deadline.earliest(); has_passed(time);) {
+    const TimePoint passed = std::exchange(time, deadline.earliest());
+    if (time <= passed) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -69,7 +70,7 @@ Outcome Waiter::interruption_under(const CancelState& state) {
   return outcome;
 }
 
-Outcome Waiter::cancellation_point_slow() {
+[[gnu::flatten]] Outcome Waiter::cancellation_point_slow() {
   const Outcome outcome = interruption_under(cancel_state());
   if (outcome != Outcome::ok) yield();  // A loop that ignores the failure must not keep the worker.
   return outcome;
@@ -93,7 +94,7 @@ bool Waiter::explains(const absl::Status& status) {
   return end_park(arrival, options);
 }
 
-inline Waiter::Review Waiter::review(TimePoint until, bool woken) const {
+[[gnu::always_inline]] inline Waiter::Review Waiter::review(TimePoint until, bool woken) const {
   // Before the first suspension, a deadline that has passed is left to its alarm.
   const TimePoint time = woken ? now() : TimePoint::min();
   Review result = {.outcome = Outcome::ok, .alarm_time = until};
@@ -108,7 +109,7 @@ inline Waiter::Review Waiter::review(TimePoint until, bool woken) const {
   return result;
 }
 
-inline void Waiter::set_alarm(TimePoint time) {
+[[gnu::always_inline]] inline void Waiter::set_alarm(TimePoint time) {
   has_alarm_ = time != TimePoint::max();
   if (!has_alarm_) {
     if (*alarm) (*alarm)->clear();  // It would wake an idle runtime.
@@ -155,7 +156,7 @@ inline void Waiter::suspend(TimePoint alarm_time, const ParkOptions& options) {
   }
 }
 
-void Waiter::yield() {
+[[gnu::noinline]] void Waiter::yield() {
   if (is_fiber()) return Switcher::arrive(jump(host().yield()));
   static_cast<ThreadWaiter*>(this)->parker.yield();
 }

@@ -50,13 +50,13 @@ class Waiter : public Context {
     return of_this_thread();
   }
 
-  // The calling fiber, if it has passed a cancellation point at which there was nothing to see to.
-  // Otherwise null, with nothing done. As current_on_entry, it is for the start of a function.
-  static Waiter* pass_quietly() {
+  // The calling fiber, if it could spend budget with nothing else to see to. Otherwise null, with
+  // nothing done. It makes no call, and as current_on_entry it is for the start of a function.
+  static Waiter* spend_budget_quietly() {
     const Worker* worker = Worker::current_on_entry();
     if (worker == nullptr || worker->slow_path() != 0) return nullptr;
     auto& fiber = static_cast<Waiter&>(*worker->running());
-    if (fiber.budget_ == 1 || fiber.may_be_interrupted()) return nullptr;
+    if (fiber.budget_ == 1) return nullptr;
     --fiber.budget_;
     return &fiber;
   }
@@ -85,6 +85,12 @@ class Waiter : public Context {
     return may_be_interrupted() ? cancellation_point_slow() : Outcome::ok;
   }
 
+  // False if it is sure not to be, which takes no look at the clock.
+  [[nodiscard]] bool may_be_interrupted() const {
+    const CancelState* scope = innermost_scope;
+    if (scope == nullptr) return own_verdict.load() != Verdict::none;
+    return scope->deadline != nullptr || scope->verdict->load() != Verdict::none;
+  }
   // What a wait would fail with now, or ok.
   Outcome interruption() {
     return may_be_interrupted() ? interruption_under(cancel_state()) : Outcome::ok;
@@ -93,7 +99,10 @@ class Waiter : public Context {
   // The earliest deadline in force, or TimePoint::max().
   [[nodiscard]] TimePoint deadline() const;
   [[nodiscard]] CancelState cancel_state() const {
-    return innermost_scope != nullptr ? *innermost_scope : CancelState{.verdict = &own_verdict};
+    const CancelState* scope = innermost_scope;
+    return {.verdict = scope != nullptr ? scope->verdict : &own_verdict,
+            .deadline = scope != nullptr ? scope->deadline : nullptr,
+            .shields = scope != nullptr ? scope->shields : 0};
   }
   // Records a cancellation that did not come from an enclosing CancelScope, such as cancel_event.
   Outcome note_cancellation() {
@@ -105,8 +114,7 @@ class Waiter : public Context {
 
   void open_wait(Interruptible interruptible) {
     is_interruptible_ = interruptible == Interruptible::yes;
-    const WaitWord::Shields shields = innermost_scope != nullptr ? innermost_scope->shields : 0;
-    wait_word().open(is_interruptible_ ? shields : WaitWord::kUninterruptible);
+    wait_word().open(is_interruptible_ ? cancel_state().shields : WaitWord::kUninterruptible);
   }
 
   [[gnu::always_inline]] Outcome park(const ParkOptions& options) {
@@ -117,7 +125,8 @@ class Waiter : public Context {
   [[gnu::always_inline]] Departure begin_park(const ParkOptions& options) {
     return prepare_to_suspend(options) ? host().suspend() : Departure();
   }
-  Departure begin_park_lending_to(Context& borrowed, const ParkOptions& options) {
+  [[gnu::always_inline]] Departure begin_park_lending_to(Context& borrowed,
+                                                         const ParkOptions& options) {
     if (prepare_to_suspend(options)) [[likely]] {
       return host().lend_to(borrowed);
     }
@@ -160,9 +169,12 @@ class Waiter : public Context {
 
   // Even, and not zero. Unlike its address, this tells it from an earlier waiter in the same place.
   std::uintptr_t identity() {
-    if (serial_ == 0) [[unlikely]] {
-      serial_ = next_serial();
-    }
+    if (!has_identity()) serial_ = next_serial();
+    return known_identity();
+  }
+  // It gets one at the first call of identity. Until then known_identity matches no holder's.
+  [[nodiscard]] bool has_identity() const { return serial_ != 0; }
+  [[nodiscard]] std::uintptr_t known_identity() const {
     return reinterpret_cast<std::uintptr_t>(this) ^ (std::uintptr_t{serial_} << kSerialShift);
   }
   // The waiter may be gone, so only compare it.
@@ -205,11 +217,6 @@ class Waiter : public Context {
     TimePoint alarm_time;
   };
 
-  [[nodiscard]] bool may_be_interrupted() const {
-    const CancelState* scope = innermost_scope;
-    if (scope == nullptr) return own_verdict.load() != Verdict::none;
-    return scope->deadline != nullptr || scope->verdict->load() != Verdict::none;
-  }
   static Waiter& of_this_thread();
   static std::uint16_t next_serial();
   Outcome cancellation_point_slow();
@@ -255,8 +262,9 @@ inline absl::Status cancellation_point(const What& what) {
 // A whole wait on one list. It succeeds at once if `ready`, called under the lock, returns true,
 // and otherwise when the list chooses it.
 template <class Ready>
-absl::Status wait_unless(const char* what, SpinLock& lock, WaitList& list, Ready ready) {
-  Waiter& waiter = Waiter::current();
+[[gnu::noinline]] absl::Status wait_unless(const char* what, SpinLock& lock, WaitList& list,
+                                           Ready ready) {
+  Waiter& waiter = Waiter::current_on_entry();
   Outcome outcome = waiter.cancellation_point();
   if (outcome == Outcome::ok) {
     SpinGuard guard(lock);

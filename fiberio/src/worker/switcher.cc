@@ -18,7 +18,10 @@ void Switcher::bind_to_thread() {
   adopt(fiber, WorkerStatus::unstarted);
   has_stack_activity_ = true;
   fiber.stack = fiber.stack_class->cache(index()).take();
-  return entry_.on(fiber.stack);
+  if (fiber.stack.leftover == nullptr) [[unlikely]] {
+    return entry_.on(fiber.stack);
+  }
+  return static_cast<Placeholder*>(fiber.stack.leftover)->continuation();
 }
 
 Continuation Switcher::claim(Context& fiber, Continuation seized) {
@@ -91,7 +94,7 @@ Runnable* Switcher::find_successor_slow(Context* lender, bool is_plain) {
 
 // The successor gets its stack first, since this one is in use until the jump.
 Departure Switcher::leave_finished_slow(Context* successor, Continuation seized, StackCache& cache,
-                                        Stack stack) {
+                                        const Stack& stack) {
   Continuation target = claim_or_loop(successor, seized);
   cache.give_back(stack);
   return {.to = target, .data = this};

@@ -30,6 +30,11 @@
 
 namespace fiberio::detail {
 
+// Holds the continuation of a flow that is no fiber.
+struct Placeholder final : Context {
+  Placeholder() : Context(nullptr) {}
+};
+
 class Switcher : public WorkerSlot {
  public:
   // For the running fiber. Each is the first half of a switch, as jump.h describes, and arrive is
@@ -66,23 +71,26 @@ class Switcher : public WorkerSlot {
     delay_point();
     std::exchange(host.leaving_, &host.nobody_)->suspend_at(arrival.from);
   }
+  // The same, for a switch that a sanitizer may have seen.
+  static void announced_arrival(Arrival arrival) {
+    tsan_release(static_cast<Switcher*>(arrival.data)->leaving_);
+    arrive(arrival);
+  }
 
   // Has the next switch look at the clock, after a turn that may have been long.
   void hurry() { pacer_.hurry(); }
 
   // For the function at the bottom of every fiber's stack, in this order.
-  static Switcher& arrive_at_entry(Arrival arrival) {
-    announced_arrival(arrival);
-    return *static_cast<Switcher*>(arrival.data);
-  }
   void reset_float_mode() const { float_mode_.apply(); }
   void disown_running() { running_ = nullptr; }  // Before its record can be freed.
   // The fiber to follow a finished one, or null for the loop. `lender` is the joiner, if any, that
   // is to get its turn back, and has been claimed and delivered to.
   Context* find_successor(Context* lender);
   // A new fiber takes over a finished one's stack, and needs no switch. False if it cannot.
-  bool start_in_place(Context& fiber, const StackClass& stack_class, Stack stack);
-  Departure leave_finished(Context* successor, const StackClass& stack_class, Stack stack);
+  bool start_in_place(Context& fiber, const StackClass& stack_class, const Stack& stack);
+  // Gives the stack back. If its leftover is a Placeholder, the caller is suspended in that, and is
+  // resumed to run the stack's next fiber, which is cheaper than making a new context.
+  Departure leave_finished(Context* successor, const StackClass& stack_class, const Stack& stack);
 
   // Null in the loop, and once a fiber has nothing of the user's left to run. Other threads may
   // only compare it.
@@ -106,11 +114,6 @@ class Switcher : public WorkerSlot {
   Runnable* held_ = nullptr;  // Dequeued, for the loop to run next.
 
  private:
-  // Stands for a flow that is no fiber.
-  struct Placeholder final : Context {
-    Placeholder() : Context(nullptr) {}
-  };
-
   // Each switch calls this once. If it is false, loop_is_due has to be asked.
   bool is_plain_switch() { return pacer_.tick() && slow_path() == 0; }
   bool loop_is_due() { return pacer_.is_due_after_tick() || is_recalled(); }
@@ -143,17 +146,13 @@ class Switcher : public WorkerSlot {
   Departure lend_slow(Context& borrowed);
   Runnable* find_successor_slow(Context* lender, bool is_plain);
   void switch_announced(Continuation target);
-  static void announced_arrival(Arrival arrival) {
-    tsan_release(static_cast<Switcher*>(arrival.data)->leaving_);
-    arrive(arrival);
-  }
 
   // These make the fiber the running one, given what seize returned, and say where to jump.
   Continuation claim(Context& fiber, Continuation seized);  // Null if it cannot run yet.
   Continuation claim_or_loop(Context* fiber, Continuation seized);
   Continuation start(Context& fiber);
   Departure leave_finished_slow(Context* successor, Continuation seized, StackCache& cache,
-                                Stack stack);
+                                const Stack& stack);
   void report_switch(Context* successor);
 
   Relaxed<Context*> running_;    // From just before the switch to it.
@@ -163,7 +162,7 @@ class Switcher : public WorkerSlot {
   bool has_stack_activity_ = false;
   const EntryPoint entry_;
   Placeholder loop_;
-  Placeholder nobody_;  // What a finished fiber leaves behind is stored here, and never used.
+  Placeholder nobody_;  // For a flow that will never be resumed.
 };
 
 [[gnu::always_inline]] inline Context* Switcher::find_successor(Context* lender) {
@@ -178,7 +177,8 @@ class Switcher : public WorkerSlot {
   return lender;
 }
 
-inline bool Switcher::start_in_place(Context& fiber, const StackClass& stack_class, Stack stack) {
+inline bool Switcher::start_in_place(Context& fiber, const StackClass& stack_class,
+                                     const Stack& stack) {
   if (fiber.started() || slow_path() != 0 || fiber.stack_class != &stack_class) return false;
   stack_class.cache(index()).keep_reservation();
   adopt(fiber, WorkerStatus::unstarted);
@@ -189,8 +189,11 @@ inline bool Switcher::start_in_place(Context& fiber, const StackClass& stack_cla
 
 [[gnu::always_inline]] inline Departure Switcher::leave_finished(Context* successor,
                                                                  const StackClass& stack_class,
-                                                                 Stack stack) {
+                                                                 const Stack& stack) {
   StackCache& cache = stack_class.cache(index());
+  if (stack.leftover != nullptr) [[likely]] {
+    leaving_ = static_cast<Placeholder*>(stack.leftover);
+  }
   Continuation target = successor != nullptr ? successor->seize() : nullptr;
   if (target == nullptr || successor->home() != this || slow_path_after_seize() != 0) [[unlikely]] {
     return leave_finished_slow(successor, target, cache, stack);

@@ -80,20 +80,24 @@ class WaitAlarm final : Alarm {
   WaitAlarm& operator=(const WaitAlarm&) = delete;
   ~WaitAlarm() { clear(); }  // Not while a wait is open, since it may be about to fire.
 
-  void clear() {
+  [[gnu::noinline]] void clear() {
     if (queue_ != nullptr) std::exchange(queue_, nullptr)->disarm(*this);
   }
 
   // For the waiter, on the queue's own worker, with its wait open.
   void fire_by(TimePoint time, TimerQueue& queue) {
-    if (queue_ == &queue && time_.load() <= time) return;
+    if (queue_ != &queue || time_.load() > time) [[unlikely]] {
+      rearm(time, queue);
+    }
+  }
+
+ private:
+  [[gnu::noinline]] void rearm(TimePoint time, TimerQueue& queue) {
     clear();
     queue_ = &queue;
     time_.store(time, std::memory_order_relaxed);  // The queue's lock publishes it.
     queue.arm(*this, time);
   }
-
- private:
   bool should_fire() override {
     time_.store(TimePoint::max());
     return waiter_.wait_word().nudge();

@@ -27,13 +27,14 @@ class Mutex {
  private:
   bool try_take(std::uintptr_t self);
   bool spin_for(std::uintptr_t self);
-  void lock_contended();
-  void unlock_contended(std::uintptr_t self);
+  bool try_give_up(std::uintptr_t self);
+  void lock_slow();
+  void unlock_slow();
 
   std::atomic<std::uintptr_t> state_ = 0;
   detail::SpinLock lock_;
-  int contenders_ = 0;
-  detail::WaitList waiters_;
+  int contenders_ ABSL_GUARDED_BY(lock_) = 0;
+  detail::WaitList waiters_ ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace fiberio

@@ -9,10 +9,6 @@
 
 namespace fiberio {
 
-namespace detail {
-class Waiter;
-}
-
 // A lock for one writer or many readers. It works with std::shared_lock too. Waiters are served in
 // arrival order, so neither kind starves; a reader must therefore not lock again, since a writer
 // may have come between. Locking ignores interruption. A writer's misuse stops the process, as for
@@ -38,8 +34,7 @@ class SharedMutex {
 
   void wait_for(Access access);
   bool try_for(Access access);
-  bool take(Access access, detail::Waiter& waiter);
-  void wait_in_line(Access access, detail::Waiter& waiter);
+  void unlock_shared_slow();
   bool grant(Access access, std::uintptr_t identity) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void grant_to_waiters(detail::WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 

@@ -14,13 +14,10 @@ class FdCase : public PlainCase {
   // been an event since the wait noted its edges.
   explicit FdCase(const FdWait& wait) : wait_(wait), is_level_triggered_(false) {}
 
-  SpinLock* lock() final;
+  Binding bind() final;
   bool try_commit(WakeList& chosen) final;
   bool get_ready_to_wait(Waiter& waiter) final;
-  WaitList* list() final { return &wait_.list(); }
-  WaitNode* wait_node() final { return &wait_; }
   [[nodiscard]] bool was_performed() const final { return wait_.cancelled || !is_level_triggered_; }
-  [[nodiscard]] Awaited awaited() const final;
   bool to_poll(pollfd& entry) const final;
   [[nodiscard]] absl::Status failure() const final;
 

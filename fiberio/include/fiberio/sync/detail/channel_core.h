@@ -115,6 +115,10 @@ class ChannelCore {
   Result attempt_receive(void* item, WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void append(void* from_sender) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void remove_first(void* to_receiver) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  [[nodiscard]] bool may_be_ready(End end) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
+    return closed_ || (end == End::send ? size_ < capacity_ || !receivers_.empty()
+                                        : size_ > 0 || !senders_.empty());
+  }
   WaitList& waiters(End end) { return end == End::send ? senders_ : receivers_; }
 
   mutable SpinLock lock_;
@@ -129,11 +133,7 @@ class ChannelCore {
 // A send or a receive in a select.
 class ChannelCase : public SelectCase {
  public:
-  SpinLock* lock() final { return &channel_->lock_; }
   bool try_commit(WakeList& chosen) final;
-  [[nodiscard]] Awaited awaited() const final;
-  WaitList* list() final { return &channel_->waiters(end_); }
-  WaitNode* wait_node() final { return &party_; }
   [[nodiscard]] bool was_performed() const final {
     return party_.result != ChannelCore::Result::not_ready;
   }
@@ -141,9 +141,11 @@ class ChannelCase : public SelectCase {
  protected:
   ChannelCase(ChannelCore& channel, ChannelCore::End end) : channel_(&channel), end_(end) {}
   [[nodiscard]] absl::Status status() const { return ChannelCore::to_status(end_, party_.result); }
+  [[nodiscard]] bool is_done() const { return party_.result == ChannelCore::Result::done; }
+  Binding bind_to(void* item);
 
  private:
-  virtual void* item() = 0;
+  bool commit_if_ready(WakeList& chosen);
 
   ChannelCore* channel_;
   ChannelCore::End end_;

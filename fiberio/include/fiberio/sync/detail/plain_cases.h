@@ -9,11 +9,10 @@ class EventCase : public PlainCase {
  public:
   explicit EventCase(Event& event) : event_(&event) {}
 
-  SpinLock* lock() final { return &event_->lock_; }
+  Binding bind() final {
+    return {{"wait for an Event", &event_->lock_}, &event_->lock_, &event_->waiters_, &wait_node_};
+  }
   bool try_commit(WakeList& /*chosen*/) final { return event_->set_; }
-  [[nodiscard]] Awaited awaited() const final { return {"wait for an Event", &event_->lock_}; }
-  WaitList* list() final { return &event_->waiters_; }
-  WaitNode* wait_node() final { return &wait_node_; }
   [[nodiscard]] bool was_performed() const final { return true; }
 
  private:
@@ -25,8 +24,8 @@ class TimeCase : public PlainCase {
  public:
   explicit TimeCase(TimePoint time) : time_(time) {}
 
+  Binding bind() final { return {.due = time_}; }
   bool try_commit(WakeList& /*chosen*/) final { return now() >= time_; }
-  [[nodiscard]] TimePoint due() const final { return time_; }
 
  private:
   TimePoint time_;

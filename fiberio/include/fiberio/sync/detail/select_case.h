@@ -23,20 +23,23 @@ class SelectCase {
  public:
   enum class Kind : std::uint8_t { ordinary, fallback, disabled };
 
-  [[nodiscard]] virtual SpinLock* lock() { return nullptr; }
+  // What it waits for. A select asks once, before it takes any lock.
+  struct Binding {
+    Awaited awaited = {"sleep"};
+    SpinLock* lock = nullptr;
+    WaitList* list = nullptr;  // Under that lock. If it is null, so is `wait_node`.
+    WaitNode* wait_node = nullptr;
+    TimePoint due = TimePoint::max();  // The case is performed by this time coming.
+  };
+  virtual Binding bind() { return {}; }
 
   // Under the locks. try_commit performs the case if it can. If none could, each gets ready to
   // wait, or returns false to ask for another round.
   virtual bool try_commit(WakeList& /*chosen*/) { return false; }
   virtual bool get_ready_to_wait(Waiter& /*waiter*/) { return true; }
-  [[nodiscard]] virtual WaitList* list() { return nullptr; }
-  [[nodiscard]] virtual WaitNode* wait_node() { return nullptr; }
 
   // Whether being chosen from the list performed the case, rather than asking for another round.
   [[nodiscard]] virtual bool was_performed() const { return false; }
-  // The case is performed by this time coming.
-  [[nodiscard]] virtual TimePoint due() const { return TimePoint::max(); }
-  [[nodiscard]] virtual Awaited awaited() const { return {"sleep"}; }
   // For plain threads. Fills in what to poll, if anything.
   virtual bool to_poll(pollfd& /*entry*/) const { return false; }
   // Once committed: an error that select should return in place of calling the handler.

@@ -62,7 +62,7 @@ class SendCase : public ChannelCase {
   void call(auto& handler) { handler(status()); }
 
  private:
-  void* item() override { return std::addressof(value_); }
+  Binding bind() final { return bind_to(std::addressof(value_)); }
   Held value_;
 };
 
@@ -72,12 +72,12 @@ class ReceiveCase : public ChannelCase {
   explicit ReceiveCase(Channel<T>& channel)
       : ChannelCase(channel.core_, ChannelCore::End::receive) {}
   void call(auto& handler) {
-    settle(item_, status());
+    if (!is_done()) item_ = status();
     handler(std::move(item_));
   }
 
  private:
-  void* item() override { return &item_; }
+  Binding bind() final { return bind_to(&item_); }
   absl::StatusOr<T> item_ = no_item();
 };
 

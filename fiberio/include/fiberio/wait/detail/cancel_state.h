@@ -36,9 +36,10 @@ struct Deadline {
   void nest_in(const Deadline* outer_deadline) {
     outer = outer_deadline;
     tightest = this;
-    outermost = outer != nullptr ? outer->outermost : this;
+    outermost = this;
     bound_of_rest = TimePoint::max();
     if (outer == nullptr) return;
+    outermost = outer->outermost;
     const TimePoint own = time.load();
     const TimePoint theirs = outer->tightest->time.load();
     if (theirs <= own) tightest = outer->tightest;
@@ -58,9 +59,10 @@ struct Deadline {
   }
 
   std::atomic<TimePoint> time;
-  const Deadline* outer = nullptr;
-  const Deadline* tightest = nullptr;
-  Deadline* outermost = nullptr;
+  // nest_in sets these.
+  const Deadline* outer;
+  const Deadline* tightest;
+  Deadline* outermost;
   TimePoint bound_of_rest;
   std::atomic<bool> is_shortened = false;  // In the outermost, for every chain that leads to it.
 };

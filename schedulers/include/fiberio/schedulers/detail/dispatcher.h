@@ -261,14 +261,15 @@ class WorkerSlot {
   Runnable* next_with_pinned();
   bool wake_if(State state);
 
+  // Wakers on other threads read this first cache line, so it is seldom written.
   Dispatcher& dispatcher_;
   Policy& policy_;
   const std::int16_t index_;
   const bool has_peers_;
   std::atomic<std::uint8_t> slow_path_ = 0;
-  bool policys_turn_ = false;
   WorkerQueue pinned_;
   WorkerStatus status_;
+  bool policys_turn_ = false;
 };
 
 }  // namespace fiberio::detail

@@ -26,18 +26,22 @@ namespace fiberio::detail {
 #ifdef FIBERIO_TSAN_INSTRUMENTED
   return false;
 #else
-  return __builtin_expect(__tsan_acquire != nullptr, 0);
+  return __tsan_acquire != nullptr;
 #endif
 }
 
 // Call after an acquiring operation on `address`.
 inline void tsan_acquire(const void* address) {
-  if (reports_to_tsan()) __tsan_acquire(const_cast<void*>(address));
+  if (reports_to_tsan()) [[unlikely]] {
+    __tsan_acquire(const_cast<void*>(address));
+  }
 }
 
 // Call before a releasing operation on `address`.
 inline void tsan_release(const void* address) {
-  if (reports_to_tsan()) __tsan_release(const_cast<void*>(address));
+  if (reports_to_tsan()) [[unlikely]] {
+    __tsan_release(const_cast<void*>(address));
+  }
 }
 
 }  // namespace fiberio::detail
