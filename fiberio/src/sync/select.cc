@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <functional>
 #include <new>
 #include <optional>
@@ -49,8 +50,9 @@ class Dice {
   static Dice on_entry() {
     if (simulation != nullptr) return Dice(simulation->random());
     [[gnu::tls_model("initial-exec")]] static constinit thread_local std::uint64_t state = 0;
-    // The address sets threads apart, and the mixing sets each call apart from the one before.
-    const std::uint64_t seed = (state += kMultiplier) + reinterpret_cast<std::uintptr_t>(&state);
+    static constinit std::atomic<std::uint64_t> threads = 0;
+    if (state == 0) state = ++threads << 40;
+    const std::uint64_t seed = ++state * kMultiplier;
     return Dice((seed ^ (seed >> 32)) * kMultiplier);
   }
 
