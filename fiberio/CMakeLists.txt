@@ -48,13 +48,11 @@ fiberio_add_layer(fiberio fiberio
   src/net/tcp_stream.cc
   src/net/udp_socket.cc
   src/net/unix_socket.cc
-  src/runtime/backend.cc
   src/runtime/cpu_count.cc
   src/runtime/debugger_map.cc
   src/runtime/launcher.cc
   src/runtime/runtime.cc
   src/runtime/runtime_state.cc
-  src/runtime/stats.cc
   src/runtime/wait_description.cc
   src/sync/barrier.cc
   src/sync/blocking_call.cc
@@ -88,6 +86,7 @@ fiberio_add_layer(fiberio fiberio
   src/wait/thread_role.cc
   src/wait/timeout.cc
   src/wait/waiter.cc
+  src/worker/backend.cc
   src/worker/driver.cc
   src/worker/idler.cc
   src/worker/monitor.cc

@@ -83,6 +83,8 @@ target_link_libraries(debug_tests PRIVATE fiberio::debug)
 target_compile_definitions(debug_tests PRIVATE
   GDB_SCRIPT="${PROJECT_SOURCE_DIR}/fiberio/src/debug/fiberio-gdb.py")
 
+add_test(NAME layers/includes_lead_only_downward COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers/check.sh)
+
 add_subdirectory(clients EXCLUDE_FROM_ALL)
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=")  # They are only compiled.
   add_subdirectory(docs)

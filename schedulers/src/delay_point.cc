@@ -7,7 +7,6 @@
 #include <random>
 
 #include <fiberio/schedulers/detail/delay_point.h>
-#include <fiberio/schedulers/detail/spin_lock.h>
 
 namespace fiberio::detail {
 namespace {
@@ -33,7 +32,7 @@ std::uint64_t next_threads_seed() {
   }
   // From an eighth of a microsecond to 32, which is longer than a wakeup takes.
   const auto end = std::chrono::steady_clock::now() + std::chrono::nanoseconds(64 << choice);
-  while (std::chrono::steady_clock::now() < end) relax_cpu();
+  while (std::chrono::steady_clock::now() < end) continue;
 }
 
 }  // namespace fiberio::detail

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <array>
 #include <atomic>
 #include <thread>
@@ -173,6 +175,30 @@ TEST(WorkerQueueTest, EachPostersFibersArriveOnceAndInOrder) {
     ASSERT_EQ(index % kEach, next[index / kEach]++);
   }
   EXPECT_EQ(queue.pop(), nullptr);
+}
+
+// A yield gives no turn to a holder of lower priority, so the waiter has to leave the processor.
+TEST(SpinLockTest, AWaiterSleepsWhileTheHolderIsHeldUp) {
+  const auto others_sleeps = [] {
+    rusage all = {};
+    rusage own = {};
+    getrusage(RUSAGE_SELF, &all);
+    getrusage(RUSAGE_THREAD, &own);
+    return all.ru_nvcsw - own.ru_nvcsw;
+  };
+  const auto before = others_sleeps();
+  detail::SpinLock lock;
+  detail::SpinGuard held(lock);
+  std::atomic<bool> got_it = false;
+  std::thread waiter([&] {
+    const detail::SpinGuard guard(lock);
+    got_it = true;
+  });
+  EXPECT_TRUE(eventually([&] { return others_sleeps() > before + 500; }));
+  EXPECT_FALSE(got_it);
+  held.unlock();
+  waiter.join();
+  EXPECT_TRUE(got_it);
 }
 
 }  // namespace

@@ -6,7 +6,6 @@
 #include <string_view>
 #include <utility>
 
-#include <fiberio/runtime/clock.h>
 #include <fiberio/schedulers/detail/observer.h>
 
 namespace fiberio {
@@ -34,7 +33,7 @@ class Simulation : public Observer {
   // Throws the caller's cancellation, as StatusOr::value would, so that it ends the fiber quietly.
   virtual void unwind(std::string_view what) = 0;
 
-  TimePoint time;  // What now() returns.
+  std::chrono::steady_clock::time_point time;  // What now() returns.
   const Runtime* runtime = nullptr;
   bool held = false;  // See SimulationHold.
 

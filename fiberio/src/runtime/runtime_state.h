@@ -22,9 +22,7 @@ class RuntimeState final : ExitPause, public Executor {
   RuntimeState(Runtime& owner, RuntimeOptions options);
   ~RuntimeState();
 
-  static RuntimeState& of(const Runtime& runtime) {
-    return static_cast<RuntimeState&>(*runtime.executor_);
-  }
+  static RuntimeState& of(const Runtime& runtime);
   static RuntimeState& of(const Worker& worker) {
     return static_cast<RuntimeState&>(Executor::of(worker));
   }

@@ -31,7 +31,8 @@ bool Event::is_set() const {
 }
 
 absl::Status Event::wait() {
-  return detail::wait_unless("wait for an Event", lock_, waiters_, [this] { return set_; });
+  return detail::wait_unless("wait for an Event", lock_, waiters_,
+                             [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return set_; });
 }
 
 }  // namespace fiberio

@@ -29,7 +29,7 @@ bool Semaphore::take_permit() {
 
 absl::Status Semaphore::acquire() {
   return detail::wait_unless("acquire a Semaphore", lock_, waiters_,
-                             [this] { return take_permit(); });
+                             [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return take_permit(); });
 }
 
 absl::StatusOr<Semaphore::Permit> Semaphore::acquire_permit() {

@@ -33,7 +33,7 @@ void WaitGroup::add(std::ptrdiff_t count) {
 
 absl::Status WaitGroup::wait() {
   return detail::wait_unless("wait for a WaitGroup", lock_, waiters_,
-                             [this] { return count_ == 0; });
+                             [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return count_ == 0; });
 }
 
 }  // namespace fiberio

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <fiberio/runtime/runtime.h>
+#include <fiberio/runtime/options.h>
 #include <fiberio/schedulers/detail/dispatcher.h>
 
 #include "context/stack_allocator.h"

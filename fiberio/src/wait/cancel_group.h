@@ -37,7 +37,7 @@ class CancelGroup : public CancelScope {
 
   // Comes before destruction, once no member is left. It needs the owner's lock, as `members_`
   // does.
-  void close() { waiter_->innermost_group = enclosing_group_; }
+  void close() ABSL_NO_THREAD_SAFETY_ANALYSIS { waiter_->innermost_group = enclosing_group_; }
 
   boost::intrusive::list<GroupMember, boost::intrusive::constant_time_size<false>> members_;
 

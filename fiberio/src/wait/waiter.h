@@ -198,7 +198,7 @@ class Waiter : public Context {
 
  public:
   const CancelState* innermost_scope = nullptr;
-  CancelGroup* innermost_group = nullptr;  // Written under the lock.
+  CancelGroup* innermost_group ABSL_GUARDED_BY(lock_) = nullptr;
   LocalSlot* locals = nullptr;
   NestedStack* nested_stack = nullptr;
   // A fiber's alarm is at the bottom of its stack, where there is room.

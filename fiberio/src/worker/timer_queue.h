@@ -51,6 +51,7 @@ class TimerQueue {
 
   // For a clock that starts again. Only while the queue is empty and no other thread uses it.
   void rewind() {
+    const SpinGuard guard(lock_);
     wheel_.rewind();
     publish_next();
   }
@@ -60,11 +61,11 @@ class TimerQueue {
   [[nodiscard]] TimePoint next() const { return next_.load(std::memory_order_relaxed); }
 
  private:
-  void publish_next();
+  void publish_next() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   SpinLock lock_;
   std::atomic<TimePoint> next_ = TimePoint::max();
-  TimerWheel wheel_;
+  TimerWheel wheel_ ABSL_GUARDED_BY(lock_);
 };
 
 // Has a waiter look at the clock by a given time. It stays set from one wait to the next, since

@@ -112,5 +112,26 @@ TEST_P(SwitchTest, AFinishedFibersRoundingModeDoesNotReachTheNext) {
   }
 }
 
+// How many frame pointers lead from the caller to a null one, or -1 if they leave its stack.
+[[gnu::noinline]] int count_frames() {
+  auto* const* const first = static_cast<void* const*>(__builtin_frame_address(0));
+  int count = 0;
+  for (auto* const* frame = first; frame != nullptr; frame = static_cast<void* const*>(*frame)) {
+    if (frame < first || frame > first + 8192 || ++count > 100) return -1;
+  }
+  return count;
+}
+
+TEST(FramePointerTest, AWalkEndsAtTheEntryOfAFiberAScopesChildOrACoroutine) {
+  Runtime({.workers = 1}).run([] {
+    for (int round = 0; round < 2; ++round) {  // The second gets stacks that have been used.
+      EXPECT_GT(spawn(count_frames).join(), 2);
+      EXPECT_OK(
+          with_scope([](Scope& scope) { scope.spawn([] { EXPECT_GT(count_frames(), 2); }); }));
+      Coroutine([] { EXPECT_GT(count_frames(), 2); }).resume();
+    }
+  });
+}
+
 }  // namespace
 }  // namespace fiberio::test

@@ -596,5 +596,32 @@ TEST(Gdb, ListsFibersAndPrintsTheirBacktracesLiveAndFromACoreFile) {
   }
 }
 
+TEST(Stats, AgreeWithWhatIsLeftAfterFibersHaveMovedWaitedAndBeenJoined) {
+  for (const Config& config : configs({3})) {
+    Runtime runtime(config.options());
+    Channel<int> channel(0);
+    EXPECT_OK(runtime.run([&] {
+      return with_scope([&](Scope& scope) {
+        for (int index = 0; index < 200; ++index) {
+          scope.spawn([&, index] {
+            EXPECT_OK(this_fiber::move_to(index % 3));
+            EXPECT_OK(index % 2 == 0 ? channel.send(1) : channel.receive().status());
+            spawn([] { return this_fiber::sleep_for(10us); }).join().IgnoreError();
+            if (index % 10 == 0) spawn(sleep_for_ever).detach();
+          });
+        }
+      });
+    }));
+    EXPECT_TRUE(eventually([&] {
+      WorkerStats sum;
+      for (const WorkerStats& each : runtime.stats()) {
+        sum.fibers_live += each.fibers_live;
+        sum.fibers_runnable += each.fibers_runnable;
+      }
+      return sum.fibers_live == 20 && sum.fibers_runnable == 0;
+    })) << config;
+  }
+}
+
 }  // namespace
 }  // namespace fiberio::test

@@ -443,5 +443,58 @@ TEST(ScopeDeathTest, ItNeedsAFiber) {
                "fiberio: .*with_scope.*outside a fiber");
 }
 
+// Each level has a Timeout of its own and a child, and the last waits for ever.
+absl::Status descend(int levels, Event& at_bottom, std::atomic<int>& timed_out) {
+  const Timeout own(1h);
+  const absl::Status status = with_scope([&](Scope& scope) {
+    if (levels == 1) at_bottom.set();
+    if (levels > 1) scope.spawn([&] { return descend(levels - 1, at_bottom, timed_out); });
+    return sleep_for_ever();
+  });
+  if (absl::IsDeadlineExceeded(status)) ++timed_out;
+  return status;
+}
+
+TEST(DeepScopeTest, ACancellationOrAShortenedTimeoutAtTheTopReachesEveryLevel) {
+  const int levels = scaled(5000);
+  Runtime runtime({.workers = 2, .stack_size = 64 << 10});
+  for (const bool times_out : {false, true}) {
+    Event at_bottom;
+    std::atomic<int> timed_out = 0;
+    const absl::Status status = runtime.run([&] {
+      Timeout outermost(2h);
+      return with_scope([&](Scope& scope) {
+        scope.spawn([&] { return descend(levels, at_bottom, timed_out); });
+        EXPECT_OK(at_bottom.wait());
+        times_out ? outermost.reset(0s) : scope.cancel();
+      });
+    });
+    EXPECT_EQ(status.ok(), !times_out) << status;
+    EXPECT_EQ(timed_out, times_out ? levels : 0);
+  }
+}
+
+TEST(SharedTimeoutTest, ChildrenThatRaceToRenewItWakeNobody) {
+  const int sleepers = scaled(2000);
+  Runtime runtime({.workers = 2});
+  const auto switches = [&] { return runtime.stats()[0].switches + runtime.stats()[1].switches; };
+  EXPECT_OK(runtime.run([&] {
+    Timeout shared(1h);
+    return with_scope([&](Scope& scope) {
+      for (int index = 0; index < sleepers; ++index) scope.spawn(sleep_for_ever);
+      const std::uint64_t before = switches();
+      const auto renew = [&] {
+        for (int round = 0; round < scaled(100'000); ++round) shared.reset(1h);
+      };
+      Fiber<> other = spawn({.worker = 1 - this_fiber::worker()}, renew);
+      renew();
+      other.join();
+      // Each sleeper parks once, and once more if it is trimmed.
+      EXPECT_LT(switches() - before, 3U * sleepers);
+      scope.cancel();
+    });
+  }));
+}
+
 }  // namespace
 }  // namespace fiberio::test

@@ -2,8 +2,10 @@
 #include <chrono>
 #include <cstdint>
 #include <limits>
+#include <random>
 #include <thread>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "support/behaviour.h"
@@ -274,6 +276,40 @@ TEST_P(TimeoutOnOneWorkerTest, SleepersWakeInDeadlineOrder) {
     std::erase_if(woken, [&](TimePoint time) { return time <= all_asleep; });
     EXPECT_TRUE(std::ranges::is_sorted(woken));
   });
+}
+
+// Opens a Timeout at each level, resets those that are open at random, and checks the deadline.
+void nest_timeouts(std::minstd_rand& random, std::vector<std::pair<Timeout*, int>>& open) {
+  const auto minutes = [&] { return static_cast<int>(10 + (10 * (random() % 20))); };
+  const auto check = [&] {
+    const int earliest =
+        std::ranges::min_element(open, {}, &std::pair<Timeout*, int>::second)->second;
+    EXPECT_EQ(std::chrono::ceil<std::chrono::minutes>(this_fiber::deadline() - now()).count(),
+              earliest);
+  };
+  const int own = minutes();
+  Timeout timeout{std::chrono::minutes(own)};
+  open.emplace_back(&timeout, own);
+  for (int step = 0; step < 3; ++step) {
+    check();
+    if (random() % 4 == 0) {
+      auto& [chosen, length] = open[random() % open.size()];
+      length = minutes();
+      chosen->reset(std::chrono::minutes(length));
+    } else if (open.size() < 5) {
+      nest_timeouts(random, open);
+    }
+  }
+  check();
+  open.pop_back();
+}
+
+TEST(NestedTimeoutTest, TheEarliestWinsHoweverTheyAreReset) {
+  for (unsigned seed = 1; seed <= 200; ++seed) {
+    std::minstd_rand random(seed);
+    std::vector<std::pair<Timeout*, int>> open;
+    nest_timeouts(random, open);
+  }
 }
 
 }  // namespace

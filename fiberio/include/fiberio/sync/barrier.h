@@ -25,9 +25,9 @@ class Barrier {
  private:
   detail::SpinLock lock_;
   const std::ptrdiff_t parties_;
-  std::ptrdiff_t arrived_ = 0;
-  std::uint64_t round_ = 0;
-  detail::WaitList waiters_;
+  std::ptrdiff_t arrived_ ABSL_GUARDED_BY(lock_) = 0;
+  std::uint64_t round_ ABSL_GUARDED_BY(lock_) = 0;
+  detail::WaitList waiters_ ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace fiberio

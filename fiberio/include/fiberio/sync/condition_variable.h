@@ -27,7 +27,7 @@ class ConditionVariable {
 
  private:
   detail::SpinLock lock_;
-  detail::WaitList waiters_;
+  detail::WaitList waiters_ ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace fiberio

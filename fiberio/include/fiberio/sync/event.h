@@ -33,8 +33,8 @@ class Event {
   friend class detail::EventCase;
 
   mutable detail::SpinLock lock_;
-  bool set_ = false;
-  detail::WaitList waiters_;
+  bool set_ ABSL_GUARDED_BY(lock_) = false;
+  detail::WaitList waiters_ ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace fiberio

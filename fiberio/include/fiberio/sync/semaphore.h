@@ -48,11 +48,11 @@ class Semaphore {
   void release(std::ptrdiff_t permits = 1);
 
  private:
-  bool take_permit();
+  bool take_permit() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   detail::SpinLock lock_;
-  std::ptrdiff_t permits_;
-  detail::WaitList waiters_;
+  std::ptrdiff_t permits_ ABSL_GUARDED_BY(lock_);
+  detail::WaitList waiters_ ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace fiberio

@@ -27,8 +27,8 @@ class WaitGroup {
 
  private:
   detail::SpinLock lock_;
-  std::ptrdiff_t count_;
-  detail::WaitList waiters_;
+  std::ptrdiff_t count_ ABSL_GUARDED_BY(lock_);
+  detail::WaitList waiters_ ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace fiberio

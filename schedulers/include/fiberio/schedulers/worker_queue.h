@@ -66,7 +66,7 @@ class WorkerQueue {
   RunQueue own_;
   alignas(64) std::atomic<bool> has_mail_ = false;
   detail::SpinLock lock_;
-  RunQueue inbox_;
+  RunQueue inbox_ ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace fiberio

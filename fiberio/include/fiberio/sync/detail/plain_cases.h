@@ -12,7 +12,9 @@ class EventCase : public PlainCase {
   Binding bind() final {
     return {{"wait for an Event", &event_->lock_}, &event_->lock_, &event_->waiters_, &wait_node_};
   }
-  bool try_commit(WakeList& /*chosen*/) final { return event_->set_; }
+  bool try_commit(WakeList& /*chosen*/) final ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    return event_->set_;
+  }
   [[nodiscard]] bool was_performed() const final { return true; }
 
  private:
