@@ -387,13 +387,16 @@ TEST_P(WatcherTest, TwoWatchersWithDifferentHomesStayQuietAfterAHangUp) {
       counters.back()->enable(kRead);
     }
     pipe.writer.close();
-    settle();
-    const std::int64_t before = switches_of_other_threads();
     for (const auto& each : counters) {
       EXPECT_EQ(each->settled(), calls(1, 0, mode.on_error ? 1 : 0));
     }
     if (kSanitized) continue;  // TSan has a thread of its own.
-    EXPECT_EQ(switches_of_other_threads(), before);
+    // A worker may still wake a few times to give memory back.
+    EXPECT_TRUE(eventually([] {
+      const std::int64_t before = switches_of_other_threads();
+      settle();
+      return switches_of_other_threads() == before;
+    }));
   }
 }
 

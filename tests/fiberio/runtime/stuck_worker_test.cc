@@ -36,7 +36,7 @@ TEST_P(StuckWorkerTest, ItsDescriptorsAreServedByAnIdleOne) {
   EXPECT_OK(echo.join());
 }
 
-TEST_P(StuckWorkerTest, ItsTimersAreRungByAnIdleOneAndLaterOnesStillWakeIt) {
+TEST_P(StuckWorkerTest, ItsTimersAreFiredByAnIdleOneAndLaterOnesStillWakeIt) {
   auto sleeper = park_and_get_stuck([] {
     const int before = this_fiber::worker();
     EXPECT_OK(this_fiber::sleep_for(100ms));
