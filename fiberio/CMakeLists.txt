@@ -18,6 +18,7 @@ fiberio_add_layer(fiberio fiberio
   src/context/stack_allocator.cc
   src/context/stack_pool.cc
   src/context/switch.cc
+  src/context/trim.cc
   src/io/blocking_file.cc
   src/io/buffered_reader.cc
   src/io/delivery.cc

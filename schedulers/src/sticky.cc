@@ -51,6 +51,7 @@ class Sticky final : public Policy {
     if (!home.fresh->empty()) [[unlikely]] {
       return rotate_with_fresh(fiber, home);
     }
+    home.turn_is_fork_join = false;
     fiber.set_ticket(0);  // No new fiber is older.
     return home.started.rotate(fiber);
   }

@@ -84,13 +84,6 @@ void Slab::release(Stack stack) {
   released_.push_back(static_cast<std::uint16_t>(index_of(stack)));
 }
 
-void Slab::trim(Stack stack, const void* in_use) const {
-  const std::span memory = extent(stack);
-  const std::size_t unused =
-      reinterpret_cast<std::uintptr_t>(in_use) - reinterpret_cast<std::uintptr_t>(memory.data());
-  if (unused < memory.size()) madvise(memory.data(), unused & ~(page_size() - 1), MADV_DONTNEED);
-}
-
 std::span<std::byte> Slab::extent(Stack stack) const {
   return {guard(index_of(stack)) + kGuardSize, stride_ - kGuardSize};
 }

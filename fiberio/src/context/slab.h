@@ -36,8 +36,6 @@ class Slab : public boost::intrusive::list_base_hook<> {
   Stack take();
   // Gives the stack's memory back to the kernel.
   void release(Stack stack);
-  // Any thread. Gives back the pages below `in_use`, if that is an address on this stack.
-  void trim(Stack stack, const void* in_use) const;
 
   // These are safe in a signal handler.
   [[nodiscard]] std::size_t stack_size() const { return stack_size_; }

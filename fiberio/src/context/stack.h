@@ -10,7 +10,8 @@ class Slab;
 struct Stack {
   std::byte* top = nullptr;
   Slab* slab = nullptr;
-  // What its last user has left at the top, for the next to pick up. Null if it comes cold.
+  // For a warm stack, the Placeholder in which its bottom frame is suspended until the next fiber
+  // comes. Null if there is no such frame, and a new context has to be made.
   void* leftover = nullptr;
 };
 

@@ -52,16 +52,16 @@ class StackPool {
   // A count of free things, which remembers how many of them have lain idle.
   struct Idle {
     void note_count(std::size_t count) {
-      since_marking = std::min(since_marking, count);
+      low_water = std::min(low_water, count);
       marked = std::min(marked, count);
     }
-    void mark(std::size_t count) { marked = std::exchange(since_marking, count); }
+    void mark(std::size_t count) { marked = std::exchange(low_water, count); }
     void note_release(std::size_t released) {
       marked -= released;
-      since_marking -= std::min(since_marking, released);
+      low_water -= std::min(low_water, released);
     }
 
-    std::size_t since_marking = 0;
+    std::size_t low_water = 0;  // The fewest that there have been since the last marking.
     std::size_t marked = 0;
   };
 

@@ -111,16 +111,16 @@ struct Finished {
 }
 
 // Runs one fiber after another on this stack. A new fiber that follows a finished one takes the
-// stack over with no switch. Otherwise this waits in the free stack for its next fiber, unless a
-// sanitizer needs to see the flow end. It holds nothing by then, so the stack can simply be
-// released.
-[[gnu::always_inline]] inline Departure run_fibers(Arrival arrival, bool may_wait) {
+// stack over with no switch. Otherwise this frame stays suspended in the free stack until its next
+// fiber comes, unless a sanitizer needs to see the flow end. No local needs destroying at that
+// point, so a free stack can be released with the frame in it.
+[[gnu::always_inline]] inline Departure run_fibers(Arrival arrival, bool stays_suspended) {
   auto* host = static_cast<Worker*>(arrival.data);
   Placeholder idle;
   std::optional<WaitAlarm> alarm;
   const StackClass& stack_class = *host->running()->stack_class;
   Stack stack = host->running()->stack;
-  if (may_wait) stack.leftover = &idle;
+  if (stays_suspended) stack.leftover = &idle;
   for (;;) {
     auto& fiber = static_cast<FiberState&>(*host->running());
     fiber.alarm = &alarm;
@@ -131,7 +131,7 @@ struct Finished {
     Context* next = host->find_successor(finished.lender);
     if (next != nullptr && host->start_in_place(*next, stack_class, stack)) continue;
     const Departure departure = host->leave_finished(next, stack_class, stack);
-    if (!may_wait) return departure;
+    if (!stays_suspended) return departure;
     arrival = jump(departure);
     Switcher::arrive(arrival);
     host = static_cast<Worker*>(arrival.data);

@@ -3,19 +3,18 @@
 // Gives memory back to the kernel once a runtime has stopped needing it.
 //
 // Time is cut into periods of half a second. A worker on which a fiber has started or finished
-// wakes at the start of each of the next three, and empties its caches. The first worker to do so
-// in a period also sweeps, in batches between its fibers:
+// wakes at the start of the next, and empties its caches. The first worker to wake in a period also
+// sweeps, in batches between its fibers:
 //
-//   Stacks and slabs that no fiber has needed for a whole period are released.
+//   Stacks and slabs that no fiber has needed since the last sweep are released.
 //
-//   A fiber that has lived through a whole period has the pages below its stack pointer released,
-//   once. They may have been dirtied by whoever had the stack before.
+//   A waiting fiber that has lived since the last sweep is nudged if there are resident pages below
+//   its stack pointer, which an earlier user of the stack may have dirtied. It trims them itself,
+//   finds nothing to end its wait for, and parks again.
 //
-// So memory goes back within two seconds of the load's end, and the runtime is then silent.
-//
-// Only a waiting fiber is trimmed, and it must not run meanwhile. The sweeper nudges its WaitWord,
-// which takes the sole right to schedule it, and schedules it afterwards. The fiber finds nothing
-// to end its wait for, and parks again.
+// The worker goes on waking until two sweeps have followed the emptying: one to mark what was in
+// its caches, and one to release it. So memory goes back within two seconds of the load's end, and
+// the runtime is then silent.
 
 #include <cstdint>
 #include <mutex>
@@ -36,18 +35,23 @@ class Sweeper {
   void attend(Worker& worker);
 
  private:
-  // One worker's part. The alarm only ends the worker's sleep.
+  // One worker's part.
   struct alignas(64) Tick final : Alarm {
     ~Tick() {
-      if (queue != nullptr) queue->disarm(*this);
+      if (worker != nullptr) worker->timers().disarm(*this);
     }
-    bool should_fire() override { return false; }
+    // The work is left to attend. The tickle gets the worker there even if a peer has fired this.
+    bool should_fire() override {
+      worker->reactor().tickle();
+      return false;
+    }
     void fire() override {}
 
-    TimerQueue* queue = nullptr;
-    TimePoint due = TimePoint::max();
-    int periods_left = 0;
+    Worker* worker = nullptr;
+    TimePoint due = TimePoint::max();  // That means that it is not armed.
+    bool has_caches_to_empty = false;
     bool is_sweeping = false;
+    std::int64_t last_sweep_needed = 0;
   };
 
   // These do a batch of work, and return whether there is more.
@@ -61,6 +65,8 @@ class Sweeper {
 
   // The mutex guards the sweep that is under way.
   std::mutex mutex_;
+  Relaxed<std::int64_t> sweeps_begun_;  // Others may glance at these two.
+  Relaxed<std::int64_t> sweeps_ended_;
   std::int64_t last_period_ = 0;
   StackClass* next_class_ = nullptr;
   std::size_t shards_left_ = 0;

@@ -19,22 +19,30 @@ CancelGroup::CancelGroup() : CancelScope(Kind::group) {
 }
 
 // Goes through the groups of `top`, from the innermost out to `end`, and down into each for which
-// enter(group) is true. It calls leave(waiter) once it is done with a waiter's groups. It does not
-// recurse, since the tree may be deeper than the caller's stack.
-template <class Enter, class Leave>
+// enter(group) is true. It calls signal(waiter) once all that waiter's groups have been entered, so
+// that a wait which it ends finds their verdicts raised. That comes before the descendants' turn,
+// or their reaction could end the wait some other way. It does not recurse, since the tree may be
+// deeper than the caller's stack.
+template <class Enter, class Signal>
 void CancelGroup::walk(Waiter& top, const CancelGroup* end, Enter enter,
-                       Leave leave) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+                       Signal signal) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const auto visit = [&](Waiter& waiter, const CancelGroup* last) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    for (CancelGroup* each = waiter.innermost_group; each != last; each = each->enclosing_group_) {
+      each->is_to_be_walked_ = enter(*each) && !each->members_.empty();
+    }
+    signal(waiter);
+    return waiter.innermost_group;
+  };
   GroupMember* member = nullptr;  // Whose groups it is going through, or null for `top`.
-  CancelGroup* group = top.innermost_group;
+  CancelGroup* group = visit(top, end);
   while (member != nullptr || group != end) {
     if (group != nullptr) {
-      if (!enter(*group) || group->members_.empty()) {
+      if (!group->is_to_be_walked_) {
         group = group->enclosing_group_;
         continue;
       }
       group->walked_from_ = std::exchange(member, &group->members_.front());
     } else {
-      leave(*member->waiter);
       member->waiter->lock().unlock();
       group = member->group;
       if (member == &group->members_.back()) {
@@ -45,9 +53,8 @@ void CancelGroup::walk(Waiter& top, const CancelGroup* end, Enter enter,
       member = &*std::next(group->members_.iterator_to(*member));
     }
     member->waiter->lock().lock();
-    group = member->waiter->innermost_group;
+    group = visit(*member->waiter, nullptr);
   }
-  leave(top);
 }
 
 // The verdict comes from outside `shields` Shields, and does not pass any more of them.

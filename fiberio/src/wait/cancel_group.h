@@ -44,13 +44,15 @@ class CancelGroup : public CancelScope {
  private:
   static void interrupt(Waiter& owner, const CancelGroup* end, Verdict raised,
                         WaitWord::Shields shields) ABSL_EXCLUSIVE_LOCKS_REQUIRED(owner.lock());
-  template <class Enter, class Leave>
-  static void walk(Waiter& top, const CancelGroup* end, Enter enter, Leave leave)
+  template <class Enter, class Signal>
+  static void walk(Waiter& top, const CancelGroup* end, Enter enter, Signal signal)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(top.lock());
 
   std::atomic<Verdict> own_verdict_ = Verdict::none;
   CancelGroup* enclosing_group_ = nullptr;  // Of the same waiter.
-  GroupMember* walked_from_ = nullptr;      // The way back up, for the walk that is in it.
+  // These are for the walk that holds the owner's lock.
+  bool is_to_be_walked_ = false;
+  GroupMember* walked_from_ = nullptr;  // The way back up.
 };
 
 }  // namespace fiberio::detail

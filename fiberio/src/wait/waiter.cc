@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "context/trim.h"
 
 namespace fiberio::detail {
 namespace {
@@ -146,6 +147,10 @@ inline void Waiter::suspend(TimePoint alarm_time, const ParkOptions& options) {
     if (state == WaitWord::State::awaiting_delivery) [[unlikely]] {
       suspend(TimePoint::max(), options);
       continue;
+    }
+    if (should_trim) [[unlikely]] {
+      should_trim = false;
+      trim_own_stack(stack);
     }
     const auto [outcome, alarm_time] = review(options.until, woken);
     if (outcome != Outcome::ok && wait_word().abandon()) {

@@ -183,7 +183,8 @@ class Waiter : public Context {
   }
 
   std::atomic<Verdict> own_verdict = Verdict::none;  // Raised by any thread, under the lock.
-  bool is_exiting = false;                           // See is_exiting_from_inside.
+  Relaxed<bool> should_trim;  // Set by the Sweeper, before it nudges the waiter.
+  bool is_exiting = false;    // See is_exiting_from_inside.
 
  private:
   static constexpr std::uint8_t kBudget = 64;

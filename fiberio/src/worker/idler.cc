@@ -15,8 +15,7 @@ Runnable* Idler::look() {
 Runnable* Idler::wait() {
   const bool should_spin =
       is_fed_by_others_ && (sleeps_until_spin_ == 0 || --sleeps_until_spin_ == 0);
-  Runnable* fiber = should_spin ? spin() : nullptr;
-  return fiber != nullptr ? fiber : sleep();
+  return should_spin ? spin() : sleep();
 }
 
 Runnable* Idler::spin() {
@@ -40,6 +39,7 @@ Runnable* Idler::spin() {
     }
   }
   sleeps_until_spin_ = sleeps_per_spin_ = std::clamp(sleeps_per_spin_ * 2, 1, kMostSleepsPerSpin);
+  is_fed_by_others_ = false;  // So the next wait is a sleep.
   return nullptr;
 }
 

@@ -18,7 +18,7 @@ class Idler {
 
   // The worker's next fiber or a stolen one, without waiting. Null if there is none.
   Runnable* look();
-  // Waits until something happens, and looks again.
+  // Spins or sleeps once, and looks again.
   Runnable* wait();
 
  private:

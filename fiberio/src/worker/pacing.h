@@ -29,6 +29,7 @@ class PollPacer {
   void polled(TimePoint time, bool found_any) {
     last_poll_ = last_reading_ = time;
     is_due_ = false;
+    // Whoever the poll has woken should not wait for a run of lent turns, so that is now too old.
     if (found_any) turn_start_ = TimePoint();
   }
 

@@ -1,9 +1,11 @@
 // How much memory stacks keep: all of it while a load lasts, and only what is in use afterwards.
 
 #include <sys/mman.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -98,7 +100,7 @@ TEST(StackMemoryTest, ALongLivedFiberDoesNotKeepWhatAnotherDirtiedAndStillWaitsA
   for (Fiber<bool>& fiber : fibers) EXPECT_TRUE(fiber.join());
 }
 
-// Trimming holds a fiber still, so it must lose no wakeup that comes meanwhile, nor any live frame.
+// The nudge to trim must lose no wakeup that comes meanwhile, nor the trim any live frame.
 TEST(StackMemoryTest, FibersThatAreBusyWaitingForEachOtherSurviveBeingTrimmed) {
   Runtime runtime({.workers = 3, .policy = work_stealing()});
   Channel<int> tokens(0);
@@ -119,6 +121,56 @@ TEST(StackMemoryTest, FibersThatAreBusyWaitingForEachOtherSurviveBeingTrimmed) {
   });
   EXPECT_TRUE(absl::IsDeadlineExceeded(status)) << status;
   EXPECT_EQ(balance, 0);
+}
+
+TEST(StackMemoryTest, AFiberThatWaitsOnAStackCarvedOutOfItsOwnKeepsItsFrames) {
+  if (kSanitized) GTEST_SKIP() << "sanitizers are not told of such a switch";
+  Runtime runtime({.workers = 1});
+  static Event* go = nullptr;
+  Event event;
+  go = &event;
+  Fiber<int> carver = runtime.spawn([] {
+    std::array<char, 64 << 10> carved;
+    ucontext_t inner;
+    getcontext(&inner);
+    inner.uc_stack = {.ss_sp = carved.data(), .ss_flags = 0, .ss_size = carved.size()};
+    return [&]() __attribute__((noinline)) {
+      const volatile int kept = 7;  // This frame lies below the carved stack.
+      ucontext_t outer;
+      inner.uc_link = &outer;
+      makecontext(&inner, [] { go->wait().IgnoreError(); }, 0);
+      swapcontext(&outer, &inner);
+      return kept;
+    }();
+  });
+  // A younger fiber shows when the sweeps have been.
+  std::atomic<char*> page = nullptr;
+  const Fiber<> witness = runtime.spawn([&] {
+    page = dirty_the_stack();
+    sleep_for_ever().IgnoreError();
+  });
+  EXPECT_TRUE(eventually([&] { return page != nullptr && !is_resident(page); }));
+  settle();
+  event.set();
+  EXPECT_EQ(carver.join(), 7);
+}
+
+// The turn outlasts a period, so that its alarm is fired by a spinning worker, or by a peer.
+TEST(StackMemoryTest, StacksGoBackEvenIfTheLoadEndsWithALongTurn) {
+  Runtime alone({.workers = 1});
+  Runtime pair({.workers = 2, .policy = work_stealing()});
+  std::set<char*> pages;
+  std::vector<Fiber<>> turns;
+  for (Runtime* runtime : {&alone, &pair}) {
+    pages.merge(runtime->spawn({.worker = 0}, [] { return run_wave(100, 0); }).join());
+    settle();
+    turns.push_back(runtime->spawn({.worker = 0}, [] {
+      for (int turn = 0; turn < 2000; ++turn) this_fiber::yield();
+      std::this_thread::sleep_for(600ms);
+    }));
+  }
+  join_all(turns);
+  EXPECT_TRUE(eventually([&] { return std::ranges::none_of(pages, is_resident); }));
 }
 
 }  // namespace

@@ -496,5 +496,42 @@ TEST(SharedTimeoutTest, ChildrenThatRaceToRenewItWakeNobody) {
   }));
 }
 
+// A policy that notes the priority of each fiber that is woken.
+class WakeupTap final : public Policy {
+ public:
+  explicit WakeupTap(std::vector<int>& priorities) : woken_(priorities) {}
+  void start(Workers /*workers*/) override {}
+  int enqueue(Runnable& fiber, Wakeup wakeup) override {
+    if (wakeup.reason == Wakeup::Reason::notify) woken_.push_back(fiber.priority());
+    queue_.push(fiber);
+    return kAnyWorker;
+  }
+  Runnable* dequeue(int /*worker*/) override { return queue_.pop(); }
+
+ private:
+  std::vector<int>& woken_;
+  SharedQueue queue_;
+};
+
+// Otherwise a child that closes a channel on its way out could end its owner's wait first.
+TEST(CancelOrderTest, AnOwnersWaitIsCancelledBeforeItsChildrenHearOfIt) {
+  std::vector<int> woken;
+  Runtime runtime({.workers = 1, .policy = std::make_unique<WakeupTap>(woken)});
+  const auto with_child = [](int priority, auto child) {
+    return with_scope([&](Scope& scope) {
+      scope.spawn({.priority = priority}, child);
+      return sleep_for_ever();
+    });
+  };
+  Fiber<absl::Status> top = runtime.spawn({.priority = 1}, [&] {
+    return with_child(2, [&] { return with_child(3, sleep_for_ever); });
+  });
+  settle();
+  runtime.run([&] {
+    top.cancel();
+    EXPECT_EQ(woken, (std::vector{1, 2, 3}));
+  });
+}
+
 }  // namespace
 }  // namespace fiberio::test
