@@ -5,10 +5,6 @@
 
 namespace fiberio::detail::hooks {
 
-TimePoint end_of(const timespec* timeout) {
-  return timeout != nullptr ? Duration(to_duration(*timeout)).after(now()) : TimePoint::max();
-}
-
 TimePoint end_at(clockid_t clock, timespec time) {
   timespec present = {};
   clock_gettime(clock, &present);

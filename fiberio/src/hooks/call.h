@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cerrno>
+#include <chrono>
 #include <ctime>
 
 #include <fiberio/reactor/detail/timespec.h>
@@ -12,7 +13,7 @@
 
 namespace fiberio::detail::hooks {
 
-// The errno for one of fiberio's own failures.
+// These give the errno that reports one of fiberio's own failures to the program.
 inline int error_of(const absl::Status& failure) {
   if (!is_interruption(failure)) return errno_of(failure);
   return absl::IsCancelled(failure) ? ECANCELED : ETIMEDOUT;
@@ -27,8 +28,13 @@ inline bool is_valid(const timespec& time) {
   return time.tv_sec >= 0 && time.tv_nsec >= 0 && time.tv_nsec < std::nano::den;
 }
 
-// These saturate. A null timeout never ends.
-TimePoint end_of(const timespec* timeout);
+// The timeout of a call that has none.
+inline constexpr std::chrono::nanoseconds kForever = std::chrono::nanoseconds::max();
+
+// These give the deadline for a timeout, and for a time on another clock. Both saturate.
+inline TimePoint end_of(std::chrono::nanoseconds timeout) {
+  return timeout != kForever ? Duration(timeout).after(now()) : TimePoint::max();
+}
 TimePoint end_at(clockid_t clock, timespec time);
 
 // One hooked call of a fiber. Whatever it does that can switch must be under a Pin.
@@ -46,7 +52,7 @@ class Call {
 
   // A call that could never have waited must not yield, since its caller expects no others to run.
   void forbid_yield() { may_yield_ = false; }
-  // It fails only by interruption.
+  // Parks the fiber until `end`, or only yields if that has passed. Only an interruption fails it.
   IoResult sleep_until(TimePoint end);
 
   [[nodiscard]] FiberState& fiber() const { return fiber_; }

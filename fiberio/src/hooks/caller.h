@@ -6,6 +6,8 @@
 
 #include <atomic>
 
+#include <absl/cleanup/cleanup.h>
+
 #include "task/fiber_state.h"
 
 namespace fiberio::detail::hooks {
@@ -24,14 +26,24 @@ inline FiberState* calling_fiber() {
   return WorkerSlot::current_on_entry() == nullptr ? nullptr : FiberState::current();
 }
 
+// Asks the kernel whether this is the child of the fork that `forked_from` records.
 bool is_forked_child();
 
-// For a thread's locks; locks.cc says why. Never inlined, since a fiber may have changed threads
-// between the two.
+// These count the thread-level locks that the calling fiber holds; locks.cc says why. They are
+// never inlined, since a fiber may have changed threads between the two.
 void count_lock();
 void count_unlock();
 
-// The caller, if it may be parked. Otherwise the call must pass straight through.
+// Calls a function that runs the program's code under a lock of its own, as pthread_once does.
+template <class Function, class... Args>
+auto call_as_lock_holder(Function& function, Args... args) {
+  count_lock();
+  const absl::Cleanup unlock = count_unlock;
+  return function(args...);
+}
+
+// Returns the calling fiber if it may be parked, or null if the call must pass straight through.
+// `locks_given_up` is how many of the fiber's locks the call releases while it waits.
 inline FiberState* hooked_fiber(int locks_given_up = 0) {
   FiberState* fiber = calling_fiber();
   if (fiber == nullptr || this_thread.in_signal_handler) return nullptr;
@@ -46,6 +58,7 @@ bool has_own_arena();
 bool has_runtime_in_this_process();
 void note_runtime_in_this_process();
 
+// These see to it that calls pass straight through in a forked child, and once exit has begun.
 void watch_for_forks();
 void watch_thread_for_exit();
 

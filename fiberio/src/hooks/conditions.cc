@@ -57,7 +57,7 @@ int lock_mutex(mtx_t* mutex) { return mtx_lock(mutex); }
 int unlock_mutex(pthread_mutex_t* mutex) { return pthread_mutex_unlock(mutex); }
 int unlock_mutex(mtx_t* mutex) { return mtx_unlock(mutex); }
 
-// It has no way to report an interruption, and so ignores it.
+// A wait on a condition variable has no way to report an interruption, and so ignores it.
 template <class Lock>
 int wait_for_signal(FiberState& fiber, const void* condition, Lock* mutex, TimePoint end) {
   const Pin pin;

@@ -7,6 +7,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "base/signal_handler.h"
 #include "hooks/caller.h"
 #include "hooks/real.h"
 
@@ -43,15 +44,14 @@ class ActionChange {
   }
 
   void wrap(struct sigaction& action) {
-    const sighandler_t handler = action.sa_handler;
-    if (handler == SIG_DFL || handler == SIG_IGN || handler == SIG_ERR) return;
+    if (!has_handler(action) || action.sa_handler == SIG_ERR) return;
     // A raw syscall can have shown the program a trampoline.
-    if (handler == Plain::enter || action.sa_sigaction == WithInfo::enter) return;
+    if (action.sa_handler == Plain::enter || action.sa_sigaction == WithInfo::enter) return;
     if ((action.sa_flags & SA_SIGINFO) != 0) {
       with_info_ = WithInfo::handlers[signal_].exchange(action.sa_sigaction);
       action.sa_sigaction = WithInfo::enter;
     } else {
-      plain_ = Plain::handlers[signal_].exchange(handler);
+      plain_ = Plain::handlers[signal_].exchange(action.sa_handler);
       action.sa_handler = Plain::enter;
     }
   }
@@ -104,7 +104,7 @@ FIBERIO_HOOK(sighandler_t, sysv_signal, int signal, sighandler_t handler) {
 }
 
 // A program compiled as strict ISO C calls signal by this name.
-FIBERIO_HOOK(sighandler_t, __sysv_signal, int signal, sighandler_t handler) {
+FIBERIO_EXPORT(sighandler_t, __sysv_signal, int signal, sighandler_t handler) {
   return set_handler(real::sysv_signal, signal, handler);
 }
 

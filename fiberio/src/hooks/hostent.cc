@@ -16,27 +16,39 @@
 namespace fiberio::detail::hooks {
 namespace {
 
-// One of the _r functions, with its question bound.
-struct HostLookup {
+enum class Lookup : std::uint8_t { by_name, by_name_and_family, by_address };
+
+// The arguments that say what is to be looked up.
+struct Question {
+  // Calls the matching _r function. `answer` is the arguments through which that replies.
+  int ask_libc(auto... answer) const {
+    if (kind == Lookup::by_name) return real::gethostbyname_r(subject.c_str(), answer...);
+    if (kind == Lookup::by_name_and_family)
+      return real::gethostbyname2_r(subject.c_str(), family, answer...);
+    return real::gethostbyaddr_r(subject.data(), static_cast<socklen_t>(subject.size()), family,
+                                 answer...);
+  }
+
+  Lookup kind = Lookup::by_name;
   std::string subject;  // A name, or the bytes of an address.
-  std::function<int(const char* subject, hostent*, char*, size_t, hostent**, int*)> call;
+  int family = AF_UNSPEC;
 };
+
+Question about_address(const void* address, socklen_t size, int family) {
+  return {Lookup::by_address, std::string(static_cast<const char*>(address), size), family};
+}
 
 struct HostQuery {
   void run() {
-    const auto attempt = [this] {
-      code = look_up.call(look_up.subject.c_str(), &entry, buffer.data(), buffer.size(), &found,
-                          &host_error);
-    };
-    attempt();
-    while (may_grow && code == ERANGE && host_error == NETDB_INTERNAL) {
+    for (;;) {
+      code = question.ask_libc(&entry, buffer.data(), buffer.size(), &found, &host_error);
+      if (!may_grow || code != ERANGE || host_error != NETDB_INTERNAL) break;
       buffer.resize(2 * buffer.size());
-      attempt();
     }
     error = errno;
   }
 
-  HostLookup look_up;
+  Question question;
   std::vector<char> buffer;
   bool may_grow = false;
 
@@ -46,23 +58,6 @@ struct HostQuery {
   int error = 0;
   int host_error = 0;
 };
-
-HostLookup by_name(const char* name) {
-  return {name, [](auto... all) { return real::gethostbyname_r(all...); }};
-}
-
-HostLookup by_name(const char* name, int family) {
-  return {name, [family](const char* own, auto... rest) {
-            return real::gethostbyname2_r(own, family, rest...);
-          }};
-}
-
-HostLookup by_address(const void* address, socklen_t size, int family) {
-  return {std::string(static_cast<const char*>(address), size),
-          [size, family](const char* own, auto... rest) {
-            return real::gethostbyaddr_r(own, size, family, rest...);
-          }};
-}
 
 // Copies the answer to the caller's buffer. That is as large as the query's, and as aligned.
 void move_answer(const HostQuery& query, char* buffer, hostent& entry) {
@@ -86,19 +81,19 @@ void move_answer(const HostQuery& query, char* buffer, hostent& entry) {
   entry.h_addr_list = moved_list(entry.h_addr_list);
 }
 
-int look_up_into(FiberState& fiber, HostLookup look_up, hostent* entry, char* buffer, size_t size,
+int look_up_into(FiberState& fiber, Question question, hostent* entry, char* buffer, size_t size,
                  hostent** found, int* host_error) {
   Call call(fiber);
   // The answer's lists of pointers must still be aligned when they have been moved.
   const std::size_t padding =
       std::min(size, -reinterpret_cast<std::uintptr_t>(buffer) % alignof(char*));
   const auto query = std::make_shared<HostQuery>();
-  query->look_up = std::move(look_up);
+  query->question = std::move(question);
   query->buffer.resize(size - padding);
-  query->buffer.reserve(1);  // Never null.
+  query->buffer.reserve(1);  // So that libc is never given a null buffer.
   query->host_error = *host_error;
   *found = nullptr;
-  if (const int error = ask(query->look_up.subject, query)) {
+  if (const int error = ask(query->question.subject, query)) {
     call.finish(IoResult::failure(error));
     *host_error = NETDB_INTERNAL;
     return error;
@@ -114,38 +109,38 @@ int look_up_into(FiberState& fiber, HostLookup look_up, hostent* entry, char* bu
 
 // libc's static answer would be overwritten by other fibers while the caller connects to each of
 // its addresses in turn. So each fiber has its own, for each function.
-enum class Answer : std::uint8_t { by_name, by_name_and_family, by_address };
-
-hostent* keep(Answer slot, HostQuery&& query) {
+hostent* keep(HostQuery&& query) {
+  const auto slot = static_cast<int>(query.question.kind);
   using Answers = std::array<std::shared_ptr<HostQuery>, 3>;
   static const auto& own = *new FiberLocal<Answers>;
-  std::shared_ptr<HostQuery>& kept = (*own)[static_cast<int>(slot)];
+  std::shared_ptr<HostQuery>& kept = (*own)[slot];
   if (kept == nullptr) kept = std::make_shared<HostQuery>();
   *kept = std::move(query);
 
-  // As with libc, the latest outlives the fiber that asked.
+  // As with libc, the latest answer outlives the fiber that asked.
   static auto& latest = *new Answers;
   static constinit std::mutex mutex;
   const std::lock_guard guard(mutex);
-  latest[static_cast<int>(slot)] = kept;
+  latest[slot] = kept;
   return &kept->entry;
 }
 
-hostent* look_up_and_keep(FiberState& fiber, Answer slot, HostLookup look_up, bool is_numeric) {
+hostent* look_up_and_keep(FiberState& fiber, Question question) {
   Call call(fiber);
   const auto query = std::make_shared<HostQuery>();
-  query->look_up = std::move(look_up);
+  query->question = std::move(question);
   query->buffer.resize(1024);
   query->may_grow = true;
-  if (is_numeric) {
+  if (query->question.kind != Lookup::by_address &&
+      is_numeric_host(query->question.subject.c_str())) {
     query->run();
-  } else if (const int error = ask(query->look_up.subject, query)) {
+  } else if (const int error = ask(query->question.subject, query)) {
     call.finish(IoResult::failure(error));
     h_errno = NETDB_INTERNAL;
     return nullptr;
   }
   call.finish(IoResult::failure(query->code != 0 ? query->error : 0));
-  if (query->found != nullptr) return keep(slot, std::move(*query));
+  if (query->found != nullptr) return keep(std::move(*query));
   h_errno = query->host_error;
   return nullptr;
 }
@@ -155,20 +150,19 @@ hostent* look_up_and_keep(FiberState& fiber, Answer slot, HostLookup look_up, bo
 FIBERIO_HOOK(hostent*, gethostbyname, const char* name) {
   FiberState* fiber = hooked_fiber();
   if (fiber == nullptr || name == nullptr) return real::gethostbyname(name);
-  return look_up_and_keep(*fiber, Answer::by_name, by_name(name), is_numeric_host(name));
+  return look_up_and_keep(*fiber, {Lookup::by_name, name});
 }
 
 FIBERIO_HOOK(hostent*, gethostbyname2, const char* name, int family) {
   FiberState* fiber = hooked_fiber();
   if (fiber == nullptr || name == nullptr) return real::gethostbyname2(name, family);
-  return look_up_and_keep(*fiber, Answer::by_name_and_family, by_name(name, family),
-                          is_numeric_host(name));
+  return look_up_and_keep(*fiber, {Lookup::by_name_and_family, name, family});
 }
 
 FIBERIO_HOOK(hostent*, gethostbyaddr, const void* address, socklen_t size, int family) {
   FiberState* fiber = hooked_fiber();
   if (fiber == nullptr || address == nullptr) return real::gethostbyaddr(address, size, family);
-  return look_up_and_keep(*fiber, Answer::by_address, by_address(address, size, family), false);
+  return look_up_and_keep(*fiber, about_address(address, size, family));
 }
 
 FIBERIO_HOOK(int, gethostbyname_r, const char* name, hostent* entry, char* buffer, size_t size,
@@ -177,7 +171,7 @@ FIBERIO_HOOK(int, gethostbyname_r, const char* name, hostent* entry, char* buffe
   if (fiber == nullptr || name == nullptr || is_numeric_host(name)) {
     return real::gethostbyname_r(name, entry, buffer, size, found, error);
   }
-  return look_up_into(*fiber, by_name(name), entry, buffer, size, found, error);
+  return look_up_into(*fiber, {Lookup::by_name, name}, entry, buffer, size, found, error);
 }
 
 FIBERIO_HOOK(int, gethostbyname2_r, const char* name, int family, hostent* entry, char* buffer,
@@ -186,7 +180,8 @@ FIBERIO_HOOK(int, gethostbyname2_r, const char* name, int family, hostent* entry
   if (fiber == nullptr || name == nullptr || is_numeric_host(name)) {
     return real::gethostbyname2_r(name, family, entry, buffer, size, found, error);
   }
-  return look_up_into(*fiber, by_name(name, family), entry, buffer, size, found, error);
+  return look_up_into(*fiber, {Lookup::by_name_and_family, name, family}, entry, buffer, size,
+                      found, error);
 }
 
 FIBERIO_HOOK(int, gethostbyaddr_r, const void* address, socklen_t address_size, int family,
@@ -195,8 +190,8 @@ FIBERIO_HOOK(int, gethostbyaddr_r, const void* address, socklen_t address_size, 
   if (fiber == nullptr || address == nullptr) {
     return real::gethostbyaddr_r(address, address_size, family, entry, buffer, size, found, error);
   }
-  return look_up_into(*fiber, by_address(address, address_size, family), entry, buffer, size, found,
-                      error);
+  return look_up_into(*fiber, about_address(address, address_size, family), entry, buffer, size,
+                      found, error);
 }
 
 }  // namespace fiberio::detail::hooks

@@ -47,16 +47,16 @@ int counted(int must_initialise) {
 
 }  // namespace
 
-[[gnu::weak]] FIBERIO_HOOK(int, __cxa_guard_acquire, StaticGuard* guard) {
+[[gnu::weak]] FIBERIO_EXPORT(int, __cxa_guard_acquire, StaticGuard* guard) {
   return counted(next_acquire(guard));
 }
 
-[[gnu::weak]] FIBERIO_HOOK(void, __cxa_guard_release, StaticGuard* guard) {
+[[gnu::weak]] FIBERIO_EXPORT(void, __cxa_guard_release, StaticGuard* guard) {
   next_release(guard);
   count_unlock();
 }
 
-[[gnu::weak]] FIBERIO_HOOK(void, __cxa_guard_abort, StaticGuard* guard) {
+[[gnu::weak]] FIBERIO_EXPORT(void, __cxa_guard_abort, StaticGuard* guard) {
   next_abort(guard);
   count_unlock();
 }
@@ -65,16 +65,16 @@ int linked_acquire(StaticGuard* guard) __asm__("__real___cxa_guard_acquire");
 void linked_release(StaticGuard* guard) __asm__("__real___cxa_guard_release");
 void linked_abort(StaticGuard* guard) __asm__("__real___cxa_guard_abort");
 
-FIBERIO_HOOK(int, __wrap___cxa_guard_acquire, StaticGuard* guard) {
+FIBERIO_EXPORT(int, __wrap___cxa_guard_acquire, StaticGuard* guard) {
   return counted(linked_acquire(guard));
 }
 
-FIBERIO_HOOK(void, __wrap___cxa_guard_release, StaticGuard* guard) {
+FIBERIO_EXPORT(void, __wrap___cxa_guard_release, StaticGuard* guard) {
   linked_release(guard);
   count_unlock();
 }
 
-FIBERIO_HOOK(void, __wrap___cxa_guard_abort, StaticGuard* guard) {
+FIBERIO_EXPORT(void, __wrap___cxa_guard_abort, StaticGuard* guard) {
   linked_abort(guard);
   count_unlock();
 }

@@ -48,7 +48,7 @@ void check_in_effect() {
                                             file_of(twin).dli_fname,
                                             ". Link it into the executable alone"));
     }
-    // Whatever hides one hides all of its kind, and each look-up is slow.
+    // Whatever hides one hook hides all of its kind, and dlsym is slow, so a sample will do.
     for (const char* name : {"read", "poll", "nanosleep", "getaddrinfo", "pthread_mutex_lock"}) {
       require_hook(name);
     }
@@ -65,11 +65,6 @@ constinit HooksObserver observer;
 
 // Before the program's own constructors, which may start a runtime.
 [[gnu::constructor(101)]] void install() {
-  // Now, since dlsym is not safe in a signal handler or a forked child.
-#define FIBERIO_FIND_REAL(name, ...) real::name.find();
-  FIBERIO_REAL_FUNCTIONS(FIBERIO_FIND_REAL)
-  dlerror();
-
   libc = {.accept4 = real::accept4.get(),
           .close = real::close.get(),
           .connect = real::connect.get(),

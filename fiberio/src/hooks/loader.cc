@@ -2,8 +2,6 @@
 // for dlopen would change where it searches, which depends on the file that calls it. So only the
 // calls of the program's own objects are reached, by the linker's --wrap.
 
-#include <absl/cleanup/cleanup.h>
-
 #include "hooks/caller.h"
 #include "hooks/real.h"
 
@@ -12,16 +10,12 @@ namespace fiberio::detail::hooks {
 void* linked_dlopen(const char* name, int flags) __asm__("__real_dlopen");
 int linked_dlclose(void* library) __asm__("__real_dlclose");
 
-FIBERIO_HOOK(void*, __wrap_dlopen, const char* name, int flags) {
-  count_lock();
-  const absl::Cleanup unlock = count_unlock;
-  return linked_dlopen(name, flags);
+FIBERIO_EXPORT(void*, __wrap_dlopen, const char* name, int flags) {
+  return call_as_lock_holder(linked_dlopen, name, flags);
 }
 
-FIBERIO_HOOK(int, __wrap_dlclose, void* library) {
-  count_lock();
-  const absl::Cleanup unlock = count_unlock;
-  return linked_dlclose(library);
+FIBERIO_EXPORT(int, __wrap_dlclose, void* library) {
+  return call_as_lock_holder(linked_dlclose, library);
 }
 
 }  // namespace fiberio::detail::hooks

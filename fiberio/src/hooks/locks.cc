@@ -2,8 +2,6 @@
 // worker would either block the thread for good or, with a recursive lock, walk in. So each fiber
 // counts those that it holds, and meanwhile its calls pass straight through.
 
-#include <absl/cleanup/cleanup.h>
-
 #include "hooks/caller.h"
 #include "hooks/real.h"
 
@@ -94,15 +92,11 @@ FIBERIO_HOOK(void, funlockfile, FILE* stream) {
 
 FIBERIO_HOOK(int, pthread_once, pthread_once_t* once, void (*routine)()) {
   if (WorkerSlot::current_on_entry() == nullptr) return real::pthread_once(once, routine);
-  count_lock();
-  const absl::Cleanup unlock = count_unlock;
-  return real::pthread_once(once, routine);
+  return call_as_lock_holder(real::pthread_once, once, routine);
 }
 
 FIBERIO_HOOK(void, call_once, ::once_flag* once, void (*routine)()) {
-  count_lock();
-  const absl::Cleanup unlock = count_unlock;
-  real::call_once(once, routine);
+  call_as_lock_holder(real::call_once, once, routine);
 }
 
 }  // namespace fiberio::detail::hooks

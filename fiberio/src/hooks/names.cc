@@ -12,7 +12,7 @@
 namespace fiberio::detail::hooks {
 namespace {
 
-// For getaddrinfo and getnameinfo, which leave errno alone unless they point to it.
+// Ends a getaddrinfo or getnameinfo, which set errno only when they return EAI_SYSTEM.
 int finish_with_code(Call& call, int code, int error) {
   call.finish(IoResult::failure(code == EAI_SYSTEM ? error : 0));
   return code;

@@ -22,6 +22,7 @@ void note_fork() {
   }
 }
 
+// From now on, every call of this fiber passes straight through.
 void turn_off_for_good() {
   if (FiberState* fiber = calling_fiber()) fiber->hooks_barred = true;
 }
@@ -54,7 +55,8 @@ void watch_for_forks() {
   // The prepare handlers that follow note_fork may make a hooked call, and so undo it.
   pthread_atfork(note_fork, nullptr, [] {
     turn_off_for_good();
-    note_own_arena();  // The reactor's handler makes it so. vfork and _Fork run no handlers.
+    // The reactor's own handler gives the child a fresh arena. vfork and _Fork run no handlers.
+    note_own_arena();
   });
 }
 
@@ -65,6 +67,7 @@ FIBERIO_HOOK(pid_t, _Fork) {
 
 // vfork returns twice on one stack, so a frame of ours would be gone by the second time.
 #if defined(__x86_64__)
+FIBERIO_REAL(vfork, pid_t())
 extern "C" [[gnu::visibility("hidden"), gnu::used]] void* fiberio_before_vfork() {
   note_fork();
   return reinterpret_cast<void*>(real::vfork.get());
@@ -87,7 +90,7 @@ vfork:
   .popsection
 )");
 #else
-FIBERIO_HOOK(pid_t, vfork) { return fork(); }
+FIBERIO_EXPORT(pid_t, vfork) { return fork(); }
 #endif
 
 // These make a child without the fork handlers.

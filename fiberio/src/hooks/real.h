@@ -1,7 +1,12 @@
 #pragma once
 
-// How a hook takes the place of a function, and how it reaches the one that it hides.
+// How a hook takes the place of a function, and how it reaches the one that it hides. For example,
+//
+//   FIBERIO_HOOK(int, listen, int fd, int backlog) { return real::listen(fd, backlog); }
+//
+// defines hook_listen, which the linker knows as `listen`, and real::listen, which calls libc's.
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <netdb.h>
 #include <poll.h>
@@ -26,110 +31,30 @@
 // Reports an overflow that _FORTIFY_SOURCE has caught.
 extern "C" [[noreturn]] void __chk_fail();  // NOLINT(readability-identifier-naming)
 
-// Begins the definition of a hook. The assembler name keeps it apart from libc's declaration, whose
-// fortified wrappers and attributes would get in the way.
-#define FIBERIO_HOOK(Result, name, ...)                                                     \
+// Begins the definition of hook_NAME, whose symbol is NAME. The assembler name keeps it apart from
+// libc's declaration, whose fortified wrappers and attributes would get in the way.
+#define FIBERIO_EXPORT(Result, name, ...)                                                   \
   [[gnu::visibility("default"), gnu::used]] Result hook_##name(__VA_ARGS__) __asm__(#name); \
   Result hook_##name(__VA_ARGS__)
 
-// Each function that a hook passes calls on to, with its type. Some are newer than the oldest glibc
-// that will do, or are not declared by it.
+// Defines real::NAME, given its type. It is looked up before the program's own constructors run,
+// since dlsym is not safe in a signal handler or a forked child.
+// NOLINTBEGIN(bugprone-macro-parentheses,readability-identifier-naming)
 // clang-format off
-#define FIBERIO_REAL_FUNCTIONS(X) \
-  X(sleep, unsigned(unsigned)) \
-  X(usleep, int(useconds_t)) \
-  X(nanosleep, int(const timespec*, timespec*)) \
-  X(clock_nanosleep, int(clockid_t, int, const timespec*, timespec*)) \
-  X(connect, int(int, const sockaddr*, socklen_t)) \
-  X(listen, int(int, int)) \
-  X(accept, int(int, sockaddr*, socklen_t*)) \
-  X(accept4, int(int, sockaddr*, socklen_t*, int)) \
-  X(setsockopt, int(int, int, int, const void*, socklen_t)) \
-  X(read, ssize_t(int, void*, size_t)) \
-  X(readv, ssize_t(int, const iovec*, int)) \
-  X(recv, ssize_t(int, void*, size_t, int)) \
-  X(recvfrom, ssize_t(int, void*, size_t, int, sockaddr*, socklen_t*)) \
-  X(recvmsg, ssize_t(int, msghdr*, int)) \
-  X(write, ssize_t(int, const void*, size_t)) \
-  X(writev, ssize_t(int, const iovec*, int)) \
-  X(send, ssize_t(int, const void*, size_t, int)) \
-  X(sendto, ssize_t(int, const void*, size_t, int, const sockaddr*, socklen_t)) \
-  X(sendmsg, ssize_t(int, const msghdr*, int)) \
-  X(sendfile, ssize_t(int, int, off_t*, size_t)) \
-  X(poll, int(pollfd*, nfds_t, int)) \
-  X(ppoll, int(pollfd*, nfds_t, const timespec*, const sigset_t*)) \
-  X(select, int(int, fd_set*, fd_set*, fd_set*, timeval*)) \
-  X(pselect, int(int, fd_set*, fd_set*, fd_set*, const timespec*, const sigset_t*)) \
-  X(epoll_wait, int(int, epoll_event*, int, int)) \
-  X(epoll_pwait, int(int, epoll_event*, int, int, const sigset_t*)) \
-  X(epoll_pwait2, int(int, epoll_event*, int, const timespec*, const sigset_t*)) \
-  X(getaddrinfo, int(const char*, const char*, const addrinfo*, addrinfo**)) \
-  X(getnameinfo, int(const sockaddr*, socklen_t, char*, socklen_t, char*, socklen_t, int)) \
-  X(gethostbyname, hostent*(const char*)) \
-  X(gethostbyname2, hostent*(const char*, int)) \
-  X(gethostbyaddr, hostent*(const void*, socklen_t, int)) \
-  X(gethostbyname_r, int(const char*, hostent*, char*, size_t, hostent**, int*)) \
-  X(gethostbyname2_r, int(const char*, int, hostent*, char*, size_t, hostent**, int*)) \
-  X(gethostbyaddr_r, int(const void*, socklen_t, int, hostent*, char*, size_t, hostent**, int*)) \
-  X(close, int(int)) \
-  X(close_range, int(unsigned, unsigned, int)) \
-  X(closefrom, void(int)) \
-  X(dup2, int(int, int)) \
-  X(dup3, int(int, int, int)) \
-  X(fclose, int(FILE*)) \
-  X(pclose, int(FILE*)) \
-  X(pthread_mutex_lock, int(pthread_mutex_t*)) \
-  X(pthread_mutex_trylock, int(pthread_mutex_t*)) \
-  X(pthread_mutex_timedlock, int(pthread_mutex_t*, const timespec*)) \
-  X(pthread_mutex_clocklock, int(pthread_mutex_t*, clockid_t, const timespec*)) \
-  X(pthread_mutex_unlock, int(pthread_mutex_t*)) \
-  X(pthread_rwlock_rdlock, int(pthread_rwlock_t*)) \
-  X(pthread_rwlock_tryrdlock, int(pthread_rwlock_t*)) \
-  X(pthread_rwlock_timedrdlock, int(pthread_rwlock_t*, const timespec*)) \
-  X(pthread_rwlock_clockrdlock, int(pthread_rwlock_t*, clockid_t, const timespec*)) \
-  X(pthread_rwlock_wrlock, int(pthread_rwlock_t*)) \
-  X(pthread_rwlock_trywrlock, int(pthread_rwlock_t*)) \
-  X(pthread_rwlock_timedwrlock, int(pthread_rwlock_t*, const timespec*)) \
-  X(pthread_rwlock_clockwrlock, int(pthread_rwlock_t*, clockid_t, const timespec*)) \
-  X(pthread_rwlock_unlock, int(pthread_rwlock_t*)) \
-  X(pthread_spin_lock, int(pthread_spinlock_t*)) \
-  X(pthread_spin_trylock, int(pthread_spinlock_t*)) \
-  X(pthread_spin_unlock, int(pthread_spinlock_t*)) \
-  X(pthread_once, int(pthread_once_t*, void (*)())) \
-  X(pthread_cond_wait, int(pthread_cond_t*, pthread_mutex_t*)) \
-  X(pthread_cond_timedwait, int(pthread_cond_t*, pthread_mutex_t*, const timespec*)) \
-  X(pthread_cond_clockwait, int(pthread_cond_t*, pthread_mutex_t*, clockid_t, const timespec*)) \
-  X(pthread_cond_signal, int(pthread_cond_t*)) \
-  X(pthread_cond_broadcast, int(pthread_cond_t*)) \
-  X(mtx_lock, int(mtx_t*)) \
-  X(mtx_trylock, int(mtx_t*)) \
-  X(mtx_timedlock, int(mtx_t*, const timespec*)) \
-  X(mtx_unlock, int(mtx_t*)) \
-  X(cnd_wait, int(cnd_t*, mtx_t*)) \
-  X(cnd_timedwait, int(cnd_t*, mtx_t*, const timespec*)) \
-  X(cnd_signal, int(cnd_t*)) \
-  X(cnd_broadcast, int(cnd_t*)) \
-  X(call_once, void(::once_flag*, void (*)())) \
-  X(flockfile, void(FILE*)) \
-  X(ftrylockfile, int(FILE*)) \
-  X(funlockfile, void(FILE*)) \
-  X(sigaction, int(int, const struct ::sigaction*, struct ::sigaction*)) \
-  X(signal, sighandler_t(int, sighandler_t)) \
-  X(sysv_signal, sighandler_t(int, sighandler_t)) \
-  X(longjmp, void(jmp_buf, int)) \
-  X(_longjmp, void(jmp_buf, int)) \
-  X(siglongjmp, void(sigjmp_buf, int)) \
-  X(__longjmp_chk, void(jmp_buf, int)) \
-  X(_Fork, pid_t()) \
-  X(vfork, pid_t()) \
-  X(posix_spawn, int(pid_t*, const char*, const posix_spawn_file_actions_t*, \
-      const posix_spawnattr_t*, char* const*, char* const*)) \
-  X(posix_spawnp, int(pid_t*, const char*, const posix_spawn_file_actions_t*, \
-      const posix_spawnattr_t*, char* const*, char* const*)) \
-  X(popen, FILE*(const char*, const char*)) \
-  X(system, int(const char*)) \
-  X(quick_exit, void(int))
+#define FIBERIO_REAL(name, ...)                                                   \
+  namespace [[gnu::visibility("hidden")]] real {                                  \
+  [[gnu::weak, gnu::visibility("default")]] void interceptor_of_##name() __asm__( \
+      "__interceptor_" #name);                                                    \
+  constinit Real<__VA_ARGS__> name(#name, interceptor_of_##name);                 \
+  [[gnu::constructor(101)]] void preload_##name() { name.preload(); }             \
+  }
 // clang-format on
+
+// Begins the definition of a hook that passes calls on to real::NAME.
+#define FIBERIO_HOOK(Result, name, ...)   \
+  FIBERIO_REAL(name, Result(__VA_ARGS__)) \
+  FIBERIO_EXPORT(Result, name, __VA_ARGS__)
+// NOLINTEND(bugprone-macro-parentheses,readability-identifier-naming)
 
 namespace fiberio::detail::hooks {
 
@@ -138,8 +63,9 @@ namespace fiberio::detail::hooks {
 void* find_next(const char* name, void* interceptor);
 [[noreturn]] void missing_from_libc(const char* name);
 
-// Found at first use, since other libraries' constructors run before ours. Every thread finds the
-// same address, so the cache is relaxed.
+// The function that a hook hides. It is looked up at first use if it has not been preloaded, since
+// other libraries' constructors run before ours. Every thread finds the same address, so the cache
+// is relaxed. `stand_in` is called if no library defines the function.
 template <class Function>
 class Real;
 
@@ -158,6 +84,16 @@ class Real<Result(Args...)> {
     return function != nullptr ? function : find_or_stop();
   }
 
+  // An older glibc lacks some functions, which is an error only if the program calls one.
+  void preload() {
+    find();
+    dlerror();
+  }
+
+  // Tests use this to put a resolver of their own beneath the hooks.
+  Function* exchange(Function* function) { return function_.exchange(function); }
+
+ private:
   Function* find() {
     auto* found =
         reinterpret_cast<Function*>(find_next(name_, reinterpret_cast<void*>(interceptor_)));
@@ -166,10 +102,6 @@ class Real<Result(Args...)> {
     return found;
   }
 
-  // Tests use this to put a resolver of their own beneath the hooks.
-  Function* exchange(Function* function) { return function_.exchange(function); }
-
- private:
   [[gnu::cold, gnu::noinline]] Function* find_or_stop() {
     Function* found = find();
     if (found == nullptr) missing_from_libc(name_);
@@ -182,15 +114,35 @@ class Real<Result(Args...)> {
   Function* stand_in_;
 };
 
-// NOLINTBEGIN(bugprone-macro-parentheses,readability-identifier-naming)
-#define FIBERIO_DECLARE_REAL(name, ...)                                           \
-  [[gnu::weak, gnu::visibility("default")]] void interceptor_of_##name() __asm__( \
-      "__interceptor_" #name);                                                    \
-  [[gnu::visibility("hidden")]] inline constinit Real<__VA_ARGS__> name(#name,    \
-                                                                        interceptor_of_##name);
-namespace real {
-FIBERIO_REAL_FUNCTIONS(FIBERIO_DECLARE_REAL)
+// The real functions that are needed ahead of their hooks, or in other files.
+// clang-format off
+namespace [[gnu::visibility("hidden")]] real {
+extern Real<int(int, sockaddr*, socklen_t*)> accept;
+extern Real<int(int, sockaddr*, socklen_t*, int)> accept4;
+extern Real<int(int)> close;
+extern Real<int(int, const sockaddr*, socklen_t)> connect;
+extern Real<int(int, epoll_event*, int, int)> epoll_wait;
+extern Real<int(FILE*)> fclose;
+extern Real<int(const char*, const char*, const addrinfo*, addrinfo**)> getaddrinfo;
+extern Real<int(const void*, socklen_t, int, hostent*, char*, size_t, hostent**, int*)>
+    gethostbyaddr_r;
+extern Real<int(const char*, hostent*, char*, size_t, hostent**, int*)> gethostbyname_r;
+extern Real<int(const char*, int, hostent*, char*, size_t, hostent**, int*)> gethostbyname2_r;
+extern Real<int(const sockaddr*, socklen_t, char*, socklen_t, char*, socklen_t, int)> getnameinfo;
+extern Real<int(pollfd*, nfds_t, int)> poll;
+extern Real<int(pollfd*, nfds_t, const timespec*, const sigset_t*)> ppoll;
+extern Real<int(int, fd_set*, fd_set*, fd_set*, const timespec*, const sigset_t*)> pselect;
+extern Real<ssize_t(int, void*, size_t)> read;
+extern Real<ssize_t(int, void*, size_t, int)> recv;
+extern Real<ssize_t(int, void*, size_t, int, sockaddr*, socklen_t*)> recvfrom;
+extern Real<ssize_t(int, msghdr*, int)> recvmsg;
+extern Real<ssize_t(int, const void*, size_t, int)> send;
+extern Real<ssize_t(int, int, off_t*, size_t)> sendfile;
+extern Real<ssize_t(int, const msghdr*, int)> sendmsg;
+extern Real<ssize_t(int, const void*, size_t, int, const sockaddr*, socklen_t)> sendto;
+extern Real<ssize_t(int, const void*, size_t)> write;
+extern Real<ssize_t(int, const iovec*, int)> writev;
 }  // namespace real
-// NOLINTEND(bugprone-macro-parentheses,readability-identifier-naming)
+// clang-format on
 
 }  // namespace fiberio::detail::hooks

@@ -24,7 +24,7 @@ int connect_without_waiting(int fd, const sockaddr* address, socklen_t size) {
 // If the attempt has failed, sets errno and readies the socket for another, as a blocking call
 // would. A second connect could dial again, if a shutdown has ended the first.
 bool take_failure(const FdCall& call) {
-  const int error = (call.poll_now(0) & POLLHUP) != 0 ? call.socket_option(SO_ERROR) : 0;
+  const int error = call.has_hung_up() ? call.socket_option(SO_ERROR) : 0;
   if (error == 0) return false;
   const sockaddr nowhere = {.sa_family = AF_UNSPEC, .sa_data = {}};
   real::connect(call.fd(), &nowhere, sizeof nowhere);

@@ -23,14 +23,14 @@ bool is_set(timeval timeout) { return timeout.tv_sec != 0 || timeout.tv_usec != 
 bool may_have_option(FdRef ref, const std::atomic<bool>& is_in_use) {
   if (is_in_use.load(std::memory_order_relaxed)) return true;
   if (ref.context == nullptr) return false;
-  // Its release and acquire carry the flags that the asking set.
+  // Whoever sees this generation as checked also sees the flags that the check has set.
   std::atomic<std::uint32_t>& asked = FdState::of(ref).options_checked;
   if (asked.load(std::memory_order_acquire) != ref.generation) {
-    if (is_set(detail::socket_option<timeval>(ref.fd, SO_RCVTIMEO)) ||
-        is_set(detail::socket_option<timeval>(ref.fd, SO_SNDTIMEO))) {
+    if (is_set(socket_option<timeval>(ref.fd, SO_RCVTIMEO)) ||
+        is_set(socket_option<timeval>(ref.fd, SO_SNDTIMEO))) {
       timeouts_are_in_use.store(true, std::memory_order_relaxed);
     }
-    if (detail::socket_option<int>(ref.fd, SO_RCVLOWAT) > 1) {
+    if (socket_option(ref.fd, SO_RCVLOWAT) > 1) {
       low_water_marks_are_in_use.store(true, std::memory_order_relaxed);
     }
     asked.store(ref.generation, std::memory_order_release);
@@ -127,7 +127,8 @@ IoResult FdCall::keep_error(IoResult result) const {
 int FdCall::take_owed_error() const {
   const FdUse use(ref_);
   const int error = use ? FdState::of(ref_).owed_error.exchange(0, std::memory_order_relaxed) : 0;
-  return (poll_now(0) & POLLHUP) != 0 ? error : 0;  // Or the number has changed hands unseen.
+  // Without a hang-up, the number must have gone to another socket where no hook saw it.
+  return has_hung_up() ? error : 0;
 }
 
 TimePoint FdCall::end() {
@@ -136,8 +137,7 @@ TimePoint FdCall::end() {
   const timeval timeout = may_have_option(ref_, timeouts_are_in_use)
                               ? detail::socket_option<timeval>(fd(), name)
                               : timeval();
-  const timespec length = to_timespec(to_duration(timeout));
-  return end_.emplace(end_of(is_set(timeout) ? &length : nullptr));
+  return end_.emplace(end_of(is_set(timeout) ? to_duration(timeout) : kForever));
 }
 
 int FdCall::status_flags() {

@@ -5,6 +5,7 @@
 // own. An attempt that fails has no effect, so a call that waits is just one that began later.
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 
@@ -80,7 +81,9 @@ class FdCall : public Call {
   void wait_if_likely_empty();
   void note_read(bool was_short) const { FdState::of(ref_).likely_empty = was_short && has_begun_; }
 
-  // The time is a socket's SO_RCVTIMEO or SO_SNDTIMEO, from the first wait, unless this is called.
+  // The call's deadline. Unless set_end is called, it is a socket's SO_RCVTIMEO or SO_SNDTIMEO,
+  // counted from the first wait.
+  TimePoint end();
   void set_end(TimePoint end) { end_ = end; }
   void restart_timeout() {
     end_.reset();
@@ -110,12 +113,11 @@ class FdCall : public Call {
   [[nodiscard]] bool is_stream() const { return socket_option(SO_TYPE) == SOCK_STREAM; }
   [[nodiscard]] bool is_local() const { return socket_option(SO_DOMAIN) == AF_UNIX; }
   [[nodiscard]] int poll_now(short events) const;
+  [[nodiscard]] bool has_hung_up() const { return (poll_now(0) & POLLHUP) != 0; }
   [[nodiscard]] std::size_t low_water_mark() const;
 
   [[nodiscard]] int fd() const { return ref_.fd; }
   [[nodiscard]] FdRef ref() const { return ref_; }
-
-  TimePoint end();
 
  private:
   [[nodiscard]] int take_owed_error() const;

@@ -17,7 +17,8 @@ namespace {
 
 enum class FileKind : std::uint8_t { never_waits, pipe, device, event };
 
-FileKind kind_of(FdCall& call, int useless_mode) {
+// `wrong_mode` is the access mode under which the call fails at once.
+FileKind kind_of(FdCall& call, int wrong_mode) {
   struct stat file = {};
   if (fstat(call.fd(), &file) != 0 || S_ISREG(file.st_mode) || S_ISDIR(file.st_mode) ||
       S_ISBLK(file.st_mode)) {
@@ -25,7 +26,7 @@ FileKind kind_of(FdCall& call, int useless_mode) {
     return FileKind::never_waits;
   }
   call.set_end(TimePoint::max());
-  if (!call.is_blocking() || (call.status_flags() & O_ACCMODE) == useless_mode) {
+  if (!call.is_blocking() || (call.status_flags() & O_ACCMODE) == wrong_mode) {
     return FileKind::never_waits;
   }
   if (S_ISFIFO(file.st_mode)) return FileKind::pipe;
@@ -36,7 +37,7 @@ FileKind kind_of(FdCall& call, int useless_mode) {
 template <class Syscall>
 IoResult without_waiting(FdCall& call, FileKind kind, std::span<const iovec> parts,
                          Syscall syscall) {
-  // Some devices take the flag as leave to stop short.
+  // With RWF_NOWAIT, some devices move fewer bytes than a blocking call would.
   if (kind == FileKind::device) return IoResult::failure(EOPNOTSUPP);
   return call.retry([&] {
     return syscall(call.fd(), parts.data(), static_cast<int>(parts.size()), -1, RWF_NOWAIT);
@@ -62,12 +63,15 @@ IoResult read_empty_pipe(FdCall& call, std::span<const iovec> parts) {
       [&] { return vmsplice(call.fd(), parts.data(), parts.size(), SPLICE_F_NONBLOCK); });
 }
 
+IoResult attempt_when_ready(FdCall& call, FileCall syscall) {
+  return call.when_ready([&] { return call.attempt(syscall); });
+}
+
 IoResult write_piece(FdCall& call, std::span<const iovec> parts, std::size_t limit) {
   Remainder piece(parts, limit);
   const auto count = static_cast<int>(piece.parts().size());
-  return call.when_ready([&] {
-    return call.attempt([&] { return real::writev(call.fd(), piece.parts().data(), count); });
-  });
+  return attempt_when_ready(call,
+                            [&] { return real::writev(call.fd(), piece.parts().data(), count); });
 }
 
 }  // namespace
@@ -86,7 +90,7 @@ IoResult read_from_file(FdCall& call, std::span<const iovec> parts, FileCall pla
       kind == FileKind::device ? read_timeout_of_terminal(call.fd()) : std::nullopt;
   if (timeout && timeout->count() == 0) return IoResult::from_syscall(plain());
   if (timeout) call.set_end(now() + *timeout);
-  result = call.when_ready([&] { return call.attempt(plain); });
+  result = attempt_when_ready(call, plain);
   return result.would_block() ? IoResult() : result;
 }
 
@@ -96,7 +100,7 @@ IoResult write_to_file(FdCall& call, std::span<const iovec> parts, FileCall plai
 
   // Any other file gets the write whole, since where a write ends may have a meaning.
   if (kind != FileKind::pipe && isatty(call.fd()) == 0) {
-    return call.when_ready([&] { return call.attempt(plain); });
+    return attempt_when_ready(call, plain);
   }
   Remainder rest(parts);
   while (!rest.empty()) {

@@ -34,8 +34,9 @@ bool is_known(int fd) {
 // its parent's.
 bool may_retire() { return !this_thread.in_signal_handler && has_own_arena(); }
 
-// The uses are other threads', since release has settled this one's ring.
-void spin_out_uses(FdRef ref, unsigned own_uses) {
+// Spins until other threads' syscalls on the descriptor have returned. None of them is in this
+// thread's ring, which FdRef::release has settled.
+void spin_until_unused(FdRef ref, unsigned own_uses) {
   for (Backoff backoff; ref.context->is_in_use(ref.generation, own_uses);) backoff.pause();
 }
 
@@ -46,14 +47,15 @@ void take_from_stream(int fd) {
   const FdRef ref = FdState::borrow(fd);
   if (!ref.release()) return;
   if (WorkerSlot::current_on_entry() != nullptr && hooked_fiber() == nullptr) {
-    spin_out_uses(ref, 0);
+    spin_until_unused(ref, 0);
   } else {
     const Pin pin;
     wait_until_released(ref);
   }
 }
 
-// Nothing may switch while one exists, since borrow spins.
+// Retires a descriptor's context, and keeps others from opening it again until the end of the
+// block. No fiber may switch while one exists, since they wait for it by spinning.
 class Closing {
  public:
   explicit Closing(int fd) {
@@ -61,7 +63,7 @@ class Closing {
     take_from_stream(fd);
     for (FdRef ref; (ref = FdState::borrow(fd)).context != nullptr; use_.reset()) {
       if (use_.emplace(ref) && ref.release()) {
-        spin_out_uses(ref, 1);
+        spin_until_unused(ref, 1);
         break;
       }
     }

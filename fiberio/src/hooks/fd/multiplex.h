@@ -1,5 +1,8 @@
 #pragma once
 
+// What poll, select, epoll_wait and their variants share. Each is made of "looks", which are calls
+// of the real function with no time to wait, and parks its fiber between them.
+
 #include <poll.h>
 
 #include <climits>
@@ -15,15 +18,20 @@ namespace fiberio::detail::hooks {
 inline constexpr timespec kAtOnce = {.tv_sec = 0, .tv_nsec = 0};
 inline constexpr int kNeverOpen = INT_MAX;
 
-inline bool is_zero(const timespec* timeout) {
-  return timeout != nullptr && timeout->tv_sec == 0 && timeout->tv_nsec == 0;
+// These convert a caller's timeout, where null or a negative count means that there is none.
+std::chrono::nanoseconds timeout_of(const auto* time) {
+  return time != nullptr ? to_duration(*time) : kForever;
+}
+inline std::chrono::nanoseconds timeout_of(int milliseconds) {
+  return milliseconds >= 0 ? std::chrono::milliseconds(milliseconds) : kForever;
 }
 
 inline bool is_acceptable(const timespec* timeout) {
   return timeout == nullptr || is_valid(*timeout);
 }
 
-// Only the signals that a mask lets in are the call's own to report.
+// Whether a look ends the call. EINTR does so only if the call has a mask, since only the signals
+// that a mask lets in are the call's own to report.
 inline bool has_answer(IoResult look, const sigset_t* mask) {
   return look.ok() ? look.value != 0 : look.error != EINTR || mask != nullptr;
 }

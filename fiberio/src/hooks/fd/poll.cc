@@ -6,23 +6,11 @@
 namespace fiberio::detail::hooks {
 namespace {
 
-// A timeout in milliseconds, as a pointer that is null for none.
-class Milliseconds {
- public:
-  explicit Milliseconds(int count)
-      : time_(to_timespec(std::chrono::milliseconds(count))), endless_(count < 0) {}
-  [[nodiscard]] const timespec* get() const { return endless_ ? nullptr : &time_; }
-
- private:
-  timespec time_;
-  bool endless_;
-};
-
 [[gnu::noinline]] int poll_on(FiberState& fiber, pollfd* entries, nfds_t count,
-                              const timespec* timeout, const sigset_t* mask) {
+                              std::chrono::nanoseconds timeout, const sigset_t* mask) {
   Call call(fiber);
   IoResult result = IoResult::from_syscall(real::ppoll(entries, count, &kAtOnce, mask));
-  if (!has_answer(result, mask) && !is_zero(timeout)) {
+  if (!has_answer(result, mask) && timeout.count() > 0) {
     absl::InlinedVector<pollfd, 8> own(entries, entries + count);
     result = wait_for_any(fiber, own, end_of(timeout), mask,
                           [&] { return real::ppoll(own.data(), count, &kAtOnce, mask); });
@@ -32,17 +20,17 @@ class Milliseconds {
 }
 
 [[gnu::noinline]] int epoll_wait_on(FiberState& fiber, int set, epoll_event* events, int capacity,
-                                    const timespec* timeout, const sigset_t* mask) {
+                                    std::chrono::nanoseconds timeout, const sigset_t* mask) {
   Call call(fiber);
   pollfd entry = {.fd = set, .events = POLLIN, .revents = 0};
   const auto look = [&] {
     const int found = real::epoll_wait(entry.fd, events, capacity, 0);
     // With no time to wait, epoll_pwait would let no signal in.
-    if (found != 0 || mask == nullptr || is_zero(timeout)) return found;
+    if (found != 0 || mask == nullptr || timeout.count() == 0) return found;
     return real::ppoll(nullptr, 0, &kAtOnce, mask);
   };
   IoResult result = IoResult::from_syscall(look());
-  if (!has_answer(result, mask) && !is_zero(timeout)) {
+  if (!has_answer(result, mask) && timeout.count() > 0) {
     result = wait_for_any(fiber, {&entry, 1}, end_of(timeout), mask, look);
   }
   return static_cast<int>(call.finish(result));
@@ -53,7 +41,7 @@ class Milliseconds {
 FIBERIO_HOOK(int, poll, pollfd* entries, nfds_t count, int timeout) {
   FiberState* fiber = hooked_fiber();
   if (fiber == nullptr) return real::poll(entries, count, timeout);
-  return poll_on(*fiber, entries, count, Milliseconds(timeout).get(), nullptr);
+  return poll_on(*fiber, entries, count, timeout_of(timeout), nullptr);
 }
 
 FIBERIO_HOOK(int, ppoll, pollfd* entries, nfds_t count, const timespec* timeout,
@@ -61,16 +49,16 @@ FIBERIO_HOOK(int, ppoll, pollfd* entries, nfds_t count, const timespec* timeout,
   FiberState* fiber = hooked_fiber();
   if (fiber == nullptr || !is_acceptable(timeout))
     return real::ppoll(entries, count, timeout, mask);
-  return poll_on(*fiber, entries, count, timeout, mask);
+  return poll_on(*fiber, entries, count, timeout_of(timeout), mask);
 }
 
-FIBERIO_HOOK(int, __poll_chk, pollfd* entries, nfds_t count, int timeout, size_t room) {
+FIBERIO_EXPORT(int, __poll_chk, pollfd* entries, nfds_t count, int timeout, size_t room) {
   if (count > room / sizeof(pollfd)) __chk_fail();
   return hook_poll(entries, count, timeout);
 }
 
-FIBERIO_HOOK(int, __ppoll_chk, pollfd* entries, nfds_t count, const timespec* timeout,
-             const sigset_t* mask, size_t room) {
+FIBERIO_EXPORT(int, __ppoll_chk, pollfd* entries, nfds_t count, const timespec* timeout,
+               const sigset_t* mask, size_t room) {
   if (count > room / sizeof(pollfd)) __chk_fail();
   return hook_ppoll(entries, count, timeout, mask);
 }
@@ -78,14 +66,14 @@ FIBERIO_HOOK(int, __ppoll_chk, pollfd* entries, nfds_t count, const timespec* ti
 FIBERIO_HOOK(int, epoll_wait, int set, epoll_event* events, int capacity, int timeout) {
   FiberState* fiber = hooked_fiber();
   if (fiber == nullptr) return real::epoll_wait(set, events, capacity, timeout);
-  return epoll_wait_on(*fiber, set, events, capacity, Milliseconds(timeout).get(), nullptr);
+  return epoll_wait_on(*fiber, set, events, capacity, timeout_of(timeout), nullptr);
 }
 
 FIBERIO_HOOK(int, epoll_pwait, int set, epoll_event* events, int capacity, int timeout,
              const sigset_t* mask) {
   FiberState* fiber = hooked_fiber();
   if (fiber == nullptr) return real::epoll_pwait(set, events, capacity, timeout, mask);
-  return epoll_wait_on(*fiber, set, events, capacity, Milliseconds(timeout).get(), mask);
+  return epoll_wait_on(*fiber, set, events, capacity, timeout_of(timeout), mask);
 }
 
 FIBERIO_HOOK(int, epoll_pwait2, int set, epoll_event* events, int capacity, const timespec* timeout,
@@ -94,7 +82,7 @@ FIBERIO_HOOK(int, epoll_pwait2, int set, epoll_event* events, int capacity, cons
   if (fiber == nullptr || !is_acceptable(timeout)) {
     return real::epoll_pwait2(set, events, capacity, timeout, mask);
   }
-  return epoll_wait_on(*fiber, set, events, capacity, timeout, mask);
+  return epoll_wait_on(*fiber, set, events, capacity, timeout_of(timeout), mask);
 }
 
 }  // namespace fiberio::detail::hooks

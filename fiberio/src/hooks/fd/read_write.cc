@@ -9,24 +9,15 @@
 namespace fiberio::detail::hooks {
 namespace {
 
-msghdr message_of(const iovec* parts, std::size_t count, const sockaddr* address = nullptr,
-                  socklen_t address_size = 0) {
-  msghdr message = {};
-  message.msg_name = const_cast<sockaddr*>(address);
-  message.msg_namelen = address_size;
-  message.msg_iov = const_cast<iovec*>(parts);
-  message.msg_iovlen = count;
-  return message;
-}
-
-// The kernel answers the others at once, and not as it would a socket call.
+// A request that is empty or too large passes through: the kernel answers it at once, and not as it
+// would the same socket call.
 bool moves_bytes(std::size_t size) { return size != 0 && size <= SSIZE_MAX; }
 bool moves_bytes(const iovec* parts, int count) {
   return parts != nullptr && count > 0 && count <= IOV_MAX &&
          size_of({parts, static_cast<std::size_t>(count)}) != 0;
 }
 
-// Without `plain`, it must be a socket.
+// `plain` is the call to make if the descriptor is no socket. Without it, that fails with ENOTSOCK.
 ssize_t read_any(FiberState& fiber, int fd, msghdr& message, int flags, SocketCall whole,
                  std::optional<FileCall> plain = {}) {
   FdCall call(fiber, fd, Direction::read);
@@ -159,18 +150,18 @@ FIBERIO_HOOK(ssize_t, sendmsg, int fd, const msghdr* message, int flags) {
 
 // _FORTIFY_SOURCE calls these. glibc's own go to the kernel directly.
 
-FIBERIO_HOOK(ssize_t, __read_chk, int fd, void* data, size_t size, size_t room) {
+FIBERIO_EXPORT(ssize_t, __read_chk, int fd, void* data, size_t size, size_t room) {
   if (size > room) __chk_fail();
   return hook_read(fd, data, size);
 }
 
-FIBERIO_HOOK(ssize_t, __recv_chk, int fd, void* data, size_t size, size_t room, int flags) {
+FIBERIO_EXPORT(ssize_t, __recv_chk, int fd, void* data, size_t size, size_t room, int flags) {
   if (size > room) __chk_fail();
   return hook_recv(fd, data, size, flags);
 }
 
-FIBERIO_HOOK(ssize_t, __recvfrom_chk, int fd, void* data, size_t size, size_t room, int flags,
-             sockaddr* address, socklen_t* address_size) {
+FIBERIO_EXPORT(ssize_t, __recvfrom_chk, int fd, void* data, size_t size, size_t room, int flags,
+               sockaddr* address, socklen_t* address_size) {
   if (size > room) __chk_fail();
   return hook_recvfrom(fd, data, size, flags, address, address_size);
 }

@@ -52,8 +52,8 @@ bool brought_descriptors(msghdr& message) {
 // TCP stops at the urgent mark, and leaves a reset for the next call to report.
 bool must_stop_short(const FdCall& call) {
   int unread = 0;
-  return sockatmark(call.fd()) == 1 || ((call.poll_now(0) & POLLHUP) != 0 &&
-                                        ioctl(call.fd(), FIONREAD, &unread) == 0 && unread == 0);
+  return sockatmark(call.fd()) == 1 ||
+         (call.has_hung_up() && ioctl(call.fd(), FIONREAD, &unread) == 0 && unread == 0);
 }
 
 std::size_t receive_rest(FdCall& call, msghdr& message, std::size_t control_size, int flags,
@@ -62,9 +62,7 @@ std::size_t receive_rest(FdCall& call, msghdr& message, std::size_t control_size
   Remainder rest({message.msg_iov, message.msg_iovlen});
   rest.advance(given);
   while (rest.done() < due && !brought_descriptors(message)) {
-    msghdr next = {};
-    next.msg_iov = rest.parts().data();
-    next.msg_iovlen = rest.parts().size();
+    msghdr next = message_of(rest.parts().data(), rest.parts().size());
     next.msg_control = message.msg_control;
     next.msg_controllen = control_size;
     call.note_progress();
@@ -106,7 +104,7 @@ IoResult receive_from_socket(FdCall& call, msghdr& message, int flags, SocketCal
   if (flags == 0) call.wait_if_likely_empty();
   const IoResult first = receive_some(call, flags, whole);
   if (first.error == EBADF) return first;
-  // Only after a success has the kernel vouched for the message.
+  // The message's buffers are read only after a success, which shows that their pointers are valid.
   const std::size_t room = first.value == 0 ? 0 : size_of({message.msg_iov, message.msg_iovlen});
   call.note_read(flags == 0 && first.value < room);
   const std::size_t due = first.value < room ? bytes_due(call, flags, first.value, room) : 0;

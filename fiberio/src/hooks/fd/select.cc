@@ -30,7 +30,7 @@ class Sets {
   Sets(int count, std::array<fd_set*, 3> callers)
       : count_(within_table(count)), callers_(callers), found_(3 * words()) {}
 
-  // Leaves the caller's sets as they are.
+  // Calls pselect without waiting, on copies, so that the caller's sets stay as they are.
   int look(const sigset_t* mask) {
     std::array<fd_set*, 3> own = {};
     for (std::size_t set = 0; set < own.size(); ++set) {
@@ -41,6 +41,7 @@ class Sets {
     return real::pselect(count_, own[0], own[1], own[2], &kAtOnce, mask);
   }
 
+  // Copies what the last look found to the caller's sets.
   void report() {
     for (std::size_t set = 0; set < callers_.size(); ++set) {
       if (callers_[set] == nullptr || count_ == 0) continue;
@@ -74,10 +75,14 @@ class Sets {
   std::vector<Word> found_;
 };
 
-IoResult select_from(FiberState& fiber, Sets sets, const timespec* timeout, TimePoint end,
-                     const sigset_t* mask) {
+// Leaves the time that remains in `left`, unless that is null.
+int select_on(FiberState& fiber, int count, std::array<fd_set*, 3> callers,
+              std::chrono::nanoseconds timeout, const sigset_t* mask, timeval* left) {
+  Call call(fiber);
+  const TimePoint end = end_of(timeout);
+  Sets sets(count, callers);
   IoResult result = IoResult::from_syscall(sets.look(mask));
-  if (!has_answer(result, mask) && !is_zero(timeout)) {
+  if (!has_answer(result, mask) && timeout.count() > 0) {
     std::vector<pollfd> entries = sets.entries();
     result = wait_for_any(fiber, entries, end, mask, [&] {
       if (std::ranges::find(entries, kNeverOpen, &pollfd::fd) == entries.end()) {
@@ -88,7 +93,8 @@ IoResult select_from(FiberState& fiber, Sets sets, const timespec* timeout, Time
     });
   }
   if (result.ok()) sets.report();
-  return result;
+  if (left != nullptr) *left = to_timeval(end - now());
+  return static_cast<int>(call.finish(result));
 }
 
 }  // namespace
@@ -100,14 +106,8 @@ FIBERIO_HOOK(int, select, int count, fd_set* readers, fd_set* writers, fd_set* u
   if (fiber == nullptr || count < 0 || is_negative) {
     return real::select(count, readers, writers, urgent, timeout);
   }
-  Call call(*fiber);
-  const timespec length = timeout != nullptr ? to_timespec(to_duration(*timeout)) : timespec();
-  const timespec* limit = timeout != nullptr ? &length : nullptr;
-  const TimePoint end = end_of(limit);
-  const IoResult result =
-      select_from(*fiber, {count, {readers, writers, urgent}}, limit, end, nullptr);
-  if (timeout != nullptr) *timeout = to_timeval(end - now());
-  return static_cast<int>(call.finish(result));
+  return select_on(*fiber, count, {readers, writers, urgent}, timeout_of(timeout), nullptr,
+                   timeout);
 }
 
 FIBERIO_HOOK(int, pselect, int count, fd_set* readers, fd_set* writers, fd_set* urgent,
@@ -116,9 +116,7 @@ FIBERIO_HOOK(int, pselect, int count, fd_set* readers, fd_set* writers, fd_set* 
   if (fiber == nullptr || count < 0 || !is_acceptable(timeout)) {
     return real::pselect(count, readers, writers, urgent, timeout, mask);
   }
-  Call call(*fiber);
-  return static_cast<int>(call.finish(
-      select_from(*fiber, {count, {readers, writers, urgent}}, timeout, end_of(timeout), mask)));
+  return select_on(*fiber, count, {readers, writers, urgent}, timeout_of(timeout), mask, nullptr);
 }
 
 }  // namespace fiberio::detail::hooks

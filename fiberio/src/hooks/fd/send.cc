@@ -53,7 +53,7 @@ void send_rest(FdCall& call, msghdr message, int flags, Remainder& rest) {
     if (local) call.restart_timeout();
     const IoResult result = call.retry([&] {
       // TCP leaves a reset for the next call to report.
-      if (!local && (call.poll_now(0) & POLLHUP) != 0) return IoResult();
+      if (!local && call.has_hung_up()) return IoResult();
       const IoResult sent = IoResult::from_syscall(real::sendmsg(call.fd(), &message, flags));
       return local ? sent : call.keep_error(sent);
     });

@@ -25,9 +25,7 @@ mode_t type_of(int fd) {
 }
 
 IoResult send_piece(FdCall& call, iovec part, bool is_first) {
-  msghdr message = {};
-  message.msg_iov = &part;
-  message.msg_iovlen = 1;
+  const msghdr message = message_of(&part, 1);
   if (is_first) {
     return send_to_socket(call, message, 0,
                           [&](int flags) { return real::sendmsg(call.fd(), &message, flags); });
@@ -100,7 +98,7 @@ FIBERIO_HOOK(ssize_t, sendfile, int to, int from, off_t* offset, size_t size) {
   return call.finish(send_file(call, from, offset, size));
 }
 
-FIBERIO_HOOK(ssize_t, sendfile64, int to, int from, off64_t* offset, size_t size) {
+FIBERIO_EXPORT(ssize_t, sendfile64, int to, int from, off64_t* offset, size_t size) {
   return hook_sendfile(to, from, offset, size);
 }
 

@@ -2,41 +2,35 @@
 
 #include "base/simulation.h"
 #include "hooks/fd/lifetime.h"
-#include "hooks/fd/wait.h"
+#include "hooks/fd/multiplex.h"
 #include "hooks/real.h"
-#include "io/fd_state.h"
 
 namespace fiberio::detail::hooks {
 namespace {
 
 // The realtime clock can be set and the boot clock runs through a suspension. Only the kernel's
 // timers follow that.
-bool parts_from_monotonic(clockid_t clock, int flags) {
+bool drifts_from_monotonic(clockid_t clock, int flags) {
   return clock == CLOCK_BOOTTIME || (clock == CLOCK_REALTIME && (flags & TIMER_ABSTIME) != 0);
 }
 
 IoResult sleep_on_timer(FiberState& fiber, int timer, int flags, const timespec& time) {
   const itimerspec setting = {.it_interval = {}, .it_value = time};
   timerfd_settime(timer, (flags & TIMER_ABSTIME) != 0 ? TFD_TIMER_ABSTIME : 0, &setting, nullptr);
-  Wait wait(fiber);
-  wait.add(FdState::borrow(timer), Direction::read);
-  for (pollfd expiry = {.fd = timer, .events = POLLIN, .revents = 0};;) {
-    wait.note_edges();
-    if (real::poll(&expiry, 1, 0) > 0) return {};
-    if (const IoResult woken = wait.park(TimePoint::max()); !woken.ok()) return woken;
-  }
+  pollfd expiry = {.fd = timer, .events = POLLIN, .revents = 0};
+  return wait_for_any(fiber, {&expiry, 1}, TimePoint::max(), nullptr,
+                      [&] { return real::poll(&expiry, 1, 0); });
 }
 
 IoResult sleep_on(Call& call, clockid_t clock, int flags, timespec time, timespec* left) {
-  const TimePoint end = (flags & TIMER_ABSTIME) != 0 ? end_at(clock, time) : end_of(&time);
+  const bool is_absolute = (flags & TIMER_ABSTIME) != 0;
+  const TimePoint end = is_absolute ? end_at(clock, time) : end_of(to_duration(time));
   const bool needs_timer =
-      parts_from_monotonic(clock, flags) && simulation == nullptr && end > now();
+      drifts_from_monotonic(clock, flags) && simulation == nullptr && end > now();
   const TemporaryFd timer(needs_timer ? timerfd_create(clock, TFD_CLOEXEC) : -1);
   const IoResult result = timer.get() >= 0 ? sleep_on_timer(call.fiber(), timer.get(), flags, time)
                                            : call.sleep_until(end);
-  if (!result.ok() && left != nullptr && (flags & TIMER_ABSTIME) == 0) {
-    *left = to_timespec(end - now());
-  }
+  if (!result.ok() && left != nullptr && !is_absolute) *left = to_timespec(end - now());
   return result;
 }
 

@@ -7,6 +7,16 @@
 
 namespace fiberio::detail::hooks {
 
+inline msghdr message_of(const iovec* parts, std::size_t count, const sockaddr* address = nullptr,
+                         socklen_t address_size = 0) {
+  msghdr message = {};
+  message.msg_name = const_cast<sockaddr*>(address);
+  message.msg_namelen = address_size;
+  message.msg_iov = const_cast<iovec*>(parts);
+  message.msg_iovlen = count;
+  return message;
+}
+
 // The caller's whole request, made with the given flags. `message` describes the same request.
 using SocketCall = absl::FunctionRef<ssize_t(int flags)>;
 

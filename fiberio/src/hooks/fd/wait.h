@@ -4,8 +4,8 @@
 //
 // A bare descriptor is watched level-triggered, for POLLIN or POLLOUT. That would spin on one that
 // is ready in a way that the call cannot use, such as with too little to peek at or an error queue
-// that is not empty. So after a few wakeups that lead nowhere, the call vouches for its descriptors
-// as a Watcher does, and is woken only by new events.
+// that is not empty. So after a few wakeups that lead nowhere, the call has its descriptors watched
+// edge-triggered, as a Watcher does, and is woken only by new events.
 
 #include <absl/container/inlined_vector.h>
 
