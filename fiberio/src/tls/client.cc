@@ -13,7 +13,7 @@
 namespace fiberio::tls {
 namespace {
 
-// As certificates spell it.
+// Returns the host as certificates spell it: in lower case, with no brackets, zone or final dot.
 std::string bare_host(std::string_view typed) {
   absl::string_view host = absl::StripAsciiWhitespace({typed.data(), typed.size()});
   if (absl::ConsumePrefix(&host, "[")) {
@@ -66,12 +66,13 @@ absl::StatusOr<TlsStream> Client::connect(std::string_view host_and_port) const 
 absl::StatusOr<TlsStream> Client::handshake(std::unique_ptr<Stream> transport,
                                             std::string_view host) const {
   const std::string name = bare_host(host);
-  detail::TlsSession::Ssl ssl = detail::TlsSession::new_ssl(*config_);
-  SSL_set_connect_state(ssl.get());
-  if (!expect_host(*ssl, name)) {
+  auto session = std::make_shared<detail::TlsSession>(config_, std::move(transport));
+  SSL_set_connect_state(&session->ssl());
+  if (!expect_host(session->ssl(), name)) {
     return absl::InvalidArgumentError("TLS handshake: the host to verify is empty or malformed");
   }
-  return detail::TlsSession::handshake(config_, std::move(ssl), std::move(transport), name);
+  if (absl::Status status = session->handshake(name); !status.ok()) return status;
+  return TlsStream(std::move(session));
 }
 
 }  // namespace fiberio::tls

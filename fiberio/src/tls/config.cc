@@ -92,10 +92,6 @@ std::string take_openssl_errors() {
   return text.empty() ? "OpenSSL gave no reason" : text;
 }
 
-void add_openssl_error(const char* cause) {
-  ERR_raise_data(ERR_LIB_USER, ERR_R_OPERATION_FAIL, "%s", cause);
-}
-
 absl::StatusOr<SslContext> make_context(const SSL_METHOD* method) {
   // Or OpenSSL would free its state at exit, before a static Runtime has unwound its fibers.
   OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);

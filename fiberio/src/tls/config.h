@@ -34,9 +34,8 @@ absl::Status trust(SSL_CTX& context, const std::string& ca_file);
 absl::Status ask_for_certificate(SSL_CTX& context, const CredentialFile& authorities);
 absl::StatusOr<std::string> encode_alpn(const std::vector<std::string>& protocols);
 
-// Empties the thread's error queue, and returns what was in it.
+// Empties the thread's error queue, and returns what was in it. A callback gets words of its own
+// into that text by raising them under ERR_LIB_USER.
 std::string take_openssl_errors();
-// Puts a cause in that queue, which is how a callback gets words of its own into an error.
-void add_openssl_error(const char* cause);
 
 }  // namespace fiberio::detail

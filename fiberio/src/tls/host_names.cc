@@ -3,9 +3,9 @@
 #include <memory>
 
 #include <absl/strings/match.h>
+#include <openssl/err.h>
 #include <openssl/x509v3.h>
 
-#include "tls/config.h"
 #include "tls/free_with.h"
 
 namespace fiberio::detail {
@@ -44,10 +44,11 @@ int explain_missing_names(int verified, X509_STORE_CTX* verification) {
   }
   const X509* certificate = X509_STORE_CTX_get0_cert(verification);
   if (X509_get_ext_by_NID(certificate, NID_subject_alt_name, -1) < 0) {
-    add_openssl_error("the certificate has no subjectAltName, and its CN does not count");
+    ERR_raise_data(ERR_LIB_USER, ERR_R_OPERATION_FAIL,
+                   "the certificate has no subjectAltName, and its CN does not count");
   } else if (error == X509_V_ERR_HOSTNAME_MISMATCH && dns_names(*certificate).empty()) {
-    add_openssl_error(
-        "the certificate's subjectAltName has no DNS name, and its CN does not count");
+    ERR_raise_data(ERR_LIB_USER, ERR_R_OPERATION_FAIL,
+                   "the certificate's subjectAltName has no DNS name, and its CN does not count");
   }
   return verified;
 }

@@ -70,9 +70,10 @@ absl::StatusOr<Server> Server::create(const ServerOptions& options) {
 }
 
 absl::StatusOr<TlsStream> Server::handshake(std::unique_ptr<Stream> transport) const {
-  detail::TlsSession::Ssl ssl = detail::TlsSession::new_ssl(*config_);
-  SSL_set_accept_state(ssl.get());
-  return detail::TlsSession::handshake(config_, std::move(ssl), std::move(transport), "a client");
+  auto session = std::make_shared<detail::TlsSession>(config_, std::move(transport));
+  SSL_set_accept_state(&session->ssl());
+  if (absl::Status status = session->handshake("a client"); !status.ok()) return status;
+  return TlsStream(std::move(session));
 }
 
 }  // namespace fiberio::tls

@@ -37,23 +37,20 @@ int read_record(SSL* ssl, std::span<char> buffer, std::size_t& size) {
 
 }  // namespace
 
-TlsSession::Ssl TlsSession::new_ssl(const TlsConfig& config) {
-  Ssl ssl(SSL_new(config.contexts.front().get()));
-  if (ssl != nullptr) SSL_set_bio(ssl.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
-  if (!ssl || SSL_get_rbio(ssl.get()) == nullptr || SSL_get_wbio(ssl.get()) == nullptr) {
-    throw std::bad_alloc();
-  }
-  return ssl;
-}
-
-TlsSession::TlsSession(std::shared_ptr<const TlsConfig> config, Ssl ssl,
-                       std::unique_ptr<Stream> transport)
+TlsSession::TlsSession(std::shared_ptr<const TlsConfig> config, std::unique_ptr<Stream> transport)
     : config_(std::move(config)),
       transport_(std::move(transport)),
-      ssl_(std::move(ssl)),
-      incoming_(std::make_unique_for_overwrite<char[]>(kIncomingSize)) {}
+      ssl_(SSL_new(config_->contexts.front().get())),
+      incoming_(std::make_unique_for_overwrite<char[]>(kIncomingSize)) {
+  if (ssl_ != nullptr) SSL_set_bio(ssl_.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
+  if (!ssl_ || SSL_get_rbio(ssl_.get()) == nullptr || SSL_get_wbio(ssl_.get()) == nullptr) {
+    throw std::bad_alloc();
+  }
+}
 
-absl::Status TlsSession::shake_hands(const std::string& what) {
+absl::Status TlsSession::handshake(const std::string& peer) {
+  const std::string what = "TLS handshake with " + peer;
+  if (transport_ == nullptr) return absl::InvalidArgumentError(what + ": the transport is null");
   for (;;) {
     const absl::StatusOr<Progress> progress = step(what, SSL_do_handshake);
     if (!progress.ok()) {
@@ -207,7 +204,8 @@ absl::Status TlsSession::shutdown_write() {
   });
 }
 
-// It counts as closed only afterwards, so that a close from elsewhere can still end its waits.
+// The session counts as closed only afterwards, so that a close from elsewhere can still end its
+// waits.
 absl::Status TlsSession::finish() {
   const absl::Cleanup close_in_any_case = [this] { close(false); };
   return write_lock_.with_lock(kWrite, [&] {

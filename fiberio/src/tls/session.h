@@ -25,24 +25,17 @@
 #include "io/write_lock.h"
 #include "tls/config.h"
 
-namespace fiberio::tls {
-class TlsStream;
-}
-
 namespace fiberio::detail {
 
 class TlsSession {
  public:
-  using Ssl = std::unique_ptr<SSL, FreeWith<SSL_free>>;
+  // Throws std::bad_alloc.
+  TlsSession(std::shared_ptr<const TlsConfig> config, std::unique_ptr<Stream> transport);
 
-  // `ssl` is set up for its role. `peer` names the other side in errors. It is defined beside
-  // TlsStream.
-  static absl::StatusOr<tls::TlsStream> handshake(std::shared_ptr<const TlsConfig> config, Ssl ssl,
-                                                  std::unique_ptr<Stream> transport,
-                                                  const std::string& peer);
-  static Ssl new_ssl(const TlsConfig& config);  // Throws std::bad_alloc.
-
-  TlsSession(std::shared_ptr<const TlsConfig> config, Ssl ssl, std::unique_ptr<Stream> transport);
+  // Use this to set the connection up as a client's or a server's, before the handshake.
+  [[nodiscard]] SSL& ssl() { return *ssl_; }
+  // `peer` names the other side in errors.
+  absl::Status handshake(const std::string& peer);
 
   absl::StatusOr<std::size_t> read(std::span<char> buffer);
   absl::StatusOr<std::size_t> write(std::string_view data);
@@ -52,6 +45,7 @@ class TlsSession {
   void close(bool notify);
   [[nodiscard]] std::size_t in_transit() const { return transport_->in_transit(); }
 
+  // Returns query(ssl), which it calls under the mutex.
   template <class Query>
   std::string ask(Query query) {
     const std::lock_guard lock(mutex_);
@@ -61,10 +55,10 @@ class TlsSession {
  private:
   enum class Progress : std::uint8_t { done, needs_input, peer_closed };
 
+  // Makes one call into OpenSSL. If that fails, so does every later step.
   absl::StatusOr<Progress> step(std::string_view what, absl::FunctionRef<int(SSL*)> call);
   // Steps, and receives, until the call needs no more input.
   absl::StatusOr<Progress> complete(std::string_view what, absl::FunctionRef<int(SSL*)> call);
-  absl::Status shake_hands(const std::string& what);
 
   // Returns once input has come since `receipts_` was `seen`.
   absl::Status receive(std::string_view what, std::uint64_t seen);
@@ -79,7 +73,7 @@ class TlsSession {
   std::atomic<bool> closed_ = false;
 
   Mutex mutex_;
-  const Ssl ssl_;
+  const std::unique_ptr<SSL, FreeWith<SSL_free>> ssl_;
   absl::Status failure_;
   bool receiving_ = false;  // Someone is reading the transport, into `incoming_`.
   ConditionVariable received_;
@@ -90,8 +84,8 @@ class TlsSession {
 
   WriteLock write_lock_;
   std::string outgoing_;
-  bool notified_ = false;
-  std::size_t notification_size_ = 0;
+  bool notified_ = false;              // close_notify has been encrypted, so no data may follow.
+  std::size_t notification_size_ = 0;  // The size of its record.
 };
 
 }  // namespace fiberio::detail

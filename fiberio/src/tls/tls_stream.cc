@@ -96,18 +96,3 @@ std::string TlsStream::version() const {
 }
 
 }  // namespace fiberio::tls
-
-namespace fiberio::detail {
-
-absl::StatusOr<tls::TlsStream> TlsSession::handshake(std::shared_ptr<const TlsConfig> config,
-                                                     Ssl ssl, std::unique_ptr<Stream> transport,
-                                                     const std::string& peer) {
-  const std::string what = "TLS handshake with " + peer;
-  if (transport == nullptr) return absl::InvalidArgumentError(what + ": the transport is null");
-  auto session =
-      std::make_shared<TlsSession>(std::move(config), std::move(ssl), std::move(transport));
-  if (absl::Status status = session->shake_hands(what); !status.ok()) return status;
-  return tls::TlsStream(std::move(session));
-}
-
-}  // namespace fiberio::detail

@@ -36,7 +36,7 @@ class TlsStream final : public Stream {
   // Sends close_notify, and finishes the transport. Fails with errno ETIMEDOUT if there is no room
   // for that within five seconds.
   absl::Status finish() override;
-  [[nodiscard]] std::size_t in_transit() const override;  // As records.
+  [[nodiscard]] std::size_t in_transit() const override;  // Counts encrypted bytes.
 
   // Empty if there is none.
   [[nodiscard]] std::string alpn() const;
@@ -45,7 +45,8 @@ class TlsStream final : public Stream {
   [[nodiscard]] std::string version() const;       // "TLSv1.3", say.
 
  private:
-  friend class detail::TlsSession;
+  friend class Client;
+  friend class Server;
 
   explicit TlsStream(std::shared_ptr<detail::TlsSession> session) : session_(std::move(session)) {}
 
