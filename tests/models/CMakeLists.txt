@@ -21,6 +21,8 @@ if(FIBERIO_SPIN)
   check_model(close_against_wait
     WITHOUT_THE_GENERATION_CHECK WITHOUT_THE_LOOK_FOR_A_CLOSE WITHOUT_THE_EDGE_COUNT
     WITHOUT_THE_LOOK_FOR_A_SUCCESSOR)
+  check_model(shared_timer
+    WITHOUT_THE_TICKLE WITHOUT_THE_SHARERS_DEADLINE WITHOUT_THE_LOOK_FOR_A_SPENT_EXPIRY)
 else()
   message(WARNING "Spin is not installed, so the protocols' models will not be checked")
 endif()
