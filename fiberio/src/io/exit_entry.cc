@@ -18,6 +18,8 @@ namespace {
 // which is harmless, but none can go on in the belief that it is there when it is not.
 constinit std::atomic<bool> has_exit_handler = false;
 constinit std::atomic<pthread_t> exiting_thread = 0;  // It is set when the handler first runs.
+// The exiting thread has a flag of its own, which a late store from another thread cannot spoil.
+constinit bool will_run_again = false;
 
 }  // namespace
 
@@ -28,7 +30,9 @@ std::shared_ptr<ExitEntry> ExitEntry::add(int fd, const Delivery& delivery) {
   FdState::find(fd)->exit_entry = entry.get();
   // A static's destructor may close a stream after the handler has run, and then it must run again.
   // Workers that are still running must not ask for that, or they could put the end off for ever.
-  if (!has_exit_handler && (exiting_thread == 0 || exiting_thread == pthread_self())) {
+  if (exiting_thread == pthread_self()) {
+    if (!will_run_again) will_run_again = std::atexit(deliver_all) == 0;
+  } else if (exiting_thread == 0 && !has_exit_handler) {
     if (std::atexit(deliver_all) == 0) has_exit_handler = true;
   }
   return entry;
@@ -46,7 +50,7 @@ std::shared_ptr<ExitEntry> ExitEntry::take(int fd) {
 void ExitEntry::deliver_all() {
   constexpr std::chrono::milliseconds kPause{1};
   exiting_thread = pthread_self();
-  has_exit_handler = false;
+  will_run_again = false;
   std::shared_ptr<ExitEntry> unfinished;
   for (int fd = FdArena::highest_number(); fd >= 0; --fd) {
     if (const std::shared_ptr entry = take(fd)) entry->link_ = std::exchange(unfinished, entry);

@@ -36,7 +36,7 @@ IoResult wait_for_thread(Event& finished, FdRef listener) {
 }  // namespace
 
 IoResult accept_on_thread(FdRef listener, absl::FunctionRef<int(int)> accept, TimePoint end) {
-  // The thread's own number for the listener, which no close can take away.
+  // The thread gets its own number for the listener, which no close can take away.
   const IoResult copied = call_on(listener, [&] { return fcntl(listener.fd, F_DUPFD_CLOEXEC, 0); });
   if (!copied.ok()) return copied;
   const UniqueFd copy(static_cast<int>(copied.value));
@@ -53,7 +53,7 @@ IoResult accept_on_thread(FdRef listener, absl::FunctionRef<int(int)> accept, Ti
     const absl::Cleanup stop = [&] { thread.cancel(); };
     waited = wait_for_thread(thread.call().finished, listener);
   } catch (const std::exception&) {
-    return IoResult::failure(ENOBUFS);
+    waited = IoResult::failure(ENOBUFS);  // A connection that the thread has taken still counts.
   }
   const bool end_has_come = waited.outcome == Outcome::deadline_exceeded &&
                             Waiter::current().interruption() == Outcome::ok;

@@ -19,14 +19,8 @@ namespace fiberio::detail {
 namespace {
 
 struct Lookups {
-  // Never destroyed, since a lookup may outlast main. A forked child lacks the threads that hold
-  // its permits, so it starts over.
   static Lookups& get() {
-    static Lookups& lookups = *[] {
-      auto* made = new Lookups;
-      pthread_atfork(nullptr, nullptr, [] { std::construct_at(&get()); });
-      return made;
-    }();
+    static Lookups& lookups = *new Lookups;  // It is never destroyed: a lookup may outlast main.
     return lookups;
   }
 
@@ -35,6 +29,15 @@ struct Lookups {
   std::map<std::string, std::weak_ptr<HostName>> names;
 };
 
+// A forked child lacks the threads that hold its permits, so it starts over. This runs before main,
+// because a fork in the middle of making the Lookups would leave the child waiting for that for
+// ever.
+[[gnu::constructor]] void start_over_after_forks() {
+  Lookups::get();
+  pthread_atfork(nullptr, nullptr, [] { std::construct_at(&Lookups::get()); });
+}
+
+// A HostName that takes itself out of the table when its last holder lets go.
 struct ListedName : HostName {
   explicit ListedName(std::string name) : key(std::move(name)) {}
   ~ListedName() {
