@@ -1,21 +1,15 @@
 #include <algorithm>
 #include <memory>
-#include <mutex>
 #include <new>
 
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/io/stream.h>
 
-#include "io/stream_errors.h"
+#include "base/status.h"
 #include "wait/waiter.h"
 
 namespace fiberio {
-namespace {
-
-constinit std::mutex unread_mutex;
-
-}  // namespace
 
 absl::Status Stream::read_exact(std::span<char> buffer) {
   for (std::size_t filled = 0; filled < buffer.size();) {
@@ -51,13 +45,14 @@ void Stream::unread(std::string_view data) noexcept try {
 }
 
 void Stream::put_back(Unread* bytes) {
-  const std::lock_guard guard(unread_mutex);
+  const detail::SpinGuard guard(unread_lock_);
   if (bytes == &lost) {
     free_all(unread_.exchange(bytes));
   } else {
     bytes->next = unread_.exchange(bytes);
   }
-  // Looked at afterwards, as drop_unread looks afterwards: one of the two sees the other.
+  // This sets the list and then reads the flag, and drop_unread does the reverse. So at least one
+  // of the two sees the other.
   if (closed_) free_all(unread_.exchange(nullptr));
 }
 
@@ -66,7 +61,7 @@ void Stream::free_all(Unread* first) {
 }
 
 std::size_t Stream::take_unread(std::span<char> buffer) {
-  const std::lock_guard guard(unread_mutex);
+  const detail::SpinGuard guard(unread_lock_);
   std::size_t filled = 0;
   for (Unread* kept = unread_; kept != nullptr && kept != &lost && filled < buffer.size();
        kept = unread_) {
@@ -81,24 +76,21 @@ std::size_t Stream::take_unread(std::span<char> buffer) {
 void Stream::drop_unread() {
   closed_ = true;
   if (unread_.load() == nullptr) return;
-  const std::lock_guard guard(unread_mutex);
+  const detail::SpinGuard guard(unread_lock_);
   free_all(unread_.exchange(nullptr));
 }
 
 absl::StatusOr<std::size_t> Stream::try_read_again(std::span<char> buffer) {
   const std::size_t size = take_unread(buffer);
-  if (size == 0 && unread_.load() == &lost) return detail::lost_input_error();
-  return size;
+  if (size > 0 || unread_.load() != &lost) return size;
+  return detail::error_status(absl::StatusCode::kDataLoss,
+                              "read: there was no memory to keep bytes that were put back");
 }
 
 absl::StatusOr<std::size_t> Stream::read_again(std::span<char> buffer) {
   if (absl::Status status = detail::cancellation_point("read"); !status.ok()) return status;
   absl::StatusOr<std::size_t> size = try_read_again(buffer);
   return size.value_or(1) > 0 ? size : read_some(buffer);
-}
-
-absl::StatusOr<std::uint64_t> copy(Stream& from, Stream& to) {
-  return copy(from, to, [](std::size_t) {});
 }
 
 absl::StatusOr<std::uint64_t> copy(Stream& from, Stream& to,

@@ -16,9 +16,4 @@ inline absl::Status torn_error(const What& what) {
                       [&] { return what.text() + ": an earlier write failed part-way"; });
 }
 
-inline absl::Status lost_input_error() {
-  return error_status(absl::StatusCode::kDataLoss,
-                      "read: there was no memory to keep bytes that were put back");
-}
-
 }  // namespace fiberio::detail

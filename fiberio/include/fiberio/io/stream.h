@@ -5,11 +5,12 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <string>
 #include <string_view>
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
+
+#include <fiberio/schedulers/detail/spin_lock.h>
 
 namespace fiberio {
 
@@ -69,15 +70,15 @@ class Stream {
     return *this;
   }
 
-  // What an implementation provides for read.
+  // An implementation provides this, and read calls it when no bytes have been put back.
   virtual absl::StatusOr<std::size_t> read_some(std::span<char> buffer) = 0;
 
   [[nodiscard]] bool has_unread() const {
     return unread_.load(std::memory_order_relaxed) != nullptr;
   }
-  // 0 if there are none.
+  // Moves bytes that were put back into the buffer, and returns how many; 0 if there are none.
   std::size_t take_unread(std::span<char> buffer);
-  // For close.
+  // Drops the bytes that were put back, and any that are put back later. close must call it.
   void drop_unread();
 
  private:
@@ -99,16 +100,18 @@ class Stream {
   absl::StatusOr<std::size_t> try_read_again(std::span<char> buffer);
   absl::StatusOr<std::size_t> read_again(std::span<char> buffer);
 
-  // Rarely set, so all streams share one lock for it, and reads only peek at the pointer.
+  // The lock guards the list, except during a move. Reads and closes take it only if they find the
+  // pointer set.
   std::atomic<Unread*> unread_ = nullptr;
+  detail::SpinLock unread_lock_;
   std::atomic<bool> closed_ = false;
 };
 
 // Writes what it reads until the end of `from`, and returns how much. It waits for `to`, so it
 // holds only 64 KiB at a time, and it does not shut `to` down. If writing fails, `from` gets the
 // unwritten bytes back. on_progress(size) follows each write, to reset an idle Timeout, say.
-absl::StatusOr<std::uint64_t> copy(Stream& from, Stream& to);
-absl::StatusOr<std::uint64_t> copy(Stream& from, Stream& to,
-                                   absl::FunctionRef<void(std::size_t)> on_progress);
+absl::StatusOr<std::uint64_t> copy(
+    Stream& from, Stream& to,
+    absl::FunctionRef<void(std::size_t)> on_progress = [](std::size_t) {});
 
 }  // namespace fiberio
