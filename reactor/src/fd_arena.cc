@@ -23,9 +23,7 @@ T& publish(std::atomic<T*>& entry, std::unique_ptr<T> fresh) {
 
 FdContext* FdArena::find(int fd) {
   const Page* page = fd < 0 ? nullptr : pages[fd / kPageSize].load(std::memory_order_acquire);
-  FdContext* context =
-      page == nullptr ? nullptr : (*page)[fd % kPageSize].load(std::memory_order_acquire);
-  return context;
+  return page == nullptr ? nullptr : (*page)[fd % kPageSize].load(std::memory_order_acquire);
 }
 
 FdContext& FdArena::insert(std::unique_ptr<FdContext> context) {
@@ -38,9 +36,5 @@ FdContext& FdArena::insert(std::unique_ptr<FdContext> context) {
 }
 
 int FdArena::highest_number() { return highest.load(); }
-
-void FdArena::forget(const Poller& poller) {
-  for_each([&](FdContext& context) { context.forget(poller); });
-}
 
 }  // namespace fiberio::detail

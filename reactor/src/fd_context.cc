@@ -43,7 +43,7 @@ bool FdContext::is_owned() {
 }
 
 FdRef FdContext::open(bool owned) {
-  const std::uint32_t next = std::max(generation() + 1, 1U);  // A reactor uses 0 for its own.
+  const std::uint32_t next = std::max(generation() + 1, 1U);  // 0 is Poller::kOwnDescriptor.
   owned_ = owned;
   watchers_ = 0;
   more_than_data_ = false;
@@ -119,7 +119,7 @@ void FdContext::complete(RingOperation& operation, IoResult result) {
   SpinGuard guard(lock_);
   if (operation.cancelling) operation.ring.forget_cancellation(operation);
   ring_operations_.erase(ring_operations_.iterator_to(operation));
-  if (result.error != 0 && generation() == used) on_ring_error(result.error);
+  if (generation() == used) note_result(operation.request, result);
   operation.result = result;
   operation.done = true;
   // The claim fails if the fiber has been interrupted, and is on its way to the lock.
@@ -182,9 +182,8 @@ IoResult FdContext::watch(Direction direction, Poller& poller) {
   } catch (const std::bad_alloc&) {
     return IoResult::failure(ENOMEM);
   }
-  if (const int error = poller.watch(fd_, generation(), events, known)) {
-    return IoResult::failure(error);
-  }
+  const IoResult watched = poller.watch(fd_, generation(), events, known);
+  if (!watched.ok()) return watched;
   (known ? *found : registrations_.emplace_back()) = {.poller = &poller, .events = events};
   return {};
 }
@@ -202,21 +201,18 @@ void FdContext::forget(const Poller& poller) {
 }
 
 void FdContext::leave_unneeded_pollers(const Poller& except) {
-  const auto is_needed = [&](const Poller* poller) {
-    return poller == &except || std::ranges::any_of(sides_, [&](const Side& each) {
-             return std::ranges::any_of(each.waiters.waiters(), [&](const WaitNode& node) {
-               return static_cast<const FdWaitNode&>(node).poller == poller;
-             });
-           });
-  };
-  for (auto* registration = registrations_.begin(); registration != registrations_.end();) {
-    if (is_needed(registration->poller)) {
-      ++registration;
-    } else {
-      registration->poller->unwatch(fd_);
-      registration = registrations_.erase(registration);
+  const auto leave_if_unneeded = [&](const Registration& registration) {
+    if (registration.poller == &except) return false;
+    for (const Side& each : sides_) {
+      for (const WaitNode& node : each.waiters.waiters()) {
+        if (static_cast<const FdWaitNode&>(node).poller == registration.poller) return false;
+      }
     }
-  }
+    registration.poller->unwatch(fd_);
+    return true;
+  };
+  const auto left = std::ranges::remove_if(registrations_, leave_if_unneeded);
+  registrations_.erase(left.begin(), left.end());
 }
 
 }  // namespace fiberio::detail

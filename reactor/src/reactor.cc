@@ -1,6 +1,5 @@
 #include <cerrno>
 #include <span>
-#include <system_error>
 #include <utility>
 
 #include <fiberio/reactor/detail/fd_arena.h>
@@ -10,27 +9,21 @@
 #include "syscall_checks.h"
 
 namespace fiberio::detail {
-namespace {
-
-// An event's payload is a descriptor, with its generation in the upper half. No FdContext has
-// generation 0, which marks the group's descriptors and the tick.
-constexpr std::uint32_t kOwnDescriptor = 0;
-
-}  // namespace
 
 Reactor::Reactor(ReactorGroup& group, const Dispatcher* dispatcher, bool always_driven)
-    : group_(group),
+    : Poller(throw_if_failed(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
+      group_(group),
       dispatcher_(dispatcher),
       always_driven_(always_driven),
-      epoll_(throw_if_failed(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
-      member_(group.add(epoll_.get())) {}
+      member_(group.add(*this)) {}
 
-Reactor::~Reactor() { FdArena::forget(*this); }
+Reactor::~Reactor() {
+  FdArena::for_each([this](FdContext& context) { context.forget(*this); });
+}
 
 void Reactor::add_tick(int fd) {
-  if (const int error = watch(fd, kOwnDescriptor, EPOLLIN | EPOLLET | EPOLLEXCLUSIVE, false)) {
-    throw std::system_error(error, std::generic_category(), "epoll_ctl");
-  }
+  throw_if_failed(watch(fd, kOwnDescriptor, EPOLLIN | EPOLLET | EPOLLEXCLUSIVE, false),
+                  "epoll_ctl");
   tick_fd_ = fd;
 }
 
@@ -42,7 +35,7 @@ void Reactor::collect_from(const Reactor& source, bool block) {
   collected_ = libc.epoll_wait(source.epoll_fd(), events_.data(), static_cast<int>(events_.size()),
                                block ? -1 : 0);
   if (collected_ >= 0) return;
-  if (errno != EINTR) fatal_syscall("epoll_wait");
+  if (errno != EINTR) fatal_syscall(errno, "epoll_wait");
   collected_ = 0;
 }
 
@@ -78,22 +71,6 @@ Reactor::Delivered Reactor::deliver_collected() {
     if (FdContext* context = FdArena::find(ready_fd)) context->notify(generation, event.events);
   }
   return delivered;
-}
-
-int Reactor::watch(int fd, std::uint32_t generation, std::uint32_t events, bool known) {
-  epoll_event event = {.events = events,
-                       .data = {.u64 = (std::uint64_t{generation} << 32) | unsigned(fd)}};
-  const auto control = [&](bool modify) {
-    return epoll_ctl(epoll_.get(), modify ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event) == 0 ? 0
-                                                                                            : errno;
-  };
-  const int error = control(known);
-  return error == (known ? ENOENT : EEXIST) ? control(!known) : error;
-}
-
-void Reactor::unwatch(int fd) {
-  // It fails if a bare descriptor was closed unseen, and then there is nothing to remove.
-  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
 }
 
 }  // namespace fiberio::detail

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdint>
 
 #include <fiberio/reactor/detail/reactor_group.h>
 #include <fiberio/reactor/detail/timespec.h>
@@ -12,32 +11,29 @@
 #include "syscall_checks.h"
 
 namespace fiberio::detail {
-namespace {
-
-int register_edges(int epoll_fd, int operation, const UniqueFd& fd, std::uint32_t events) {
-  epoll_event event = {.events = events | EPOLLET, .data = {.u64 = unsigned(fd.get())}};
-  return epoll_ctl(epoll_fd, operation, fd.get(), &event);
-}
-
-}  // namespace
 
 ReactorGroup::ReactorGroup()
     : always_readable_(throw_if_failed(eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {}
 
-int ReactorGroup::add(int epoll_fd) {
+int ReactorGroup::add(const Poller& poller) {
   SharedTimer& timer =
       members_ < kMaxTimers ? timers_.emplace_back() : timers_[members_ % kMaxTimers];
-  // Asking for EPOLLIN here would be a tickle already.
-  throw_if_failed(register_edges(epoll_fd, EPOLL_CTL_ADD, always_readable_, 0), "epoll_ctl");
-  throw_if_failed(register_edges(epoll_fd, EPOLL_CTL_ADD, timer.fd, EPOLLIN), "epoll_ctl");
-  timer.sharers.push_back({.epoll_fd = epoll_fd});
+  // Asking for the eventfd's EPOLLIN here would be a tickle already.
+  throw_if_failed(poller.watch(always_readable_.get(), Poller::kOwnDescriptor, EPOLLET, false),
+                  "epoll_ctl");
+  throw_if_failed(poller.watch(timer.fd.get(), Poller::kOwnDescriptor, EPOLLIN | EPOLLET, false),
+                  "epoll_ctl");
+  timer.sharers.push_back({.poller = poller});
   return members_++;
 }
 
-void ReactorGroup::tickle(int epoll_fd) const {
-  // Linux allocates nothing for this, but its manual does not rule out a shortage.
-  while (register_edges(epoll_fd, EPOLL_CTL_MOD, always_readable_, EPOLLIN) != 0) {
-    if (errno != ENOMEM && errno != ENOSPC) fatal_syscall("epoll_ctl");
+void ReactorGroup::tickle(const Poller& poller) const {
+  for (;;) {
+    const IoResult result =
+        poller.watch(always_readable_.get(), Poller::kOwnDescriptor, EPOLLIN | EPOLLET, true);
+    if (result.ok()) return;
+    // Linux allocates nothing for this, but its manual does not rule out a shortage.
+    if (result.error != ENOMEM && result.error != ENOSPC) fatal_syscall(result.error, "epoll_ctl");
   }
 }
 
@@ -50,7 +46,7 @@ void ReactorGroup::set_alarm(int member, TimePoint deadline, TimePoint collected
   for (Sharer& sharer : timer.sharers) {
     if (&sharer != &caller && sharer.deadline <= collected_at) {
       sharer.deadline = TimePoint::max();
-      tickle(sharer.epoll_fd);
+      tickle(sharer.poller);
     }
     earliest = std::min(earliest, sharer.deadline);
   }
@@ -73,7 +69,7 @@ void ReactorGroup::SharedTimer::program(TimePoint time) {
     setting.it_value = to_timespec(std::max(time.time_since_epoch(), TimePoint::duration(1)));
   }
   if (timerfd_settime(fd.get(), TFD_TIMER_ABSTIME, &setting, nullptr) != 0) {
-    fatal_syscall("timerfd_settime");
+    fatal_syscall(errno, "timerfd_settime");
   }
   expiry = time;
 }

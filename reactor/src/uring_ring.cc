@@ -11,7 +11,8 @@
 #include <fiberio/reactor/detail/reactor.h>
 #include <fiberio/reactor/detail/request.h>
 #include <fiberio/reactor/detail/ring.h>
-#include <fiberio/schedulers/detail/fatal.h>
+
+#include "syscall_checks.h"
 
 namespace fiberio::detail {
 namespace {
@@ -93,7 +94,7 @@ class UringRing final : public Ring {
     }
     io_uring_ring_dontfork(&ring_);
 #if IO_URING_VERSION_MAJOR * 100 + IO_URING_VERSION_MINOR >= 210
-    io_uring_set_iowait(&ring_, false);  // Or an idle worker counts as waiting for a disk.
+    io_uring_set_iowait(&ring_, false);  // Otherwise an idle worker counts as waiting for a disk.
 #endif
   }
   ~UringRing() override { io_uring_queue_exit(&ring_); }
@@ -187,10 +188,9 @@ class UringRing final : public Ring {
 
   // What was not submitted for want of memory stays queued for the next call.
   static void check(int result) {
-    const int error = -result;
-    if (result >= 0 || error == EINTR || error == EAGAIN || error == EBUSY || error == ENOMEM)
-      return;
-    fatal(std::system_error(error, std::generic_category(), "io_uring_enter").what());
+    const bool may_pass =
+        result == -EINTR || result == -EAGAIN || result == -EBUSY || result == -ENOMEM;
+    if (result < 0 && !may_pass) fatal_syscall(-result, "io_uring_enter");
   }
 
   // Repeats a call that no later one would make up for, until it succeeds. EBUSY alone would not

@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 #include <sys/wait.h>
 
+#include <array>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -12,6 +13,7 @@
 #include <gtest/gtest.h>
 
 #include <fiberio/io/events.h>
+#include <fiberio/net/unix_socket.h>
 #include <fiberio/reactor/detail/fd_arena.h>
 #include <fiberio/reactor/detail/fd_wait.h>
 
@@ -138,6 +140,33 @@ TEST(FdArenaTest, ANumberMayBeAdoptedBeforeItsLastCloseHasReturned) {
   EXPECT_TRUE(successor.is_open());
   successor.close();
   EXPECT_FALSE(is_open(ref.fd));
+}
+
+// If it did, the successor's close would not wait for its peer to end.
+TEST(FdArenaTest, AReadThatOutlastsItsStreamDoesNotHideThatTheSuccessorWroteLast) {
+  static FdRef reading;
+  static FdRef successor;
+  static detail::Libc plain;
+  auto [reader, writer] = UnixStream::pair().value();
+  ASSERT_TRUE(writer.write_all("x").ok());
+  reading = FdState::borrow(reader.fd());
+  plain = detail::libc;
+  detail::libc.recv = [](int fd, void* data, std::size_t size, int flags) {
+    reading.close();
+    return plain.recv(fd, data, size, flags);
+  };
+  detail::libc.close = [](int fd) {
+    const int result = plain.close(fd);
+    successor = adopt_new();
+    FdState::of(successor).wrote_last = true;
+    return result;
+  };
+  std::array<char, 1> buffer = {};
+  EXPECT_EQ(reader.try_read(buffer).value_or(0), 1U);
+  detail::libc = plain;
+  ASSERT_EQ(successor.fd, reading.fd);
+  EXPECT_TRUE(FdState::of(successor).wrote_last.get());
+  successor.close();
 }
 
 TEST(FdArenaTest, ThreadsThatShareNumbersNeverLoseEachOthersDescriptors) {

@@ -28,7 +28,7 @@ namespace {
 
 bool is_pipe(const struct stat& file) { return S_ISFIFO(file.st_mode); }
 
-// The device that a terminal's descriptor leads to, or 0.
+// Returns the device that a terminal's descriptor leads to, or 0.
 unsigned device_behind(int fd) {
   unsigned device = 0;
   ioctl(fd, TIOCGDEV, &device);
@@ -59,7 +59,8 @@ UniqueFd open_again(int fd, const struct stat& file, int access) {
   return own;
 }
 
-// Keeps two readers from both polling before either has read. Descriptors may share one.
+// Keeps two readers from both polling before either has read. Several descriptors may share a
+// mutex.
 std::mutex& readers_mutex(int fd) {
   static constinit std::array<std::mutex, 16> mutexes;
   return mutexes[fd % mutexes.size()];
@@ -91,7 +92,7 @@ IoResult write_without_blocking(int fd, std::span<const iovec> pieces) {
   const struct stat file = stat_of(fd);
   if (const UniqueFd own = open_again(fd, file, O_WRONLY)) return write_to(own.get());
   if (const IoResult ready = probe(fd, Direction::write); !ready.ok()) return ready;
-  // On other devices, where a write ends may have a meaning.
+  // Other devices get the whole write, since splitting it could change its meaning.
   if (!is_pipe(file) && isatty(fd) == 0) return write_to(fd);
   const std::size_t room = is_pipe(file) ? PIPE_BUF : kRoomInTerminal;
   return IoResult::from_syscall(

@@ -28,7 +28,7 @@ constexpr seconds kLongestInAll{30};
 
 // A socket is disconnected after a reset, or once both ends have been acknowledged.
 bool is_disconnected(int fd) {
-  std::uint8_t state = TCP_CLOSE;  // The first member of tcp_info.
+  std::uint8_t state = TCP_CLOSE;  // It is the first member of tcp_info.
   socklen_t size = sizeof state;
   ::getsockopt(fd, IPPROTO_TCP, TCP_INFO, &state, &size);
   return state == TCP_CLOSE;
@@ -67,14 +67,14 @@ bool Delivery::is_over() {
   discard_input();
   if (peer_has_ended_ && !terms_.is_confirmed) return true;
 
-  const bool awaits_end = terms_.awaits_end && !terms_.is_shared && !peer_has_ended_ &&
-                          (has_had_input_ || !needs_input_to_await_end_);
+  const bool awaits_end =
+      terms_.awaits_end && !terms_.needs_input && !terms_.is_shared && !peer_has_ended_;
   // A nearby peer ends within moments, which spares the syscalls below.
   constexpr std::chrono::milliseconds kMoments{10};
   if (awaits_end && error_ == 0 && now() < start_ + kMoments) return false;
 
-  const bool disconnected =
-      is_disconnected(fd_);  // This is asked first, since the count then stands still.
+  // This is asked first, since the count stands still once the socket is disconnected.
+  const bool disconnected = is_disconnected(fd_);
   std::size_t count = unacknowledged_bytes(fd_);
   if (has_sent_end_ && count > 0) --count;
   if (count < std::exchange(unacknowledged_, count)) last_progress_ = now();
@@ -104,7 +104,7 @@ void Delivery::discard_input() {
     const IoResult result = Request::recv(ignored).attempt(fd_);
     if (ends_connection(result.error)) error_ = result.error;
     if (!result.ok()) return;
-    has_had_input_ = true;
+    terms_.needs_input = false;
     peer_has_ended_ = result.value == 0;
     pause_ = kFirstPause;
   }

@@ -21,9 +21,10 @@ class Delivery {
   struct Terms {
     bool is_shared = false;     // Neither shut it down nor read it.
     bool is_hurried = false;    // The program has met a failure or an interruption already.
-    bool warns = false;         // Print it if the peer is given up.
+    bool warns = false;         // Print a warning on giving up.
     bool awaits_end = false;    // Give the peer time to end, once it has everything.
     bool is_confirmed = false;  // The caller will be told the result, and can set its own limit.
+    bool needs_input = false;   // Apply awaits_end only once the peer has sent something.
   };
 
   Delivery(int fd, const sockaddr_in6& peer, Terms terms) : fd_(fd), peer_(peer), terms_(terms) {}
@@ -34,7 +35,7 @@ class Delivery {
   // Calls look until it returns true. Returns ok, or the caller's interruption.
   Outcome wait();
 
-  void await_end_only_if_peer_talks() { needs_input_to_await_end_ = true; }
+  // Shortens the wait, for a caller that has been interrupted.
   void hurry() { terms_ = {.is_shared = terms_.is_shared, .is_hurried = true}; }
 
   // Once the delivery is over, this is the reason why some bytes may not have arrived, or 0.
@@ -53,8 +54,6 @@ class Delivery {
   Terms terms_;
   bool has_looked_ = false;
   bool has_sent_end_ = false;
-  bool needs_input_to_await_end_ = false;
-  bool has_had_input_ = false;
   bool peer_has_ended_ = false;
   bool is_over_ = false;
   int error_ = 0;

@@ -34,19 +34,17 @@ void wait_until_released(FdRef ref) {
                             {Awaited::descriptor("release", ref.fd)}, Interruptible::no);
 }
 
-bool Descriptor::close_and_wait() const {
-  const FdRef ref = ref_;
-  if (!ref.release()) return false;
+UniqueFd release_and_wait(FdRef ref) {
+  if (!ref.release()) return UniqueFd();
   wait_until_released(ref);
-  libc.close(ref.fd);
-  return true;
+  return UniqueFd(ref.fd);
 }
 
+bool Descriptor::close_and_wait() const { return static_cast<bool>(release_and_wait(ref_)); }
+
 absl::StatusOr<int> Descriptor::release() const {
-  const FdRef ref = ref_;
-  if (!ref.release()) return errno_status(EBADF, "release a descriptor");
-  wait_until_released(ref);
-  return ref.fd;
+  if (UniqueFd fd = release_and_wait(ref_)) return fd.release();
+  return errno_status(EBADF, "release a descriptor");
 }
 
 }  // namespace fiberio::detail

@@ -16,11 +16,7 @@ namespace {
 // Makes one attempt, under a use.
 [[gnu::always_inline]] inline IoResult read_once(FdRef ref, const StreamTarget& target,
                                                  std::span<char> buffer) {
-  if (target.is_socket()) {
-    const IoResult result = Request::recv(buffer).attempt(ref.fd);
-    if (!result.ok()) FdState::of(ref).note_error(result.error);
-    return result;
-  }
+  if (target.is_socket()) return FdState::of(ref).attempt(Request::recv(buffer));
   if (target.kind == StreamTarget::Kind::blocking_file)
     return read_without_blocking(ref.fd, buffer);
   return IoResult::from_syscall(libc.read(ref.fd, buffer.data(), buffer.size()));
@@ -82,10 +78,8 @@ enum class MayWait : bool { no, yes };
                                                                         const StreamTarget& target,
                                                                         IoResult result,
                                                                         MayWait may_wait) {
-  if (result.ok() && target.is_socket()) {
-    if (result.value > 0) FdState::of(ref).wrote_last = false;
-    if (result.value == 0) result = end_or_failure(ref, may_wait);
-  }
+  if (result.ok() && result.value == 0 && target.is_socket())
+    result = end_or_failure(ref, may_wait);
   if (!result.ok()) return to_status(result, target.describe("read from ", ref.fd));
   return result.value;
 }

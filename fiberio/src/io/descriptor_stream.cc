@@ -24,11 +24,7 @@ namespace {
 
 [[gnu::always_inline]] inline IoResult send_on_socket(FdOperation& operation,
                                                       const Request& request) {
-  return operation.perform(request, [&] {
-    const IoResult result = request.attempt(operation.ref().fd);
-    if (!result.ok()) FdState::of(operation.ref()).note_error(result.error);
-    return result;
-  });
+  return operation.perform(request, [&] { return FdState::of(operation.ref()).attempt(request); });
 }
 
 // Pipes have no MSG_NOSIGNAL. The signal goes to the writing thread, so it can be blocked there and
@@ -74,8 +70,12 @@ IoResult write_without_sigpipe(int fd, const StreamTarget& target, std::span<con
   return send_on_socket(operation, Request::sendmsg(message));
 }
 
-WriteLock::Guard lock_for_writing(Waiter& waiter, FdRef ref) {
-  return {ref.context != nullptr ? &FdState::of(ref).write_lock : nullptr, waiter, ref};
+// Passes a cancellation point, and waits for the turn to write.
+[[gnu::always_inline]] inline WriteLock::Guard lock_for_writing(Waiter& waiter, FdRef ref) {
+  const IoResult started = IoResult::of(waiter.cancellation_point());
+  if (!started.ok()) return WriteLock::Guard(started);
+  if (ref.context == nullptr) return WriteLock::Guard(kNotOpen);
+  return {&FdState::of(ref).write_lock, waiter, ref};
 }
 
 // The lock may have moved on to a later descriptor, whose writes say nothing about this one.
@@ -90,10 +90,9 @@ absl::StatusOr<std::size_t> write_locked(FdRef ref, const StreamTarget target,
   const auto what = target.describe("write to ", ref.fd);
   Waiter& waiter = Waiter::current();
   FdOperation operation(waiter, ref, Direction::write);
-  IoResult result = operation.cancellation_point();
-  if (!result.ok()) return to_status(result, what);
   WriteLock::Guard guard = lock_for_writing(waiter, ref);
-  if (!guard.result().ok()) return to_status(guard.result(), what);
+  IoResult result = guard.result();
+  if (!result.ok()) return to_status(result, what);
   if (is_torn(ref)) return torn_error(what);
   const auto record = [&](LastWrite write) {
     guard.record(write);
@@ -124,11 +123,8 @@ absl::StatusOr<std::size_t> write_locked(FdRef ref, const StreamTarget target,
 
 // A descriptor that is not a socket can end its output only by closing, and so only if it has no
 // input.
-IoResult shut_down_writing(Waiter& waiter, FdRef ref) {
-  if (const IoResult started = IoResult::of(waiter.cancellation_point()); !started.ok()) {
-    return started;
-  }
-  const WriteLock::Guard guard = lock_for_writing(waiter, ref);
+IoResult shut_down_writing(FdRef ref) {
+  const WriteLock::Guard guard = lock_for_writing(Waiter::current(), ref);
   if (!guard.result().ok()) return guard.result();
   const IoResult result = call_on(ref, [&] { return ::shutdown(ref.fd, SHUT_WR); });
   if (result.error != ENOTSOCK) return result;
@@ -145,11 +141,7 @@ void close_stream(FdRef ref, const StreamTarget target) {
 absl::Status finish_stream(FdRef ref, const StreamTarget target) {
   const auto what = target.describe("finish writing to ", ref.fd);
   const absl::Cleanup close_in_any_case = [&] { close_stream(ref, target); };
-  Waiter& waiter = Waiter::current();
-  if (const IoResult started = IoResult::of(waiter.cancellation_point()); !started.ok()) {
-    return to_status(started, what);
-  }
-  const WriteLock::Guard guard = lock_for_writing(waiter, ref);
+  const WriteLock::Guard guard = lock_for_writing(Waiter::current(), ref);
   if (!guard.result().ok()) return to_status(guard.result(), what);
   if (is_torn(ref)) return torn_error(what);
   if (target.kind == StreamTarget::Kind::tcp) return finish_connection(ref, target);
@@ -174,7 +166,7 @@ absl::Status DescriptorStream::write_vectored(std::span<const std::string_view> 
 absl::Status DescriptorStream::shutdown_write() {
   const detail::FdRef ref = descriptor_.ref();
   const detail::StreamTarget target = target_;
-  return to_status(detail::shut_down_writing(detail::Waiter::current(), ref),
+  return to_status(detail::shut_down_writing(ref),
                    target.describe("shut down writing to ", ref.fd));
 }
 

@@ -26,7 +26,7 @@ IoResult poll_now(pollfd& polled);
 // Returns ok if the descriptor is ready, and kWouldBlock if it is not.
 IoResult probe(int fd, Direction direction);
 
-// The poller that should watch the descriptor for this waiter. It is null for a plain thread.
+// Returns the poller that should watch the descriptor for this waiter, or null for a plain thread.
 Poller* poller_for(Waiter& waiter, const FdRef& ref)
     ABSL_EXCLUSIVE_LOCKS_REQUIRED(ref.context->lock());
 
@@ -77,7 +77,7 @@ class FdOperation {
   // Waits for an event after those that wait() has noted.
   IoResult park();
 
-  // It is null on epoll, and for a plain thread.
+  // Returns the ring of the caller's worker, or null on epoll and for a plain thread.
   [[nodiscard]] Ring* ring() const {
     const FiberState* fiber = FiberState::of(waiter_);
     return fiber != nullptr ? fiber->host().reactor().ring() : nullptr;

@@ -6,6 +6,7 @@
 
 #include <fiberio/reactor/detail/fd_context.h>
 #include <fiberio/reactor/detail/process_stamp.h>
+#include <fiberio/reactor/detail/request.h>
 #include <fiberio/reactor/detail/unique_fd.h>
 
 #include "io/write_lock.h"
@@ -55,6 +56,13 @@ class FdState final : public FdContext {
   }
   [[nodiscard]] int failure() const { return failure_.load(std::memory_order_acquire); }
 
+  // Attempts a transfer on a socket, and notes its result. Call it under a use.
+  [[gnu::always_inline]] IoResult attempt(const Request& request) {
+    const IoResult result = request.attempt(fd());
+    note_result(request, result);
+    return result;
+  }
+
   // Whether the process has forked since this was opened, so that another may be using the file.
   [[nodiscard]] bool has_crossed_fork() const { return forks_before_ != ProcessStamp::forks; }
 
@@ -64,7 +72,8 @@ class FdState final : public FdContext {
   }
 
   WriteLock write_lock;
-  // These two tell a close whether it has to linger.
+  // These two tell a close whether it has to linger. A late write of either could reach the next
+  // generation, so the values that cut lingering short are stored only under a use or the lock.
   Relaxed<bool> wrote_last;      // Nothing has been read since the last write.
   Relaxed<bool> peer_has_ended;  // A read has reached the end.
   // The same guess as is_drained, for a ring or a hooked read, where a wrong one costs only time.
@@ -80,7 +89,10 @@ class FdState final : public FdContext {
  private:
   void on_open(std::uint32_t generation) override;
   void on_close(WakeList& chosen) override;
-  void on_ring_error(int error) override { note_error(error); }
+  void note_result(const Request& request, IoResult result) override {
+    if (!result.ok()) note_error(result.error);
+    if (request.call == Request::Call::recv && result.value > 0) wrote_last = false;
+  }
   void on_fork() override;
 
   Relaxed<std::uint32_t> drained_at_;

@@ -47,6 +47,18 @@ IoResult off_the_worker(Call call) try {
   return IoResult::failure(ENOMEM);
 }
 
+// As off_the_worker, after a cancellation point.
+template <class Call>
+IoResult unless_interrupted(Call call) {
+  const IoResult started = IoResult::of(Waiter::current().cancellation_point());
+  return started.ok() ? off_the_worker(call) : started;
+}
+
+// Does nothing if `fd` is empty. It leaves it empty, since the number is gone even after EINTR.
+IoResult close_once(detail::UniqueFd& fd) {
+  return fd ? IoResult::from_syscall(detail::libc.close(fd.release())) : IoResult();
+}
+
 IoResult open_blocking(const char* path, File::Mode mode, mode_t permissions) {
   static constexpr std::array kFlags = {O_RDONLY, O_RDWR, O_RDWR | O_CREAT,
                                         O_RDWR | O_CREAT | O_EXCL, O_RDWR | O_CREAT | O_TRUNC};
@@ -66,7 +78,8 @@ bool fits_in_a_file(std::uint64_t offset, std::size_t size) {
 
 }  // namespace
 
-// What a call copies before it can wait: the File may be gone by the time that it ends.
+// A call copies this from the File before it can wait, since the File may be gone when the wait
+// ends.
 class File::Handle {
  public:
   explicit Handle(const File& file) : ref_(file.descriptor_.ref()), path_(file.path_) {}
@@ -79,12 +92,11 @@ class File::Handle {
   }
 
   [[nodiscard]] IoResult perform(const Request& request) const {
-    const bool reads = request.call == Request::Call::pread;
-    detail::FdOperation wait(waiter_, ref_,
-                             reads ? detail::Direction::read : detail::Direction::write);
-    if (const IoResult admitted = IoResult::of(waiter_.cancellation_point()); !admitted.ok())
-      return admitted;
-    if (const IoResult result = wait.submit(request); !result.would_block()) return result;
+    const Interest direction =
+        request.call == Request::Call::pread ? Interest::read : Interest::write;
+    detail::FdOperation operation(Waiter::current(), ref_, direction);
+    if (const IoResult started = operation.cancellation_point(); !started.ok()) return started;
+    if (const IoResult result = operation.submit(request); !result.would_block()) return result;
     return off_the_worker([&] { return call_on(ref_, [&] { return request.attempt(ref_.fd); }); });
   }
 
@@ -101,31 +113,11 @@ class File::Handle {
     return filled;
   }
 
-  absl::Status write_at(std::uint64_t offset, std::string_view data) const {
-    if (!fits_in_a_file(offset, data.size())) return bad_offset("write to", offset);
-    std::size_t written = 0;
-    do {
-      IoResult result = perform(Request::pwrite(data.substr(written), off_t(offset + written)));
-      if (result.ok() && result.value == 0 && !data.empty()) result.error = ENOSPC;
-      if (!result.ok()) {
-        return to_status(result, [&] {
-          return absl::StrCat(describe("write to")(), ", after ", written, " of ", data.size(),
-                              " bytes");
-        });
-      }
-      written += result.value;
-    } while (written < data.size());
-    return absl::OkStatus();
-  }
-
   absl::StatusOr<std::uint64_t> size() const {
-    IoResult result = IoResult::of(waiter_.cancellation_point());
-    if (result.ok()) {
-      result = off_the_worker([&] {
-        struct stat about = {};
-        return call_on(ref_, [&] { return ::fstat(ref_.fd, &about) == 0 ? about.st_size : -1; });
-      });
-    }
+    const IoResult result = unless_interrupted([&] {
+      struct stat about = {};
+      return call_on(ref_, [&] { return ::fstat(ref_.fd, &about) == 0 ? about.st_size : -1; });
+    });
     if (!result.ok()) return to_status(result, describe("get the size of"));
     return result.value;
   }
@@ -151,14 +143,13 @@ class File::Handle {
         absl::StrCat(describe("read")(), ": it is longer than the limit of ", limit, " bytes"));
   }
 
- private:
-  absl::Status bad_offset(const char* operation, std::uint64_t offset) const {
+  [[nodiscard]] absl::Status bad_offset(const char* operation, std::uint64_t offset) const {
     return absl::InvalidArgumentError(absl::StrCat(describe(operation)(), ": offset ",
                                                    static_cast<off_t>(offset),
                                                    " is negative or too large"));
   }
 
-  Waiter& waiter_ = Waiter::current();
+ private:
   const detail::FdRef ref_;
   const std::shared_ptr<const std::string> path_;
 };
@@ -171,11 +162,8 @@ absl::StatusOr<File> File::open(const std::filesystem::path& path, Mode mode,
   if (name->find('\0') != std::string::npos) {
     return absl::InvalidArgumentError(what + ": the path has a NUL byte");
   }
-  IoResult result = IoResult::of(Waiter::current().cancellation_point());
-  if (result.ok()) {
-    result = off_the_worker(
-        [&] { return open_blocking(name->c_str(), mode, static_cast<mode_t>(permissions)); });
-  }
+  const IoResult result = unless_interrupted(
+      [&] { return open_blocking(name->c_str(), mode, static_cast<mode_t>(permissions)); });
   if (!result.ok()) return to_status(result, what);
   return File(detail::Descriptor(detail::UniqueFd(static_cast<int>(result.value))),
               std::move(name));
@@ -191,9 +179,9 @@ File& File::operator=(File&& other) noexcept {
 File::~File() {
   // A call that is under way leaves the close to whoever ends it, since this must not wait.
   const detail::FdRef ref = descriptor_.ref();
-  if (!ref.is_open() || ref.context->is_in_use(ref.generation) || !ref.release()) return;
-  detail::wait_until_released(ref);
-  const int error = IoResult::from_syscall(detail::libc.close(ref.fd)).error;
+  if (!ref.is_open() || ref.context->is_in_use(ref.generation)) return;
+  detail::UniqueFd fd = release_and_wait(ref);
+  const int error = close_once(fd).error;
   if (error == 0 || error == EINTR) return;
   detail::print_warning(
       [&] { return std::string(detail::errno_status(error, "close " + *path_).message()); });
@@ -208,7 +196,21 @@ absl::StatusOr<std::string> File::read_all(std::size_t limit) const {
 }
 
 absl::Status File::write_at(std::uint64_t offset, std::string_view data) const {
-  return Handle(*this).write_at(offset, data);
+  const Handle file(*this);
+  if (!fits_in_a_file(offset, data.size())) return file.bad_offset("write to", offset);
+  std::size_t written = 0;
+  do {
+    IoResult result = file.perform(Request::pwrite(data.substr(written), off_t(offset + written)));
+    if (result.ok() && result.value == 0 && !data.empty()) result.error = ENOSPC;
+    if (!result.ok()) {
+      return to_status(result, [&] {
+        return absl::StrCat(file.describe("write to")(), ", after ", written, " of ", data.size(),
+                            " bytes");
+      });
+    }
+    written += result.value;
+  } while (written < data.size());
+  return absl::OkStatus();
 }
 
 absl::Status File::sync() const {
@@ -221,15 +223,9 @@ absl::StatusOr<std::uint64_t> File::size() const { return Handle(*this).size(); 
 
 absl::Status File::close() {
   const Handle file(*this);
-  const absl::StatusOr<int> released = descriptor_.release();
-  if (!released.ok()) return detail::errno_status(EBADF, file.describe("close"));
-  detail::UniqueFd fd(*released);
-  const auto close_once = [&] {
-    // The number is gone even after EINTR.
-    return fd ? IoResult::from_syscall(detail::libc.close(fd.release())) : IoResult();
-  };
-  IoResult result = off_the_worker(close_once);
-  if (fd) result = close_once();  // It found no thread, or could not wait for one.
+  detail::UniqueFd fd = release_and_wait(descriptor_.ref());
+  IoResult result = fd ? off_the_worker([&] { return close_once(fd); }) : detail::kNotOpen;
+  if (fd) result = close_once(fd);  // It found no thread, or could not wait for one.
   return to_status(result, file.describe("close"));
 }
 

@@ -25,20 +25,19 @@ namespace {
 
 constexpr absl::string_view kMissedPayload = "fiberio/missed";
 
-// The worker that the caller is on, or has lent its thread to. Null if there is none.
+// Returns the worker that the caller is on or has lent its thread to, or null if there is none.
 Worker* worker_at_hand() {
   Worker* worker = Worker::current();
   return worker != nullptr ? worker : ThreadWaiter::current().parker.lent_to();
 }
 
 // The entry owns the socket, unless there was no memory to make one.
-void deliver_and_close(FdRef released, Delivery& delivery, std::shared_ptr<ExitEntry> entry) {
+void deliver_and_close(FdRef released, Delivery& delivery, const ExitEntry* entry) {
   const Shield shield;
   wait_until_released(released);
   delivery.wait();
-  const UniqueFd unless_shared(entry == nullptr ? released.fd : -1);
-  if (entry != nullptr) entry->withdraw();
-  entry.reset();
+  if (entry != nullptr) return entry->withdraw();
+  libc.close(released.fd);
 }
 
 // Leaves the socket to a fiber, or without a runtime to a thread. If there is no memory for that,
@@ -48,7 +47,7 @@ void continue_in_background(FdRef released, Delivery& delivery) noexcept {
   try {
     entry = ExitEntry::add(released.fd, delivery);
     auto task = [released, delivery, entry]() mutable {
-      deliver_and_close(released, delivery, std::move(entry));
+      deliver_and_close(released, delivery, entry.get());
     };
     const Worker* worker = worker_at_hand();
     if (worker == nullptr) {
@@ -59,16 +58,14 @@ void continue_in_background(FdRef released, Delivery& delivery) noexcept {
       return;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is done below instead.
   }
-  deliver_and_close(released, delivery, std::move(entry));
+  deliver_and_close(released, delivery, entry.get());
 }
 
 // A plain thread waits a little, which is usually enough and spares another thread.
 bool is_delivered_soon(FdRef released, Delivery& delivery) {
-  const bool is_on_plain_thread = worker_at_hand() == nullptr;
-  if (is_on_plain_thread) delivery.await_end_only_if_peer_talks();  // It may itself be the peer.
   // A read or write that is still under way must not meet the shutdown, or a gap in its input.
   if (released.context->is_in_use(released.generation)) return false;
-  if (!is_on_plain_thread) return delivery.look();
+  if (worker_at_hand() != nullptr) return delivery.look();
   constexpr std::chrono::milliseconds kDelayedAck{50};
   const Timeout timeout(kDelayedAck);
   return delivery.wait() == Outcome::ok;
@@ -82,16 +79,16 @@ std::optional<Delivery::Terms> terms_for_close(FdRef ref, const StreamTarget& ta
   if (last_write == LastWrite::none || last_write == LastWrite::torn) return {};
   if (state.peer_has_ended || state.failure() != 0) return {};
   // A forked child can neither use its parent's worker nor wait on it.
-  if (Worker* worker = worker_at_hand(); worker != nullptr && worker->reactor().is_inherited()) {
-    return {};
-  }
+  Worker* worker = worker_at_hand();
+  if (worker != nullptr && worker->reactor().is_inherited()) return {};
 
   FiberState* fiber = FiberState::current();
   const bool has_failed = last_write == LastWrite::failed;
   Delivery::Terms terms = {
       .is_shared = target.is_shared || state.has_crossed_fork(),
       .is_hurried = has_failed || (fiber != nullptr && fiber->interruption() != Outcome::ok),
-      .warns = !has_failed};
+      .warns = !has_failed,
+      .needs_input = worker == nullptr};  // A plain thread may itself be the peer.
   terms.awaits_end = state.wrote_last && !terms.is_hurried;
   if (!terms.awaits_end && unacknowledged_bytes(ref.fd) == 0) return {};
   if (socket_option<linger>(ref.fd, SO_LINGER).l_onoff != 0) return {};
@@ -121,9 +118,8 @@ absl::Status finish_connection(FdRef ref, const StreamTarget& target) {
   const Delivery::Terms terms = {.is_shared = target.is_shared || state.has_crossed_fork(),
                                  .awaits_end = state.wrote_last,
                                  .is_confirmed = true};
-  if (!ref.release()) return errno_status(EBADF, what);
-  wait_until_released(ref);
-  UniqueFd fd(ref.fd);
+  UniqueFd fd = release_and_wait(ref);
+  if (!fd) return errno_status(EBADF, what);
   if (failure != 0) return errno_status(failure, what);
 
   Delivery delivery(ref.fd, target.peer, terms);

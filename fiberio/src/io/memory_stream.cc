@@ -56,6 +56,14 @@ struct detail::MemoryPipe {
     return fitting.size();
   }
 
+  // Ends the stream of bytes. The caller holds the write lock, as it does for write.
+  absl::Status shut_down() {
+    const std::lock_guard lock(mutex);
+    ended = true;
+    changed.notify_all();
+    return writer_closed ? errno_status(EBADF, kWrite) : absl::OkStatus();
+  }
+
   // Lets a simulation delay the call or reset the connection. Returns how many bytes may move.
   absl::StatusOr<std::size_t> disturb(const char* what, std::size_t size) {
     if (simulation == nullptr) return size;
@@ -133,14 +141,7 @@ absl::Status MemoryStream::write_all(std::string_view data) {
 absl::Status MemoryStream::shutdown_write() {
   const SharedPipe pipe = out_;
   if (!pipe) return detail::errno_status(EBADF, kWrite);
-  return pipe->write_lock.with_lock(kWrite, [&] {
-    bool closed = false;
-    pipe->change([&] {
-      pipe->ended = true;
-      closed = pipe->writer_closed;
-    });
-    return closed ? detail::errno_status(EBADF, kWrite) : absl::OkStatus();
-  });
+  return pipe->write_lock.with_lock(kWrite, [&] { return pipe->shut_down(); });
 }
 
 absl::Status MemoryStream::finish() {

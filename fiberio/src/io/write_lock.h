@@ -25,11 +25,11 @@ class WriteLock {
   // Holds the lock if result() is ok.
   class Guard {
    public:
-    // Waits for the lock, which is null for a stream that has been moved from.
+    // Waits for the lock.
     Guard(WriteLock* lock, Waiter& waiter, FdRef ref = {})
-        : lock_(lock),
-          generation_(ref.generation),
-          result_(lock != nullptr ? lock->acquire(waiter, ref) : kNotOpen) {}
+        : lock_(lock), generation_(ref.generation), result_(lock->acquire(waiter, ref)) {}
+    // Holds nothing, for a caller that has failed before it could ask for the lock.
+    explicit Guard(IoResult failure) : result_(failure) {}
     // Gives kWouldBlock if another holds the lock.
     explicit Guard(WriteLock& lock) : lock_(&lock), result_(lock.try_acquire()) {}
     Guard(const Guard&) = delete;
@@ -39,10 +39,11 @@ class WriteLock {
     }
 
     [[nodiscard]] IoResult result() const { return result_; }
+    // Has the lock remember how the write ended, unless its generation ends first.
     void record(LastWrite write) { write_ = write; }
 
    private:
-    WriteLock* const lock_;
+    WriteLock* const lock_ = nullptr;
     const std::uint32_t generation_ = 0;
     LastWrite write_ = LastWrite::none;
     const IoResult result_;

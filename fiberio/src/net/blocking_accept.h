@@ -10,8 +10,6 @@
 #include <fiberio/reactor/detail/fd_context.h>
 #include <fiberio/runtime/clock.h>
 
-#include "base/status.h"
-
 namespace fiberio::detail {
 
 // For a blocking listener that poll has found ready. accept(listener) makes the syscall. Fails with

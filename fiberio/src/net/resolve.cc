@@ -29,7 +29,7 @@ absl::Status lookup_error(int code, const std::string& what) {
 
 absl::StatusOr<Addresses> look_up(const detail::Endpoint& endpoint, const std::string& what) {
   addrinfo hints = {};
-  hints.ai_socktype = SOCK_STREAM;  // Or each address would come once per kind of socket.
+  hints.ai_socktype = SOCK_STREAM;  // Otherwise each address comes once per kind of socket.
   hints.ai_flags = AI_NUMERICSERV;
   addrinfo* list = nullptr;
   const std::string port = std::to_string(endpoint.port);

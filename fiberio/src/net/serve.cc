@@ -31,7 +31,7 @@ constexpr milliseconds kLongestPause{160};
 
 bool is_shortage(int error) {
   return error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM ||
-         error == ENOSPC || error == EPERM;  // The last is a firewall's refusal.
+         error == ENOSPC || error == EPERM;  // EPERM is a firewall's refusal.
 }
 
 absl::StatusOr<Accepted> accept_or_lack_memory(Accept accept) try {
@@ -112,7 +112,7 @@ class Server {
       accepting.spawn({.name = "serve"}, [&, stopped] {
         Event& stop = options_.stop != nullptr ? *options_.stop : never;
         const absl::StatusOr<std::size_t> chosen = select(on_event(stop), std::move(closed));
-        // accept would say the same, if it came first.
+        // accept fails with the same errno, if it is the first to notice the shutdown.
         if (chosen.value_or(0) == 1)
           return errno_status(EINVAL, "serve: the listener is shut down");
         return stopped(chosen.status());

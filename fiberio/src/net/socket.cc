@@ -3,7 +3,6 @@
 #include <netinet/tcp.h>
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include <absl/strings/str_cat.h>
@@ -14,7 +13,6 @@
 #include "io/fd_operation.h"
 #include "io/socket_option.h"
 #include "net/blocking_accept.h"
-#include "net/endpoint.h"
 
 namespace fiberio::detail {
 namespace {
@@ -88,7 +86,7 @@ absl::StatusOr<Descriptor> bind_socket(std::string_view host_and_port, int type,
   absl::StatusOr<Descriptor> bound;
   for (const Address& address : *addresses) {
     bound = bind_socket(address, type, options);
-    // After EADDRINUSE, another address would hide that the clients' one is taken.
+    // Binding another address after EADDRINUSE would hide that the one which clients use is taken.
     const int error = errno_of(bound.status());
     if (error != EADDRNOTAVAIL && error != EAFNOSUPPORT) break;
   }
@@ -136,49 +134,38 @@ bool is_wildcard(const Address& address) {
          (IN6_IS_ADDR_V4MAPPED(&host) && host.s6_addr32[3] == INADDR_ANY);
 }
 
-absl::StatusOr<Descriptor> adopt_socket(int fd, SocketKind kind) {
-  struct Traits {
-    const char* name;
-    int protocol;  // 0 for Unix sockets.
-    int type;
-    int listens;
-  };
-  static constexpr std::array<Traits, 5> kTraits = {{
-      {"TCP connection", IPPROTO_TCP, SOCK_STREAM, 0},
-      {"listening TCP socket", IPPROTO_TCP, SOCK_STREAM, 1},
-      {"UDP socket", IPPROTO_UDP, SOCK_DGRAM, 0},
-      {"Unix stream", 0, SOCK_STREAM, 0},
-      {"listening Unix socket", 0, SOCK_STREAM, 1},
-  }};
-  const Traits& wanted = kTraits[static_cast<std::size_t>(kind)];
+absl::StatusOr<Descriptor> adopt_socket(int fd, const SocketKind& wanted) {
   const std::string what = absl::StrCat("adopt descriptor ", fd);
   const int family = socket_option(fd, SO_DOMAIN);
   if (family == AF_UNSPEC) return errno_status(last_error(), what);
   const int protocol = family == AF_UNIX ? 0 : socket_option(fd, SO_PROTOCOL);
   if ((family == AF_UNIX) != (wanted.protocol == 0) || protocol != wanted.protocol ||
       socket_option(fd, SO_TYPE) != wanted.type ||
-      socket_option(fd, SO_ACCEPTCONN) != wanted.listens) {
+      (socket_option(fd, SO_ACCEPTCONN) != 0) != wanted.listens) {
     return absl::InvalidArgumentError(absl::StrCat(what, ": it is not a ", wanted.name));
   }
-  if (kind == SocketKind::tcp_stream) {
-    sockaddr peer = {};
-    socklen_t size = sizeof peer;
-    if (::getpeername(fd, &peer, &size) != 0) return errno_status(last_error(), what);
-  }
+  const bool needs_peer = protocol == IPPROTO_TCP && !wanted.listens;
+  if (needs_peer && !ask_for_address(fd, Side::peer)) return errno_status(last_error(), what);
   absl::StatusOr<Descriptor> descriptor = Descriptor::adopt(fd);
   if (descriptor.ok() && protocol == IPPROTO_TCP) set_raw_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
   return descriptor;
 }
 
-absl::StatusOr<Address> address_of(FdRef socket, Side side) {
+std::optional<Address> ask_for_address(int fd, Side side) {
   sockaddr_in6 storage = {};
   auto* address = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = sizeof storage;
   const auto query = side == Side::local ? ::getsockname : ::getpeername;
-  const IoResult result = call_on(socket, [&] { return query(socket.fd, address, &size); });
-  if (!result.ok())
-    return to_status(result, absl::StrCat("get an address of descriptor ", socket.fd));
+  if (query(fd, address, &size) != 0) return {};
   return Address(address, size);
+}
+
+absl::StatusOr<Address> address_of(FdRef socket, Side side) {
+  const FdUse use(socket);
+  if (const std::optional address = use ? ask_for_address(socket.fd, side) : std::nullopt)
+    return *address;
+  const int error = use ? last_error() : EBADF;
+  return errno_status(error, absl::StrCat("get an address of descriptor ", socket.fd));
 }
 
 absl::Status set_option(FdRef socket, int level, int option, int value, const char* name) {

@@ -1,18 +1,16 @@
 #pragma once
 
-// Whole socket operations, each with the one syscall behind it.
+// The operations that TCP, UDP and Unix sockets share.
 
 #include <sys/socket.h>
 
-#include <string>
+#include <optional>
 #include <string_view>
 
 #include <fiberio/io/detail/descriptor.h>
 #include <fiberio/net/address.h>
 #include <fiberio/net/socket_options.h>
 #include <fiberio/reactor/detail/unique_fd.h>
-
-#include "base/status.h"
 
 namespace fiberio::detail {
 
@@ -36,11 +34,18 @@ bool ask_for_destinations(int fd, bool is_ipv6);
 // Whether the address stands for every interface.
 bool is_wildcard(const Address& address);
 
-enum class SocketKind : std::uint8_t { tcp_stream, tcp_listener, udp, unix_stream, unix_listener };
+struct SocketKind {
+  const char* name;
+  int protocol = 0;  // It is 0 for Unix sockets.
+  int type = SOCK_STREAM;
+  bool listens = false;
+};
 // Checks the kind of socket, and then calls Descriptor::adopt.
-absl::StatusOr<Descriptor> adopt_socket(int fd, SocketKind kind);
+absl::StatusOr<Descriptor> adopt_socket(int fd, const SocketKind& wanted);
 
 enum class Side : bool { local, peer };
+// Returns nothing on failure, and sets errno. The caller must keep the descriptor open.
+std::optional<Address> ask_for_address(int fd, Side side);
 absl::StatusOr<Address> address_of(FdRef socket, Side side);
 
 absl::Status set_option(FdRef socket, int level, int option, int value, const char* name);

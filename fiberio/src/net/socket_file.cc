@@ -36,7 +36,7 @@ class Remover {
     const UnixAddress name = format_unix_address("@fiberio/%ju/%ju", std::uintmax_t{opened_.st_dev},
                                                  std::uintmax_t{opened_.st_ino});
     lock_ = UniqueFd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    if (lock_ && ::bind(lock_.get(), name.data(), name.size) != 0) lock_ = UniqueFd();
+    if (lock_ && !name.bind(lock_.get()).ok()) lock_ = UniqueFd();
   }
 
   [[nodiscard]] bool holds(const struct stat& file) const {
@@ -82,14 +82,11 @@ SocketFile::SocketFile(std::string_view path) {
 }
 
 IoResult SocketFile::bind(int fd, const UnixAddress& address) {
-  const auto try_to_bind = [&] {
-    return IoResult::from_syscall(::bind(fd, address.data(), address.size));
-  };
   // The file is opened first. bind then waits, on the directory's lock, for whichever bind made
   // that file to finish; until then its socket would look stale.
   Remover former(path_.c_str());
-  IoResult result = try_to_bind();
-  if (result.error == EADDRINUSE && former.remove_if_stale()) result = try_to_bind();
+  IoResult result = address.bind(fd);
+  if (result.error == EADDRINUSE && former.remove_if_stale()) result = address.bind(fd);
   if (result.ok()) ::lstat(path_.c_str(), &made_);
   return result;
 }

@@ -17,6 +17,10 @@ namespace fiberio::detail {
 
 struct UnixAddress {
   [[nodiscard]] const sockaddr* data() const { return reinterpret_cast<const sockaddr*>(&address); }
+  [[nodiscard]] IoResult bind(int fd) const {
+    return IoResult::from_syscall(::bind(fd, data(), size));
+  }
+
   sockaddr_un address;
   socklen_t size;
 };

@@ -2,6 +2,7 @@
 // side by side, and the first to succeed wins. It needs no fibers, so plain threads can do it too.
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include <absl/strings/str_cat.h>
@@ -39,14 +40,12 @@ std::vector<Address> alternate_families(std::span<const Address> addresses) {
 // then connects to itself. That must end with a reset: TIME_WAIT would keep the port from its
 // server.
 bool refuse_if_connected_to_itself(const Attempt& attempt) {
-  const detail::FdRef socket = attempt.socket.ref();
-  const Address local = address_of(socket, detail::Side::local).value_or(Address());
-  if (local.port() != attempt.peer.port() ||
-      local != address_of(socket, detail::Side::peer).value_or(Address())) {
-    return false;
-  }
+  const int fd = attempt.socket.fd();
+  const std::optional local = ask_for_address(fd, detail::Side::local);
+  if (!local || local->port() != attempt.peer.port()) return false;
+  if (local != ask_for_address(fd, detail::Side::peer)) return false;
   const linger at_once = {.l_onoff = 1, .l_linger = 0};
-  ::setsockopt(socket.fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+  ::setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
   return true;
 }
 
@@ -55,63 +54,51 @@ class Race {
   explicit Race(std::span<const Address> addresses) : order_(alternate_families(addresses)) {}
 
   absl::StatusOr<Attempt> run() {
-    if (absl::Status status = detail::cancellation_point("connect"); !status.ok())
-      return interrupted(status);
-    while (!winner_) {
-      if (interruption_ != detail::Outcome::ok)
-        return interrupted(to_status(interruption_, "connect"));
+    absl::Status status = detail::cancellation_point("connect");
+    while (status.ok()) {
+      if (winner_) return *std::move(winner_);
       if (started_ < order_.size() && now() >= next_start_) {
-        start(order_[started_++]);
-      } else if (running_.empty()) {
-        return failure();
-      } else if (absl::Status status = wait(); !status.ok()) {
-        return status;
+        status = to_status(start(order_[started_++]), "connect");
+      } else {
+        status = running_.empty() ? failure_ : wait();
       }
     }
-    return *std::move(winner_);
+    return detail::reworded(status, [this] { return "connect to " + order_.front().to_string(); });
   }
 
  private:
   static constexpr std::chrono::nanoseconds kHeadStart = std::chrono::milliseconds(250);
 
-  [[nodiscard]] absl::Status interrupted(const absl::Status& status) const {
-    return detail::reworded(status, [this] { return "connect to " + order_.front().to_string(); });
-  }
-
-  void start(const Address& peer) {
+  // Begins an attempt. Returns ok, or the interruption that came while it waited for the last one.
+  detail::Outcome start(const Address& peer) {
     const TimePoint time = now();
     const auto share =
         (this_fiber::deadline() - time) / std::ssize(std::span(order_).subspan(started_ - 1));
     next_start_ = time + std::min(kHeadStart, share);
     detail::UniqueFd fd = detail::open_socket(peer.data()->sa_family, SOCK_STREAM);
-    if (!fd) return fail(peer, detail::last_error());
+    if (!fd) {
+      fail(peer, detail::last_error());
+      return detail::Outcome::ok;
+    }
     running_.push_back({Descriptor(std::move(fd)), peer});
-    const std::size_t index = running_.size() - 1;
-    if (index > 0 || started_ < order_.size()) return advance(index);
-
-    // With no rival left, it is an operation like any other.
-    detail::FdOperation writable(detail::Waiter::current(), running_[index].socket.ref(),
-                                 detail::Direction::write);
-    const Request request = Request::connect(peer.data(), peer.size());
-    const detail::IoResult result =
-        writable.perform(request, [&] { return request.attempt(writable.ref().fd); });
-    interruption_ = result.outcome;
-    if (interruption_ == detail::Outcome::ok) conclude(index, result);
+    const bool is_alone = running_.size() == 1 && started_ == order_.size();
+    return advance(running_.size() - 1, is_alone);
   }
 
-  void advance(std::size_t index) {
-    const Attempt& attempt = running_[index];
-    const Request request = Request::connect(attempt.peer.data(), attempt.peer.size());
-    conclude(index, request.attempt(attempt.socket.fd()));
-  }
-
-  void conclude(std::size_t index, detail::IoResult result) {
+  // Asks how an attempt is doing, and ends it if it has succeeded or failed. One that has no rival
+  // left is waited for here, like any other operation.
+  detail::Outcome advance(std::size_t index, bool is_alone) {
     Attempt& attempt = running_[index];
-    if (result.would_block()) return;
+    const Request request = Request::connect(attempt.peer.data(), attempt.peer.size());
+    detail::FdOperation writable(detail::Waiter::current(), attempt.socket.ref(), Interest::write);
+    const auto ask = [&] { return request.attempt(writable.ref().fd); };
+    detail::IoResult result = is_alone ? writable.perform(request, ask) : ask();
+    if (result.would_block() || result.outcome != detail::Outcome::ok) return result.outcome;
     if (result.ok() && refuse_if_connected_to_itself(attempt)) result.error = ECONNREFUSED;
     if (!result.ok()) fail(attempt.peer, result.error);
     if (result.ok()) winner_.emplace(std::move(attempt));
     running_.erase(running_.begin() + index);
+    return detail::Outcome::ok;
   }
 
   absl::Status wait() {
@@ -125,30 +112,25 @@ class Race {
     detail::TimeCase timer(next_start_);
     if (started_ < order_.size()) cases.push_back(&timer);
     const absl::StatusOr<std::size_t> chosen = run_select(cases);
-    if (chosen.ok() && *chosen < running_.size()) advance(*chosen);
-    return interrupted(chosen.status());
+    if (chosen.ok() && *chosen < running_.size()) advance(*chosen, /*is_alone=*/false);
+    return chosen.status();
   }
 
+  // The earliest failure gives the status its code, and later ones add to its message.
   void fail(const Address& peer, int error) {
-    failures_.push_back(detail::errno_status(error, "connect to " + peer.to_string()));
+    const absl::Status status = detail::errno_status(error, "connect to " + peer.to_string());
+    failure_ = failure_.ok() ? status
+                             : detail::with_message(failure_, absl::StrCat(failure_.message(), "; ",
+                                                                           status.message()));
     next_start_ = TimePoint::min();
-  }
-
-  [[nodiscard]] absl::Status failure() const {
-    std::string message;
-    for (const absl::Status& each : failures_) {
-      absl::StrAppend(&message, message.empty() ? "" : "; ", each.message());
-    }
-    return detail::with_message(failures_.front(), message);
   }
 
   const std::vector<Address> order_;
   std::size_t started_ = 0;
   TimePoint next_start_ = TimePoint::min();
   std::vector<Attempt> running_;
-  std::vector<absl::Status> failures_;
+  absl::Status failure_;
   std::optional<Attempt> winner_;
-  detail::Outcome interruption_ = detail::Outcome::ok;
 };
 
 }  // namespace

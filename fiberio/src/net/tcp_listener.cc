@@ -20,7 +20,8 @@ absl::StatusOr<TcpListener> TcpListener::bind(const Address& address, BindOption
 }
 
 absl::StatusOr<TcpListener> TcpListener::adopt(int fd) {
-  return from(adopt_socket(fd, detail::SocketKind::tcp_listener));
+  return from(detail::adopt_socket(
+      fd, {.name = "listening TCP socket", .protocol = IPPROTO_TCP, .listens = true}));
 }
 
 absl::StatusOr<TcpStream> TcpListener::accept() {

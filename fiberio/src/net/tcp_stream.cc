@@ -10,7 +10,7 @@
 namespace fiberio {
 namespace {
 
-// Out of range stays out of range, for the kernel to refuse.
+// A duration that is out of range stays out of range, so that the kernel refuses it.
 int to_int(std::chrono::seconds duration) {
   return static_cast<int>(std::clamp<long>(duration.count(), -1, std::numeric_limits<int>::max()));
 }
@@ -18,7 +18,7 @@ int to_int(std::chrono::seconds duration) {
 }  // namespace
 
 absl::StatusOr<TcpStream> TcpStream::adopt(int fd) {
-  absl::StatusOr<detail::Descriptor> socket = adopt_socket(fd, detail::SocketKind::tcp_stream);
+  auto socket = detail::adopt_socket(fd, {.name = "TCP connection", .protocol = IPPROTO_TCP});
   if (!socket.ok()) return socket.status();
   // If it has been reset since it was checked, the first read says so.
   const Address peer = address_of(socket->ref(), detail::Side::peer).value_or(Address());

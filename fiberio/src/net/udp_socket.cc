@@ -1,6 +1,5 @@
 #include <array>
 #include <cstring>
-#include <mutex>
 #include <optional>
 
 #include <absl/strings/str_cat.h>
@@ -9,7 +8,6 @@
 
 #include "io/fd_operation.h"
 #include "io/stream_errors.h"
-#include "net/endpoint.h"
 #include "net/socket.h"
 
 namespace fiberio {
@@ -29,8 +27,8 @@ Info info_in(const cmsghdr& header) {
   return info;
 }
 
-// The host that a received datagram was sent to, or zeros. For an IPv4 broadcast or multicast it is
-// the interface's own.
+// Returns the host that a received datagram was sent to, or zeros. For an IPv4 broadcast or
+// multicast it is the interface's own.
 in6_addr destination_of(msghdr& message) {
   in6_addr host = {};
   for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr;
@@ -113,12 +111,8 @@ class UdpSocket::Peer {
  public:
   // The caller holds a use of the descriptor.
   void ask_kernel(int fd) {
-    sockaddr_in6 storage = {};
-    auto* address = reinterpret_cast<sockaddr*>(&storage);
-    socklen_t size = sizeof storage;
     const detail::SpinGuard guard(lock_);
-    address_.reset();
-    if (::getpeername(fd, address, &size) == 0) address_.emplace(address, size);
+    address_ = ask_for_address(fd, detail::Side::peer);
   }
 
   bool accepts(const Address& sender, FdRef socket) {
@@ -162,7 +156,8 @@ absl::StatusOr<UdpSocket> UdpSocket::bind(const Address& address, BindOptions op
 }
 
 absl::StatusOr<UdpSocket> UdpSocket::adopt(int fd) {
-  return from(adopt_socket(fd, detail::SocketKind::udp));
+  return from(detail::adopt_socket(
+      fd, {.name = "UDP socket", .protocol = IPPROTO_UDP, .type = SOCK_DGRAM}));
 }
 
 absl::Status UdpSocket::connect(const Address& peer) {

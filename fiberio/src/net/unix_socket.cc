@@ -66,7 +66,7 @@ absl::StatusOr<std::pair<UnixStream, UnixStream>> UnixStream::pair() {
 }
 
 absl::StatusOr<UnixStream> UnixStream::adopt(int fd) {
-  absl::StatusOr<Descriptor> socket = adopt_socket(fd, detail::SocketKind::unix_stream);
+  absl::StatusOr<Descriptor> socket = detail::adopt_socket(fd, {.name = "Unix stream"});
   if (!socket.ok()) return socket.status();
   return UnixStream(*std::move(socket));
 }
@@ -79,18 +79,12 @@ absl::StatusOr<BufferSizes> UnixStream::buffer_sizes() const {
   return detail::buffer_sizes(descriptor().ref());
 }
 
-UnixListener::UnixListener(Descriptor socket, std::shared_ptr<detail::SocketFile> file)
-    : socket_(std::move(socket)), file_(std::move(file)) {}
-UnixListener::UnixListener(UnixListener&&) noexcept = default;
-
 UnixListener& UnixListener::operator=(UnixListener&& other) noexcept {
   UnixListener former(std::move(other));
   std::swap(socket_, former.socket_);
   std::swap(file_, former.file_);
   return *this;
 }
-
-UnixListener::~UnixListener() { close(); }
 
 absl::StatusOr<UnixListener> UnixListener::bind(std::string_view path) {
   const std::string what = describe("listen on", path);
@@ -101,18 +95,15 @@ absl::StatusOr<UnixListener> UnixListener::bind(std::string_view path) {
   const int number = fd.get();
   UnixListener listener(Descriptor(std::move(fd)),
                         path.front() == '@' ? nullptr : std::make_shared<detail::SocketFile>(path));
-  if (listener.file_ != nullptr) {
-    const detail::IoResult bound = listener.file_->bind(number, *address);
-    if (!bound.ok()) return to_status(bound, what);
-  } else if (::bind(number, address->data(), address->size) != 0) {
-    return errno_status(last_error(), what);
-  }
+  const detail::IoResult bound =
+      listener.file_ != nullptr ? listener.file_->bind(number, *address) : address->bind(number);
+  if (!bound.ok()) return to_status(bound, what);
   if (!detail::start_listening(number)) return errno_status(last_error(), what);
   return listener;
 }
 
 absl::StatusOr<UnixListener> UnixListener::adopt(int fd) {
-  absl::StatusOr<Descriptor> socket = adopt_socket(fd, detail::SocketKind::unix_listener);
+  auto socket = detail::adopt_socket(fd, {.name = "listening Unix socket", .listens = true});
   if (!socket.ok()) return socket.status();
   return UnixListener(*std::move(socket), nullptr);
 }
@@ -129,7 +120,5 @@ void UnixListener::close() {
   const std::shared_ptr file = file_;  // Whoever is woken may destroy the listener.
   if (socket_.close_and_wait() && file != nullptr) file->remove_if_stale();
 }
-
-absl::StatusOr<int> UnixListener::release() { return socket_.release(); }
 
 }  // namespace fiberio

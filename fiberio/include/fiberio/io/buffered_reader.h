@@ -31,24 +31,24 @@ class BufferedReader {
   // Gives what is still buffered back to the stream.
   ~BufferedReader();
 
-  // Without its LF or CRLF. The last line needs no ending.
+  // Returns the line without its LF or CRLF. The last line needs no ending.
   absl::StatusOr<std::string> read_line();
-  // Without the delimiter, which must not be empty.
+  // Returns the record without the delimiter, which must not be empty.
   absl::StatusOr<std::string> read_until(std::string_view delimiter);
   // The limit does not apply, but memory grows only as the bytes arrive.
   absl::StatusOr<std::string> read_exact(std::size_t count);
   // As Stream::read.
   absl::StatusOr<std::size_t> read(std::span<char> buffer);
 
-  // For parsing in place. The view lasts until the next call.
+  // These three are for parsing in place. The view lasts until the next call.
   [[nodiscard]] std::string_view buffered() const { return {data_.get() + begin_, end_ - begin_}; }
   void consume(std::size_t count);
   // Waits for more, and says how much came; 0 means the end.
   absl::StatusOr<std::size_t> fill();
 
  private:
-  // The position of the delimiter, or npos at the end of the stream. Bytes that may be the start of
-  // `longest_ending` do not yet count towards the limit.
+  // Returns the position of the delimiter, or npos at the end of the stream. Bytes that may be the
+  // start of `longest_ending` do not yet count towards the limit.
   absl::StatusOr<std::size_t> find(std::string_view delimiter, std::string_view longest_ending,
                                    const char* what);
   std::string take(std::size_t size, std::size_t consumed);

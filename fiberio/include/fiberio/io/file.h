@@ -46,7 +46,7 @@ class File {
 
   // Fills the buffer, unless the file ends first, and returns the count.
   absl::StatusOr<std::size_t> read_at(std::uint64_t offset, std::span<char> buffer) const;
-  // The whole file. One longer than `limit` fails with kResourceExhausted.
+  // Reads the whole file. One longer than `limit` fails with kResourceExhausted.
   absl::StatusOr<std::string> read_all(std::size_t limit = kDefaultReadLimit) const;
   // Writes all of it. After a failure, the message says how much was written.
   absl::Status write_at(std::uint64_t offset, std::string_view data) const;

@@ -4,7 +4,6 @@
 #include <memory>
 #include <span>
 #include <string_view>
-#include <utility>
 
 #include <absl/status/statusor.h>
 
@@ -24,7 +23,7 @@ class UdpSocket {
     bool truncated = false;  // The rest did not fit, and is gone. 65,527 bytes always suffice.
   };
 
-  // As TcpListener's.
+  // These take the same arguments as TcpListener's, and fail in the same ways.
   static absl::StatusOr<UdpSocket> bind(std::string_view host_and_port, BindOptions options = {});
   static absl::StatusOr<UdpSocket> bind(const Address& address, BindOptions options = {});
   static absl::StatusOr<UdpSocket> adopt(int fd);
@@ -44,7 +43,7 @@ class UdpSocket {
   absl::Status set_buffer_sizes(BufferSizes sizes);
   [[nodiscard]] absl::StatusOr<BufferSizes> buffer_sizes() const;
 
-  // As TcpListener's.
+  // These are like TcpListener's, but close does not wait for the port to be free.
   [[nodiscard]] int fd() const { return socket_.fd(); }
   void close() { socket_.close(); }
   absl::StatusOr<int> release() { return socket_.release(); }

@@ -42,17 +42,18 @@ class UnixListener {
   static absl::StatusOr<UnixListener> bind(std::string_view path);
   static absl::StatusOr<UnixListener> adopt(int fd);
 
-  UnixListener(UnixListener&& other) noexcept;
+  UnixListener(UnixListener&&) noexcept = default;
   UnixListener& operator=(UnixListener&& other) noexcept;
-  ~UnixListener();
+  ~UnixListener() { close(); }
 
   absl::StatusOr<UnixStream> accept();
   [[nodiscard]] int fd() const { return socket_.fd(); }
   void close();
-  absl::StatusOr<int> release();
+  absl::StatusOr<int> release() { return socket_.release(); }
 
  private:
-  UnixListener(detail::Descriptor socket, std::shared_ptr<detail::SocketFile> file);
+  UnixListener(detail::Descriptor socket, std::shared_ptr<detail::SocketFile> file)
+      : socket_(std::move(socket)), file_(std::move(file)) {}
 
   detail::Descriptor socket_;
   std::shared_ptr<detail::SocketFile> file_;

@@ -32,9 +32,10 @@ class Descriptor {
   [[nodiscard]] FdRef ref() const { return ref_; }
   [[nodiscard]] int fd() const { return ref_.is_open() ? ref_.fd : -1; }
   [[nodiscard]] bool is_adopted() const { return is_adopted_; }
-  // It never waits, so the number may outlast it by a moment.
+  // Never waits, so a syscall on another thread may keep the number open for a moment longer.
   void close() const { ref_.close(); }
-  // Returns false if another call has closed the descriptor, or is doing so.
+  // Closes it, and waits until the number is free. Returns false if another call has closed the
+  // descriptor, or is doing so.
   bool close_and_wait() const;
   absl::StatusOr<int> release() const;
 
@@ -46,5 +47,9 @@ class Descriptor {
 // After FdRef::release, waits for the syscalls on other threads and the operations in rings that
 // are still using the number. It ignores interruption.
 void wait_until_released(FdRef ref);
+
+// Calls FdRef::release and wait_until_released, and returns the descriptor. The result is empty if
+// another call has closed or released it.
+UniqueFd release_and_wait(FdRef ref);
 
 }  // namespace fiberio::detail

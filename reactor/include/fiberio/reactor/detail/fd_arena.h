@@ -29,9 +29,6 @@ class FdArena {
       if (FdContext* context = find(fd)) visit(*context);
     }
   }
-
-  // Drops the registrations with a poller that is going away.
-  static void forget(const Poller& poller);
 };
 
 }  // namespace fiberio::detail

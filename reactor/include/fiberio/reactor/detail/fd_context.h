@@ -69,8 +69,8 @@ struct FdRef {
 struct FdWaitNode : WaitNode {
   using WaitNode::WaitNode;
   Poller* poller = nullptr;  // It is null for a plain thread, which polls for itself.
-  bool is_callback = false;
-  bool cancelled = false;  // It was chosen by a cancellation, and not by an event.
+  bool is_callback = false;  // A callback waits, and not a fiber or a thread.
+  bool cancelled = false;    // It was chosen by a cancellation, and not by an event.
 };
 
 // Chooses every waiter in a list of FdWaitNodes as cancelled, and says whether any was a fiber's
@@ -137,6 +137,7 @@ class alignas(64) FdContext {
   // A reactor calls these.
   void notify(std::uint32_t generation, std::uint32_t events) ABSL_LOCKS_EXCLUDED(lock_);
   void complete(RingOperation& operation, IoResult result) ABSL_LOCKS_EXCLUDED(lock_);
+  // Drops the registration with a poller that is going away.
   void forget(const Poller& poller) ABSL_LOCKS_EXCLUDED(lock_);
   // In a forked child, forgets the uses, waits and locks of the threads that it lacks.
   void reset_in_child();
@@ -191,17 +192,17 @@ class alignas(64) FdContext {
   friend struct FdRef;
 
   // These tell the subclass what happens. on_open comes before the generation is published, and
-  // on_ring_error before the operation's use ends.
+  // note_result, for an operation in a Ring, before its use ends.
   virtual void on_open(std::uint32_t generation) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) = 0;
   virtual void on_close(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) = 0;
-  virtual void on_ring_error(int error) = 0;
+  virtual void note_result(const Request& request, IoResult result) = 0;
   virtual void on_fork() = 0;
 
   // state_ holds the generation in its upper half, then kClosed, then the number of uses.
   static constexpr std::uint64_t kClosed = std::uint64_t{1} << 31;
   static constexpr std::uint64_t kUses = kClosed - 1;
 
-  // It is changed only under the lock.
+  // What is kept for one direction. It is changed only under the lock.
   struct Side {
     std::atomic<std::uint32_t> edges = 0;
     Relaxed<std::uint32_t> cancellations;

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <chrono>
-#include <cstdint>
 #include <memory>
 
 #include <fiberio/reactor/detail/poller.h>
@@ -52,20 +51,18 @@ class Reactor final : public Poller {
 
   // Ends the worker's sleep, or else its next one. Any thread may call it.
   void tickle() {
-    if (!is_inherited()) group_.tickle(epoll_fd());
+    if (!is_inherited()) group_.tickle(*this);
   }
-  // Any thread. Adds or changes a registration, and returns the errno or 0. `known` is a guess.
-  int watch(int fd, std::uint32_t generation, std::uint32_t events, bool known) override;
-  void unwatch(int fd) override;
 
+  // Whether a fiber on the other reactor's worker may rely on a registration with this one. A
+  // worker that borrows a thread is not always driven, and so may go long without polling.
   [[nodiscard]] bool can_stand_in_for(const Reactor& other) const {
     return always_driven_ && dispatcher_ == other.dispatcher_;
   }
   [[nodiscard]] bool is_always_driven() const { return always_driven_; }
   [[nodiscard]] bool is_inherited() const { return process_.is_inherited(); }
   [[nodiscard]] Ring* ring() const { return ring_.get(); }  // Null on epoll.
-  [[nodiscard]] int epoll_fd() const { return epoll_.get(); }
-  // Readable when collect would find something.
+  // This descriptor is readable when collect would find something.
   [[nodiscard]] int fd() const { return ring_ != nullptr ? ring_->fd() : epoll_fd(); }
 
  private:
@@ -76,7 +73,7 @@ class Reactor final : public Poller {
   const Dispatcher* dispatcher_;
   bool always_driven_;
   const ProcessStamp process_;
-  UniqueFd epoll_;
+  const UniqueFd epoll_{epoll_fd()};
   const int member_;  // Its index in the group.
   int tick_fd_ = -1;
   std::unique_ptr<Ring> ring_;

@@ -16,13 +16,14 @@
 // Programming a timerfd withdraws an expiry from the sets that have not yet collected it. That
 // loses no wakeup, because each sharer's deadline is either still counted, in which case a timerfd
 // that is set to a past time expires at once, or is dropped together with a tickle for that sharer.
-// The timer's mutex orders all of this.
+// The timer's mutex orders all of this. tests/models/shared_timer.pml checks it.
 
 #include <chrono>
 #include <deque>
 #include <mutex>
 #include <vector>
 
+#include <fiberio/reactor/detail/poller.h>
 #include <fiberio/reactor/detail/unique_fd.h>
 
 namespace fiberio::detail {
@@ -38,10 +39,10 @@ class ReactorGroup {
   // Registers the shared descriptors in an epoll set, each with its own number as the payload, and
   // returns the new member's index. Every member must be added before any is used, and its set must
   // stay open while any is. Throws std::system_error.
-  int add(int epoll_fd);
+  int add(const Poller& poller);
 
   // Queues an event in a member's epoll set. Any thread may call it.
-  void tickle(int epoll_fd) const;
+  void tickle(const Poller& poller) const;
 
   // Makes sure that the member's epoll set gets an event by `deadline`, which replaces its former
   // one. A member calls this before each sleep. `collected_at` is a reading of the clock from after
@@ -50,7 +51,7 @@ class ReactorGroup {
 
  private:
   struct Sharer {
-    int epoll_fd;
+    Poller poller;
     TimePoint deadline = TimePoint::max();
   };
   struct alignas(64) SharedTimer {

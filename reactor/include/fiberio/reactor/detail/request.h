@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -19,7 +20,7 @@ namespace fiberio::detail {
 struct Request {
   enum class Call : std::uint8_t { recv, send, sendmsg, connect, pread, pwrite, fsync };
 
-  // `likely_empty` saves io_uring a first try.
+  // With `likely_empty`, io_uring waits for the socket to be readable before its first attempt.
   static Request recv(std::span<char> buffer, bool likely_empty = false) {
     return {.call = Call::recv,
             .likely_empty = likely_empty,
@@ -83,8 +84,15 @@ struct Request {
     return static_cast<std::uint32_t>(std::min<std::size_t>(size, std::size_t{1} << 30));
   }
 
-  // Starts a connection, or asks how it is doing. It would block while that is under way.
-  [[nodiscard]] IoResult attempt_connect(int fd) const;
+  // Starts a connection, or asks how it is doing, which on Linux is done by connecting again. It
+  // would block while the connection is under way.
+  [[nodiscard]] IoResult attempt_connect(int fd) const {
+    const int error = libc.connect(fd, static_cast<sockaddr*>(data), size) == 0 ? 0 : last_error();
+    if (error == EINPROGRESS || error == EALREADY || error == EINTR) return kWouldBlock;
+    // EAGAIN means that there is no free local port, and no event would follow.
+    if (error == EAGAIN) return IoResult::failure(EADDRNOTAVAIL);
+    return IoResult::failure(error == EISCONN ? 0 : error);
+  }
 };
 
 }  // namespace fiberio::detail
