@@ -13,6 +13,7 @@
 #include <fiberio/reactor/detail/unique_fd.h>
 
 #include "io/fd_operation.h"
+#include "runtime/runtime_state.h"
 #include "sync/offload.h"
 #include "task/fiber_state.h"
 

@@ -1,5 +1,6 @@
 #include <fiberio/net/tcp_listener.h>
 
+#include "base/status.h"
 #include "net/socket.h"
 
 namespace fiberio {
