@@ -1,5 +1,6 @@
 #include <fiberio/net/tcp_listener.h>
 
+#include "base/status.h"
 #include "net/socket.h"
 
 namespace fiberio {
@@ -20,7 +21,8 @@ absl::StatusOr<TcpListener> TcpListener::bind(const Address& address, BindOption
 }
 
 absl::StatusOr<TcpListener> TcpListener::adopt(int fd) {
-  return from(adopt_socket(fd, detail::SocketKind::tcp_listener));
+  return from(detail::adopt_socket(
+      fd, {.name = "listening TCP socket", .protocol = IPPROTO_TCP, .listens = true}));
 }
 
 absl::StatusOr<TcpStream> TcpListener::accept() {
