@@ -54,10 +54,9 @@ function(fiberio_add_library target export_name)
   target_compile_features(${target} PUBLIC cxx_std_20)
   # Without the probes, one large frame steps over a stack's guard.
   # Frame pointers let a profiler's walk get from the program's frames to the fiber's entry.
-  # Pairing pointer stores in vector registers only lengthens the work on intrusive lists.
   target_compile_options(${target}
     PUBLIC $<$<COMPILE_LANGUAGE:C,CXX>:-fstack-clash-protection>
-    PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize -fno-omit-frame-pointer)
+    PRIVATE -fno-semantic-interposition -fno-omit-frame-pointer)
   target_include_directories(${target}
     PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>

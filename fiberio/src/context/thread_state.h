@@ -27,25 +27,10 @@ class ExceptionState {
     return !state.empty();
   }
 
-  static ExceptionState take_from(void* thread) {
-    ExceptionState state;
-    std::memcpy(&state.globals_, thread, sizeof(Globals));
-    if (!state.empty()) [[unlikely]] {
-      std::memset(thread, 0, sizeof(Globals));
-    }
-    return state;
-  }
-
   void swap_with(void* thread) {
     const Globals own = globals_;
     std::memcpy(&globals_, thread, sizeof(Globals));
     std::memcpy(thread, &own, sizeof(Globals));
-  }
-
-  void restore_to(void* thread) const {
-    if (!empty()) [[unlikely]] {
-      std::memcpy(thread, &globals_, sizeof(Globals));
-    }
   }
 
  private:

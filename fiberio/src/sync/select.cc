@@ -29,7 +29,7 @@ class PerCase {
  public:
   explicit PerCase(std::size_t cases) : storage_(cases) {}
 
-  T& add(const T& value) { return *new (end_++) T(value); }
+  void* add() { return end_++; }  // For placement new.
   void cut_at(T* end) { end_ = end; }
   T* begin() { return reinterpret_cast<T*>(storage_.data()); }
   T* end() { return end_; }
@@ -71,28 +71,24 @@ class Dice {
 
 struct BoundCase {
   SelectCase* of;
-  SpinLock* lock;
-  WaitList* list;
-  WaitNode* wait_node;
+  SelectCase::Binding to;
 };
 
 class Selection {
  public:
   Selection(Waiter& waiter, Dice dice, std::span<SelectCase* const> all)
-      : waiter_(waiter), dice_(dice), cases_(all.size()), locks_(all.size()), awaited_(all.size()) {
+      : waiter_(waiter), dice_(dice), cases_(all.size()), order_(all.size()), locks_(all.size()) {
     for (SelectCase* each : all) {
       if (each->kind == SelectCase::Kind::fallback && fallback_ == nullptr) fallback_ = each;
       if (each->kind != SelectCase::Kind::ordinary) continue;
-      const SelectCase::Binding binding = each->bind();
-      awaited_.add(binding.awaited);
-      if (binding.lock != nullptr) locks_.add(binding.lock);
-      if (binding.due < options_.until) {
-        options_.until = binding.due;
+      auto* bound = new (cases_.add()) BoundCase{each, each->bind()};
+      new (order_.add()) BoundCase*(bound);
+      if (bound->to.lock != nullptr) new (locks_.add()) SpinLock*(bound->to.lock);
+      if (bound->to.due < options_.until) {
+        options_.until = bound->to.due;
         first_due_ = each;
       }
-      cases_.add({each, binding.lock, binding.list, binding.wait_node});
     }
-    options_.awaited = Awaited::any("select", {awaited_.begin(), awaited_.end()});
     if (std::ranges::adjacent_find(locks_, std::greater_equal()) != locks_.end()) {
       std::ranges::sort(locks_);
       locks_.cut_at(std::unique(locks_.begin(), locks_.end()));
@@ -122,14 +118,17 @@ class Selection {
         for (SpinLock* lock : locks_) lock->unlock();
       };
       // Each is drawn from those that are still untried, which shuffles only as far as is needed.
-      for (BoundCase& each : cases_) {
-        std::swap(each, (&each)[dice_.below(cases_.end() - &each)]);
-        if (each.of->try_commit(chosen)) return each.of;
+      for (BoundCase*& each : order_) {
+        std::swap(each, (&each)[dice_.below(order_.end() - &each)]);
+        if (each->of->try_commit(chosen)) return each->of;
       }
       if (fallback_ != nullptr) return fallback_;
       if ((!waiter_.is_fiber() && !prepare_to_poll()) || !join_lists()) return nullptr;
       waiter_.open_wait(Interruptible::yes);
     }
+    PerCase<Awaited> awaited(order_.end() - order_.begin());
+    for (const BoundCase& each : cases_) new (awaited.add()) Awaited(each.to.awaited);
+    options_.awaited = Awaited::any("select", {awaited.begin(), awaited.end()});
     outcome_ = waiter_.park(options_);
     SelectCase* performed = leave_lists();
     return outcome_ == Outcome::elapsed ? first_due_ : performed;
@@ -152,13 +151,13 @@ class Selection {
     for (const BoundCase& each : cases_) {
       if (!each.of->get_ready_to_wait(waiter_)) [[unlikely]] {
         for (const BoundCase& joined : cases_) {
-          if (joined.list != nullptr) joined.list->leave(*joined.wait_node);
+          if (joined.to.list != nullptr) joined.to.list->leave(*joined.to.wait_node);
         }
         return false;
       }
-      if (each.list == nullptr) continue;
-      each.wait_node->runnable = &waiter_;
-      each.list->push(*each.wait_node);
+      if (each.to.list == nullptr) continue;
+      each.to.wait_node->runnable = &waiter_;
+      each.to.list->push(*each.to.wait_node);
     }
     return true;
   }
@@ -167,13 +166,13 @@ class Selection {
   SelectCase* leave_lists() {
     SelectCase* performed = nullptr;
     for (const BoundCase& each : cases_) {
-      if (each.list == nullptr) continue;
+      if (each.to.list == nullptr) continue;
       // Whoever chose it may have destroyed its list by now.
-      if (each.wait_node->chosen) {
+      if (each.to.wait_node->chosen) {
         if (each.of->was_performed()) performed = each.of;
       } else {
-        const SpinGuard guard(*each.lock);
-        each.list->leave(*each.wait_node);
+        const SpinGuard guard(*each.to.lock);
+        each.to.list->leave(*each.to.wait_node);
       }
     }
     return performed;
@@ -182,8 +181,8 @@ class Selection {
   Waiter& waiter_;
   Dice dice_;
   PerCase<BoundCase> cases_;
+  PerCase<BoundCase*> order_;
   PerCase<SpinLock*> locks_;
-  PerCase<Awaited> awaited_;
   SelectCase* fallback_ = nullptr;
   SelectCase* first_due_ = nullptr;
   ParkOptions options_;

@@ -124,10 +124,11 @@ Departure Switcher::leave_finished_slow(Context* successor, Continuation seized,
 
 // A whole switch, which takes the exceptions in flight along and tells any sanitizer.
 [[gnu::noinline]] void Switcher::switch_announced(Continuation target) {
-  const ExceptionState exceptions = ExceptionState::take_from(exceptions_);
+  ExceptionState exceptions;
+  exceptions.swap_with(exceptions_);
   const Arrival arrival = announced_jump({.to = target, .data = this});
   announced_arrival(arrival);
-  exceptions.restore_to(static_cast<Switcher*>(arrival.data)->exceptions_);
+  exceptions.swap_with(static_cast<Switcher*>(arrival.data)->exceptions_);
 }
 
 [[gnu::noinline]] void Switcher::report_switch(Context* successor) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include <boost/intrusive/list.hpp>
 
@@ -23,6 +24,7 @@ struct WaitNode : UncheckedHook {
   }
 
   Wakeable* runnable = nullptr;
+  WaitNode* next_chosen;  // Set only while it is in a WakeList.
   State state = State::unlisted;
   // Apart from `state`, so that the waiter can read it without the lock once its wait has ended.
   bool chosen = false;
@@ -37,21 +39,17 @@ class WakeList {
   WakeList(const WakeList&) = delete;
   WakeList& operator=(const WakeList&) = delete;
   ~WakeList() {
-    while (const WaitNode* wait_node = take()) wait_node->wake(wakeup_);
+    while (first_ != nullptr) std::exchange(first_, first_->next_chosen)->wake(wakeup_);
   }
 
-  void add(WaitNode& wait_node) { chosen_.push_back(wait_node); }
-
-  // Removes the first waiter, whose waking falls to the caller.
-  WaitNode* take() {
-    if (is_empty(chosen_)) return nullptr;
-    WaitNode& wait_node = chosen_.front();
-    chosen_.pop_front();
-    return &wait_node;
+  void add(WaitNode& wait_node) {
+    wait_node.next_chosen = nullptr;
+    *std::exchange(end_, &wait_node.next_chosen) = &wait_node;
   }
 
  private:
-  WaitNodeList chosen_;
+  WaitNode* first_ = nullptr;
+  WaitNode** end_ = &first_;
   Wakeup wakeup_;
 };
 
