@@ -10,7 +10,6 @@ fiberio_add_layer(fiberio fiberio
   src/callbacks/timer_hub.cc
   src/callbacks/trigger.cc
   src/callbacks/watcher.cc
-  src/callbacks/watcher_state.cc
   src/context/sanitizers.cc
   src/context/saved_frame.cc
   src/context/signal_stack.cc

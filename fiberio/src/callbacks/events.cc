@@ -10,23 +10,15 @@ namespace detail {
 
 using EventCallback = Callback<void(absl::Status)>;
 
-// It is pending for as long as its descriptor points to it. Whoever clears that pointer, under the
-// lock, decides what the callback gets, so exactly one of them does.
+// The trigger behind add_event. It is pending for as long as its descriptor points to it. A step, a
+// cancellation and del_event may race; the one that clears that pointer, under the lock, decides
+// what becomes of the callback.
 class OneShotEvent final : public Trigger {
  public:
   OneShotEvent(RuntimeState& runtime, FdRef ref, Direction direction, EventCallback callback)
       : Trigger(runtime, CallbackNames::get().event, ref, true),
         direction_(direction),
         callback_(std::move(callback)) {}
-
-  static absl::Status add(const std::shared_ptr<OneShotEvent>& event) {
-    if (!event->enrol(event)) {
-      return absl::FailedPreconditionError(event->describe() + ": the runtime is shutting down");
-    }
-    absl::Status status = event->begin();
-    if (!status.ok()) event->finish();
-    return status;
-  }
 
   void stop(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock()) override {
     cancelled_ = true;
@@ -45,15 +37,15 @@ class OneShotEvent final : public Trigger {
   EventCallback take_callback() { return std::exchange(callback_, nullptr); }
 
  private:
-  [[nodiscard]] std::string describe() const {
+  [[nodiscard]] std::string describe() const override {
     return absl::StrCat(direction_ == Direction::read ? "read" : "write", " event on descriptor ",
-                        ref().fd);
+                        ref_.fd);
   }
 
-  absl::Status begin() {
+  absl::Status begin() override {
     WakeList chosen;
     SpinGuard guard(lock());
-    if (is_open() && state_.event(direction_) != nullptr) {
+    if (ref_.is_open() && state_.event(direction_) != nullptr) {
       guard.unlock();
       return error_status(absl::StatusCode::kAlreadyExists,
                           [this] { return describe() + ": one is pending already"; });
@@ -71,7 +63,7 @@ class OneShotEvent final : public Trigger {
 
   // Returns ok if the descriptor is ready, and kWouldBlock if the event is now waiting for that.
   IoResult probe_or_wait() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock()) {
-    const IoResult ready = is_open() ? probe(ref().fd, direction_) : kNotOpen;
+    const IoResult ready = ref_.is_open() ? probe(ref_.fd, direction_) : kNotOpen;
     if (!ready.would_block()) return ready;
     return wait(direction_ == Direction::read, direction_ == Direction::write);
   }
@@ -80,7 +72,6 @@ class OneShotEvent final : public Trigger {
     const IoResult result = cancelled_ ? IoResult::of(Outcome::cancelled) : probe_or_wait();
     if (result.would_block()) return lock().unlock();
     cease_pending();
-    cancelled_ = true;
     EventCallback callback = take_callback();
     lock().unlock();
 
@@ -127,7 +118,7 @@ absl::Status add_event(Runtime& runtime, int fd, Interest interest,
   if (ref.context == nullptr) {
     return detail::errno_status(EBADF, absl::StrCat("add_event on descriptor ", fd));
   }
-  return detail::OneShotEvent::add(std::make_shared<detail::OneShotEvent>(
+  return detail::Trigger::start(std::make_shared<detail::OneShotEvent>(
       detail::RuntimeState::of(runtime), ref, interest, std::move(callback)));
 }
 

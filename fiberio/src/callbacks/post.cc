@@ -3,6 +3,7 @@
 #include <functional>
 #include <iterator>
 #include <span>
+#include <vector>
 
 #include <absl/base/thread_annotations.h>
 
@@ -71,20 +72,16 @@ class Mailbox final : Launcher {
   std::vector<Function> waiting_ ABSL_GUARDED_BY(lock_);
 };
 
-class Mailboxes final : public Service {
- public:
+struct Mailboxes final : Service {
   static constexpr Kind kKind = Kind::posts;
 
   explicit Mailboxes(RuntimeState& runtime) {
     for (int index = 0; index < runtime.worker_count(); ++index) {
-      boxes_.emplace_back(runtime.worker(index));
+      by_worker.emplace_back(runtime.worker(index));
     }
   }
 
-  Mailbox& of(int worker) { return boxes_[worker]; }
-
- private:
-  std::deque<Mailbox> boxes_;
+  std::deque<Mailbox> by_worker;
 };
 
 absl::Status post_all(Runtime& runtime, int worker, std::span<Function> functions) {
@@ -97,8 +94,7 @@ absl::Status post_all(Runtime& runtime, int worker, std::span<Function> function
   if (std::ranges::any_of(functions, std::logical_not())) {
     return absl::InvalidArgumentError("post: a function is empty");
   }
-  if (functions.empty()) return absl::OkStatus();
-  state.service<Mailboxes>().of(worker).add(functions);
+  if (!functions.empty()) state.service<Mailboxes>().by_worker[worker].add(functions);
   return absl::OkStatus();
 }
 

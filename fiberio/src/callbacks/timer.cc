@@ -15,28 +15,25 @@ using detail::TimerHub;
 using detail::TimerState;
 using Condition = std::optional<std::weak_ptr<const void>>;
 
-class TimerHubs final : public detail::Service {
- public:
+struct TimerHubs final : detail::Service {
+  struct Abandon {
+    void operator()(TimerHub* hub) const { hub->abandon(); }
+  };
+
   static constexpr Kind kKind = Kind::timers;
 
   explicit TimerHubs(detail::RuntimeState& runtime) {
-    hubs_.reserve(runtime.worker_count());
+    by_worker.reserve(runtime.worker_count());
     for (int index = 0; index < runtime.worker_count(); ++index) {
-      hubs_.emplace_back(new TimerHub(runtime.worker(index)));
+      by_worker.emplace_back(new TimerHub(runtime.worker(index)));
     }
   }
 
   void shut_down() override {
-    for (const auto& hub : hubs_) hub->shut_down();
+    for (const auto& hub : by_worker) hub->shut_down();
   }
 
-  TimerHub& of(const detail::Worker& worker) { return *hubs_[worker.index()]; }
-
- private:
-  struct Abandon {
-    void operator()(TimerHub* hub) const { hub->abandon(); }
-  };
-  std::vector<std::unique_ptr<TimerHub, Abandon>> hubs_;
+  std::vector<std::unique_ptr<TimerHub, Abandon>> by_worker;
 };
 
 void check_period(Duration period) {
@@ -53,7 +50,7 @@ Timer start(Runtime& runtime, Duration duration, bool recurring, Condition&& con
   if (!callback) detail::throw_empty("a timer's callback");
   if (recurring) check_period(duration);
   detail::RuntimeState& state = detail::RuntimeState::of(runtime);
-  TimerHub& hub = state.service<TimerHubs>().of(state.home_for_callback());
+  TimerHub& hub = *state.service<TimerHubs>().by_worker[state.home_for_callback().index()];
   auto* timer = new TimerState(hub, duration, recurring, std::move(callback));
   timer->condition = std::move(condition);
   hub.add(*timer);
@@ -63,8 +60,9 @@ Timer start(Runtime& runtime, Duration duration, bool recurring, Condition&& con
 }  // namespace
 
 Timer::~Timer() {
-  if (state_ != nullptr) detail::simulation_point(detail::Point::signal);
-  if (state_ != nullptr) state_->hub.destroy(*state_);
+  if (state_ == nullptr) return;
+  detail::simulation_point(detail::Point::signal);
+  state_->hub.destroy(*state_);
 }
 
 bool Timer::cancel() {

@@ -14,7 +14,8 @@ inline void TimerHub::arm(TimerState& timer) {
   worker_->arm(timer, timer.due);
 }
 
-// Also disarms the timer, if it can.
+// Also disarms the timer, unless the queue is already firing it. While any one-shot timer is
+// pending, the hub holds up drain.
 inline void TimerHub::set_pending(TimerState& timer, bool pending) {
   const bool was_pending = std::exchange(timer.pending, pending);
   if (worker_ == nullptr) return;
@@ -47,6 +48,7 @@ inline void TimerHub::unlock_and_free_if_unused(TimerState& timer) {
     unlock_and_drop_reference();
     delete &timer;
   } else {
+    // The queue or a fiber still has the timer, and will free it. The callback goes at once.
     const Callback<void()> unwanted = std::exchange(timer.callback, nullptr);
     lock_.unlock();
   }
@@ -168,6 +170,7 @@ void TimerHub::call(TimerState& timer) {
   const TimePoint time = now();
   lock_.lock();
   if (timer.recurring && timer.due <= time) {
+    // The next call is at the first multiple of the period that has not passed.
     const auto period = timer.period.nanoseconds();
     timer.due = timer.period.after(time - ((time - timer.due) % period));
   }

@@ -51,20 +51,20 @@ struct TimerState final : Alarm {
   TimerHub& hub;
   Hook hook;  // Links it into one of the hub's lists.
   Callback<void()> callback;
-  std::optional<std::weak_ptr<const void>> condition;
+  std::optional<std::weak_ptr<const void>> condition;  // The callback runs only while this lives.
   const Duration original;
   Duration period = original;
   TimePoint due;
   const bool recurring;
   bool pending = false;
-  bool owned = true;
+  bool owned = true;  // Whether a Timer handle points to it.
   bool being_destroyed = false;
   Stage stage = Stage::idle;
   const Waiter* caller = nullptr;  // The fiber that runs the callback.
   WaitList* destroyer = nullptr;   // Where ~Timer waits for that fiber.
 };
 
-// Its own alarm is for trying again after a fiber could not be spawned.
+// The hub is an Alarm too, which fires when it is time to retry a spawn that has failed.
 class TimerHub final : Alarm {
  public:
   explicit TimerHub(Worker& worker) : worker_(&worker) {}

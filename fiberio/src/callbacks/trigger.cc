@@ -48,13 +48,16 @@ Trigger::Trigger(RuntimeState& runtime, const std::string& name, FdRef ref, bool
       Launcher(runtime.home_for_callback(ref.fd), name, ref.fd, false),
       state_(FdState::of(ref)),
       ref_(ref),
-      holds_runtime_(holds_up_drain),
-      poker_(*this) {}
+      holds_runtime_(holds_up_drain) {}
 
-bool Trigger::enrol(std::shared_ptr<Trigger> self) {
-  if (!RuntimeState::of(Launcher::home()).service<Triggers>().add(*this)) return false;
-  self_ = std::move(self);
-  return true;
+absl::Status Trigger::start(const std::shared_ptr<Trigger>& trigger) {
+  if (!RuntimeState::of(trigger->Launcher::home()).service<Triggers>().add(*trigger)) {
+    return absl::FailedPreconditionError(trigger->describe() + ": the runtime is shutting down");
+  }
+  trigger->self_ = trigger;
+  absl::Status status = trigger->begin();
+  if (!status.ok()) trigger->finish();
+  return status;
 }
 
 void Trigger::finish() {

@@ -11,6 +11,7 @@
 #include <array>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include <fiberio/reactor/detail/fd_wait.h>
 
@@ -27,19 +28,23 @@ class Trigger : Wakeable, Launcher, public TriggerHook {
  public:
   virtual ~Trigger() = default;
 
+  // Has the trigger begin to wait. If that succeeds, the runtime shares it until finish.
+  static absl::Status start(const std::shared_ptr<Trigger>& trigger);
+
  protected:
   Trigger(RuntimeState& runtime, const std::string& name, FdRef ref, bool holds_up_drain);
 
-  // Gives the runtime a share in the trigger until finish. Returns false if the runtime is shutting
-  // down.
-  bool enrol(std::shared_ptr<Trigger> self);
-  // A step calls this, or the owner in place of the first step. Call it unlocked; the trigger may
-  // be gone afterwards.
+  // The last step calls this, with the lock released. The trigger may be gone afterwards.
   void finish();
 
-  // It is called on a fiber.
+  // Names the trigger in an error message.
+  [[nodiscard]] virtual std::string describe() const = 0;
+  // Makes the first wait, unless it fails. A stop that came earlier found no wait to claim, so this
+  // must then poke.
+  virtual absl::Status begin() = 0;
+  // Runs on a new fiber each time that the wait has been claimed.
   virtual void step() ABSL_UNLOCK_FUNCTION(lock()) = 0;
-  // It is called when the runtime shuts down, and must poke.
+  // The runtime calls this when it shuts down. It must poke, and the next step must finish.
   virtual void stop(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock()) = 0;
 
   // Waits for a poke, or for the next event in the given directions. Returns kWouldBlock once the
@@ -48,11 +53,10 @@ class Trigger : Wakeable, Launcher, public TriggerHook {
   void poke(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
 
   [[nodiscard]] SpinLock& lock() const ABSL_LOCK_RETURNED(state_.lock()) { return state_.lock(); }
-  [[nodiscard]] bool is_open() const { return ref_.is_open(); }
-  [[nodiscard]] FdRef ref() const { return ref_; }
   [[nodiscard]] Reactor& reactor() const { return Launcher::home().reactor(); }
 
   FdState& state_;
+  const FdRef ref_;
 
  private:
   friend class Triggers;
@@ -60,11 +64,10 @@ class Trigger : Wakeable, Launcher, public TriggerHook {
   void run() final;
   void leave_lists() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock());
 
-  const FdRef ref_;
-  bool holds_runtime_;
+  bool holds_runtime_;  // Whether drain waits for it. Guarded by the lock of Triggers.
   std::shared_ptr<Trigger> self_;
-  std::array<std::optional<FdWait>, 2> waits_;
-  WaitNode poker_;
+  std::array<std::optional<FdWait>, 2> waits_;  // By direction.
+  WaitNode poker_{*this};  // Stands for the trigger in the WakeList of whoever pokes it.
 };
 
 }  // namespace fiberio::detail
