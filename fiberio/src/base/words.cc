@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 
 namespace fiberio::detail {
 namespace {
@@ -43,11 +44,8 @@ std::string printable(std::string_view text) {
 }
 
 std::string in_quotes(std::string_view text) {
-  std::string escaped;
-  for (const char each : text) {
-    if (each == '"' || each == '\\') escaped += '\\';
-    escaped += each;
-  }
+  const std::string escaped =
+      absl::StrReplaceAll(std::string(text), {{"\"", "\\\""}, {"\\", "\\\\"}});
   return absl::StrCat("\"", printable(escaped), "\"");
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Users' names, and times, as messages show them.
+// Formats the names that users give, and durations, for messages and reports.
 
 #include <chrono>
 #include <string>
@@ -8,11 +8,11 @@
 
 namespace fiberio::detail {
 
-// Valid UTF-8 on one line: control characters and stray bytes become \xNN.
+// Returns valid UTF-8 on one line: control characters and stray bytes become \xNN.
 std::string printable(std::string_view text);
-// printable, between double quotes, with those and backslashes escaped.
+// Returns printable text between double quotes, with quotes and backslashes in it escaped.
 std::string in_quotes(std::string_view text);
-// To three digits, as in "1.25 ms".
+// Returns a duration to three digits, as in "1.25 ms".
 std::string in_words(std::chrono::nanoseconds duration);
 
 }  // namespace fiberio::detail

@@ -22,38 +22,15 @@ namespace fs = std::filesystem;
 
 enum class Version : std::uint8_t { v1, v2 };
 
-struct Mount {
-  Version version;
-  fs::path top;  // The cgroup that appears at the mount point; in a container, often its own.
-  fs::path point;
-};
-
 constexpr int kUnlimited = std::numeric_limits<int>::max();
 
 bool lists_cpu(const std::string& controllers) {
   return absl::StrContains("," + controllers + ",", ",cpu,");
 }
 
-std::string unescape(const std::string& path) {
+fs::path unescape(const std::string& path) {
   return absl::StrReplaceAll(path,
                              {{"\\040", " "}, {"\\011", "\t"}, {"\\012", "\n"}, {"\\134", "\\"}});
-}
-
-// A line reads "ID PARENT DEVICE TOP POINT OPTIONS [TAG...] - TYPE SOURCE CONTROLLERS".
-std::vector<Mount> cpu_mounts(const fs::path& root) {
-  std::vector<Mount> mounts;
-  std::ifstream file(root / "proc/self/mountinfo");
-  for (std::string line; std::getline(file, line);) {
-    const std::vector<std::string> fields = absl::StrSplit(line, ' ');
-    if (fields.size() < 10) continue;
-    const std::string& type = fields[fields.size() - 3];
-    if (type == "cgroup2" || (type == "cgroup" && lists_cpu(fields.back()))) {
-      mounts.push_back({.version = type == "cgroup" ? Version::v1 : Version::v2,
-                        .top = unescape(fields[3]),
-                        .point = root / fs::path(unescape(fields[4])).relative_path()});
-    }
-  }
-  return mounts;
 }
 
 // A line reads "ID:CONTROLLERS:PATH", and v2's names no controllers. Empty if there is none.
@@ -81,15 +58,14 @@ int quota_of(const fs::path& cgroup, Version version) {
   return static_cast<int>(std::min<std::int64_t>(((quota - 1) / period) + 1, kUnlimited));
 }
 
-// The tightest quota from the mount's top down to `cgroup`, if the mount shows that cgroup at all.
-int tightest_quota(const Mount& mount, const fs::path& cgroup) {
-  const fs::path descent = cgroup.lexically_relative(mount.top);
+// Returns the tightest quota on the way from a mount point down to the process's cgroup. `descent`
+// is that way, and is empty or starts upward if the mount does not show the cgroup.
+int tightest_quota(fs::path folder, const fs::path& descent, Version version) {
   if (descent.empty() || *descent.begin() == "..") return kUnlimited;
-  fs::path folder = mount.point;
-  int tightest = quota_of(folder, mount.version);
+  int tightest = quota_of(folder, version);
   for (const fs::path& step : descent) {
     folder /= step;
-    tightest = std::min(tightest, quota_of(folder, mount.version));
+    tightest = std::min(tightest, quota_of(folder, version));
   }
   return tightest;
 }
@@ -110,8 +86,19 @@ int cpus_in_affinity() {
 
 std::optional<int> cgroup_cpu_quota(const fs::path& root) {
   int tightest = kUnlimited;
-  for (const Mount& mount : cpu_mounts(root)) {
-    tightest = std::min(tightest, tightest_quota(mount, own_cgroup(root, mount.version)));
+  // A line reads "ID PARENT DEVICE TOP POINT OPTIONS [TAG...] - TYPE SOURCE CONTROLLERS". TOP is
+  // the cgroup that appears at the mount point; in a container, that is often the container's own.
+  std::ifstream mounts(root / "proc/self/mountinfo");
+  for (std::string line; std::getline(mounts, line);) {
+    const std::vector<std::string> fields = absl::StrSplit(line, ' ');
+    if (fields.size() < 10) continue;
+    const std::string& type = fields[fields.size() - 3];
+    const bool is_v1 = type == "cgroup" && lists_cpu(fields.back());
+    if (!is_v1 && type != "cgroup2") continue;
+    const Version version = is_v1 ? Version::v1 : Version::v2;
+    const fs::path point = root / unescape(fields[4]).relative_path();
+    const fs::path descent = own_cgroup(root, version).lexically_relative(unescape(fields[3]));
+    tightest = std::min(tightest, tightest_quota(point, descent, version));
   }
   if (tightest == kUnlimited) return std::nullopt;
   return tightest;

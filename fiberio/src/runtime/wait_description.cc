@@ -1,6 +1,7 @@
 #include "runtime/wait_description.h"
 
-#include <span>
+#include <algorithm>
+#include <iterator>
 
 #include <absl/strings/str_cat.h>
 
@@ -30,13 +31,14 @@ void WaitDescriptions::add(const FiberState& fiber) {
   entry.until = parked->until;
   if (fiber.is_interruptible()) entry.deadline = fiber.deadline();
   const Awaited& awaited = parked->awaited;
-  Case& first = entry.cases.emplace_back(Case{.awaited = awaited});
+  entry.cases.push_back(awaited);
   if (awaited.kind == Awaited::Kind::lock) {
     // A lock outlives its waiters' waits.
-    first.holder = static_cast<const std::atomic<std::uintptr_t>*>(awaited.object)->load();
+    entry.holder =
+        Waiter::address_in(*static_cast<const std::atomic<std::uintptr_t>*>(awaited.object));
   } else if (awaited.kind == Awaited::Kind::any) {
-    const std::span cases(static_cast<const Awaited*>(awaited.object), awaited.number);
-    for (const Awaited& each : cases) entry.cases.push_back({.awaited = each});
+    std::copy_n(static_cast<const Awaited*>(awaited.object), awaited.number,
+                std::back_inserter(entry.cases));
   }
 }
 
@@ -52,13 +54,16 @@ std::string WaitDescriptions::wait(std::size_t index, TimePoint now) const {
     if (each > 0) text += each == 1 ? ": " : " | ";
     text += describe(entry.cases[each]);
   }
+  if (entry.holder != nullptr) {
+    text +=
+        ", held by " + label_at(entry.holder, "a thread, a finished fiber or another runtime's");
+  }
   if (entry.until != TimePoint::max()) text += ", ends " + time_left(entry.until, now);
   if (entry.deadline < entry.until) text += ", times out " + time_left(entry.deadline, now);
   return text;
 }
 
-std::string WaitDescriptions::describe(const Case& wait) const {
-  const Awaited& awaited = wait.awaited;
+std::string WaitDescriptions::describe(const Awaited& awaited) const {
   std::string text = awaited.what;
   if (awaited.kind == Awaited::Kind::any) return text;
   if (awaited.kind == Awaited::Kind::descriptor) {
@@ -71,9 +76,6 @@ std::string WaitDescriptions::describe(const Case& wait) const {
   }
   if (addresses_ == Addresses::shown && awaited.object != nullptr) {
     absl::StrAppend(&text, " (0x", absl::Hex(awaited.object), ")");
-  }
-  if (const Waiter* holder = Waiter::address_in(wait.holder)) {
-    text += ", held by " + label_at(holder, "a thread, a finished fiber or another runtime's");
   }
   return text;
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -24,9 +23,9 @@ class WaitDescriptions {
 
   explicit WaitDescriptions(Addresses addresses) : addresses_(addresses) {}
 
-  // From Registry::for_each. The fiber must be unable to run meanwhile.
+  // Call this from Registry::for_each. The fiber must be unable to run meanwhile.
   void add(const FiberState& fiber);
-  // For one that may be running: it can then be named as a holder, but waits for nothing.
+  // Adds a fiber that may be running. It can be named as the holder of a lock, but shows no wait.
   void add_name_only(const FiberState& fiber);
 
   [[nodiscard]] std::size_t size() const { return fibers_.size(); }
@@ -37,18 +36,15 @@ class WaitDescriptions {
   [[nodiscard]] std::string wait(std::size_t index, TimePoint now) const;
 
  private:
-  struct Case {
-    Awaited awaited;
-    std::uintptr_t holder = 0;
-  };
   struct Entry {
     std::string name;
-    std::vector<Case> cases;  // The wait itself, and then a select's cases.
+    std::vector<Awaited> cases;      // The wait itself, and then a select's cases.
+    const Waiter* holder = nullptr;  // Who has the lock that it waits for. It may be gone.
     TimePoint until = TimePoint::max();
     TimePoint deadline = TimePoint::max();
   };
 
-  [[nodiscard]] std::string describe(const Case& wait) const;
+  [[nodiscard]] std::string describe(const Awaited& awaited) const;
   [[nodiscard]] std::string label_at(const Waiter* address, std::string_view otherwise) const;
 
   Addresses addresses_;

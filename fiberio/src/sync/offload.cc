@@ -15,13 +15,10 @@
 namespace fiberio::detail {
 namespace {
 
-constexpr const char* kOffloadThreadName = "fiberio-offload";
-
 struct OffloadPool final : Service, ThreadPool {
   static constexpr Kind kKind = Kind::offload;
 
-  explicit OffloadPool(RuntimeState& runtime)
-      : ThreadPool(kOffloadThreadName, runtime.offload_threads()) {}
+  explicit OffloadPool(RuntimeState& runtime) : ThreadPool(runtime.offload_threads()) {}
 };
 
 // Wraps a function so that its thread knows which runtime is waiting for it, if any. The result is
@@ -67,7 +64,12 @@ void run_offloaded(absl::FunctionRef<void()> call, const absl::FunctionRef<void(
 
 Outcome offload_unless_interrupted(RuntimeState& runtime, absl::FunctionRef<void()> function) {
   BlockingCall call(on_behalf_of(&runtime, &function));
-  return runtime.service<OffloadPool>().run(call);
+  ThreadPool& pool = runtime.service<OffloadPool>();
+  pool.submit(call);
+  const Outcome outcome = interruption_in(call.finished.wait());
+  if (outcome == Outcome::ok || pool.withdraw(call)) return outcome;
+  call.wait_until_finished();
+  return Outcome::ok;
 }
 
 }  // namespace fiberio::detail

@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include <chrono>
-#include <new>
 #include <system_error>
 #include <utility>
 
@@ -25,29 +24,17 @@ void ThreadPool::submit(BlockingCall& call) {
     idle_.back().wakeup.notify_one();
     idle_.pop_back();
   } else if (std::ssize(threads_) < max_threads_) {
-    const auto thread = threads_.emplace(threads_.end());
+    Threads fresh(1);
     try {
-      thread->handle = std::thread(&ThreadPool::work, this, thread);
-    } catch (const std::bad_alloc&) {
-      threads_.erase(thread);
-      throw;
+      fresh.front().handle = std::thread(&ThreadPool::work, this, fresh.begin());
+      threads_.splice(threads_.end(), fresh);
     } catch (const std::system_error&) {
-      threads_.erase(thread);
-      if (threads_.empty()) throw;
+      if (threads_.empty()) throw;  // Otherwise the call waits for one of the busy threads.
     }
   }
   queue_.push_back(call);
 }
 
-Outcome ThreadPool::run(BlockingCall& call) {
-  submit(call);
-  const Outcome outcome = interruption_in(call.finished.wait());
-  if (outcome == Outcome::ok || withdraw(call)) return outcome;
-  call.wait_until_finished();
-  return Outcome::ok;
-}
-
-// Returns false if a thread has already taken the call.
 bool ThreadPool::withdraw(BlockingCall& call) {
   const std::lock_guard guard(mutex_);
   if (!call.is_linked()) return false;
@@ -56,7 +43,7 @@ bool ThreadPool::withdraw(BlockingCall& call) {
 }
 
 void ThreadPool::work(Threads::iterator self) {
-  pthread_setname_np(pthread_self(), name_);
+  pthread_setname_np(pthread_self(), kOffloadThreadName);
   std::unique_lock lock(mutex_);
   while (wait_for_call(*self, lock)) {
     BlockingCall& call = queue_.front();

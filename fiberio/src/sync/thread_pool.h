@@ -7,18 +7,18 @@
 
 #include <boost/intrusive/list.hpp>
 
-#include "base/status.h"
 #include "sync/blocking_call.h"
 
 namespace fiberio::detail {
+
+inline constexpr const char* kOffloadThreadName = "fiberio-offload";
 
 // A queue of BlockingCalls, and a bounded number of threads that run them. Threads start as they
 // are needed, and end after a second without work. It belongs to no runtime, and any fiber or
 // thread may use it.
 class ThreadPool {
  public:
-  // `name` is a literal, which the threads are given.
-  ThreadPool(const char* name, int max_threads) : name_(name), max_threads_(max_threads) {}
+  explicit ThreadPool(int max_threads) : max_threads_(max_threads) {}
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   // Joins the threads. No call may be left.
@@ -28,9 +28,8 @@ class ThreadPool {
   // std::system_error if there is no thread and none can be started; the call is then not queued.
   void submit(BlockingCall& call);
 
-  // Submits the call and waits for it. If the caller is interrupted while the call is still queued,
-  // the call is dropped and the interruption returned. One that has started runs to its end.
-  Outcome run(BlockingCall& call);
+  // Takes the call off the queue. Returns false if a thread has already taken it.
+  bool withdraw(BlockingCall& call);
 
  private:
   struct Thread : boost::intrusive::list_base_hook<> {
@@ -39,11 +38,9 @@ class ThreadPool {
   };
   using Threads = std::list<Thread>;
 
-  bool withdraw(BlockingCall& call);
   void work(Threads::iterator self);
   bool wait_for_call(Thread& self, std::unique_lock<std::mutex>& lock);
 
-  const char* const name_;
   const int max_threads_;
   std::mutex mutex_;  // Guards everything below.
   boost::intrusive::list<BlockingCall> queue_;
