@@ -103,7 +103,6 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_UNITY_BUILD)  # It halves the time that a 
 endif()
 
 fiberio_add_library(fiberio_testing testing
-  src/testing/crash_handlers.cc
   src/testing/pct_policy.cc
   src/testing/scheduler.cc
   src/testing/simulator.cc

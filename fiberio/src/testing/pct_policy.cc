@@ -27,18 +27,15 @@ PctPolicy::PctPolicy(std::uint64_t seed)
   for (std::uint64_t& step : change_steps_) step = random_.below(length_);
 }
 
-int PctPolicy::enqueue(Runnable& fiber, Wakeup wakeup) {
-  const bool yielded = wakeup.reason == Wakeup::Reason::yield;
+void PctPolicy::enqueue(Runnable& fiber, bool yielded) {
   if (!fiber.started()) fiber.set_ticket(kFirstBand | random_.next());
   if (yielded && ++yields_ % kYieldsPerDrop == 0) fiber.set_ticket(kChangedBand - yields_);
   yielders_ += yielded ? 1 : 0;
   ready_.push_back({.fiber = &fiber, .yielded = yielded});
   if (!is_walking()) std::ranges::push_heap(ready_, ranks_lower);
-  return 0;
 }
 
-Runnable* PctPolicy::dequeue(int /*worker*/) {
-  if (ready_.empty()) return nullptr;
+Runnable* PctPolicy::dequeue() {
   if (!is_walking()) {
     std::ranges::pop_heap(ready_, ranks_lower);
   } else if (random_.one_in(walk_stride_)) {

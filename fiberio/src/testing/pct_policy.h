@@ -19,19 +19,19 @@
 #include <cstdint>
 #include <vector>
 
-#include <fiberio/schedulers/policy.h>
+#include <fiberio/schedulers/runnable.h>
 
 #include "testing/random.h"
 
 namespace fiberio::detail {
 
-class PctPolicy final : public Policy {
+class PctPolicy {
  public:
   explicit PctPolicy(std::uint64_t seed);
 
-  void start(Workers /*workers*/) override {}
-  int enqueue(Runnable& fiber, Wakeup wakeup) override;
-  Runnable* dequeue(int worker) override;
+  void enqueue(Runnable& fiber, bool yielded = false);
+  // At least one fiber must be ready.
+  Runnable* dequeue();
 
   [[nodiscard]] bool is_empty() const { return ready_.empty(); }
   // Whether every ready fiber is so only because it has yielded.

@@ -10,14 +10,14 @@
 namespace fiberio::detail {
 namespace {
 
-// Not zero, so that a test can name times in the past.
-constexpr TimePoint kDawn{std::chrono::hours(1000)};
+// The clock does not start at zero, so that a test can name times in the past.
+constexpr TimePoint kStartOfRun{std::chrono::hours(1000)};
 
 // Fibers that only yield may be waiting for a sleeper, or for the clock itself. After this many
 // turns, each further one lets time pass: twice as much as the last, up to the next deadline.
 constexpr std::int64_t kFreeSpins = 10'000;
-constexpr std::chrono::nanoseconds kFirstLeap = std::chrono::microseconds(1);
-constexpr std::chrono::nanoseconds kLongestLeap = std::chrono::minutes(1);
+constexpr std::chrono::nanoseconds kFirstClockStep = std::chrono::microseconds(1);
+constexpr std::chrono::nanoseconds kLongestClockStep = std::chrono::minutes(1);
 
 }  // namespace
 
@@ -25,8 +25,8 @@ void SeededScheduler::begin_run(Worker& worker, std::uint64_t seed) {
   worker_ = &worker;
   chooser_.emplace(seed);
   spins_ = 0;
-  leap_ = kFirstLeap;
-  owner_.time = kDawn;
+  clock_step_ = kFirstClockStep;
+  owner_.time = kStartOfRun;
   worker.timers().rewind();
 }
 
@@ -43,23 +43,24 @@ void SeededScheduler::preempt() {
 
 int SeededScheduler::enqueue(Runnable& fiber, Wakeup wakeup) {
   if (simulation != &owner_) [[unlikely]] {
-    const std::lock_guard guard(strays_mutex_);
-    strays_.push_back(&fiber);
+    const std::lock_guard guard(foreign_wakeups_mutex_);
+    foreign_wakeups_.push_back(&fiber);
     saw_other_thread_ = true;
     return 0;
   }
-  if (std::exchange(preempting_, false)) wakeup.reason = Wakeup::Reason::notify;
+  const bool was_preempted = std::exchange(preempting_, false);
   if (!fiber.started() && static_cast<Wakeable&>(fiber).pin() != kNoWorker) {
     unstarted_pinned_.push_back(&fiber);
     if (unstarted_pinned_.size() > 1) return 0;
   }
-  return chooser_->enqueue(fiber, wakeup);
+  chooser_->enqueue(fiber, wakeup.reason == Wakeup::Reason::yield && !was_preempted);
+  return 0;
 }
 
 Runnable* SeededScheduler::dequeue(int worker) {
   owner_.held = false;
   if (stopped_) return nullptr;
-  if (saw_other_thread_) take_strays();
+  if (saw_other_thread_) take_foreign_wakeups();
   if (steps_left_ > 0) pass_time();
   if (steps_left_ == 0 || chooser_->is_empty()) {
     stopped_ = true;
@@ -67,25 +68,25 @@ Runnable* SeededScheduler::dequeue(int worker) {
     return nullptr;
   }
   --steps_left_;
-  Runnable* fiber = chooser_->dequeue(worker);
+  Runnable* fiber = chooser_->dequeue();
   if (!unstarted_pinned_.empty() && unstarted_pinned_.front() == fiber) {
     unstarted_pinned_.pop_front();
-    if (!unstarted_pinned_.empty()) chooser_->enqueue(*unstarted_pinned_.front(), {});
+    if (!unstarted_pinned_.empty()) chooser_->enqueue(*unstarted_pinned_.front());
   }
   if (fiber != held_back_) return fiber;
   held_back_is_ready_ = true;
   return dequeue(worker);
 }
 
-void SeededScheduler::let_go() {
+void SeededScheduler::stop_holding_back() {
   Runnable* fiber = std::exchange(held_back_, nullptr);
-  if (std::exchange(held_back_is_ready_, false)) chooser_->enqueue(*fiber, {});
+  if (std::exchange(held_back_is_ready_, false)) chooser_->enqueue(*fiber);
 }
 
-void SeededScheduler::take_strays() {
-  const std::lock_guard guard(strays_mutex_);
-  for (Runnable* fiber : strays_) chooser_->enqueue(*fiber, {});
-  strays_.clear();
+void SeededScheduler::take_foreign_wakeups() {
+  const std::lock_guard guard(foreign_wakeups_mutex_);
+  for (Runnable* fiber : foreign_wakeups_) chooser_->enqueue(*fiber);
+  foreign_wakeups_.clear();
 }
 
 void SeededScheduler::pass_time() {
@@ -93,12 +94,12 @@ void SeededScheduler::pass_time() {
   timers.fire_due(owner_.time);
   if (chooser_->is_empty()) {
     spins_ = 0;
-    leap_ = kFirstLeap;
+    clock_step_ = kFirstClockStep;
     while (chooser_->is_empty() && timers.next() != TimePoint::max()) move_clock(timers.next());
   } else if (chooser_->has_only_yielders() && ++spins_ > kFreeSpins) {
-    const TimePoint landing = std::min(Duration(leap_).after(owner_.time), timers.next());
-    leap_ = std::min(leap_ * 2, kLongestLeap);
-    if (landing != TimePoint::max()) move_clock(landing);
+    const TimePoint next_time = std::min(Duration(clock_step_).after(owner_.time), timers.next());
+    clock_step_ = std::min(clock_step_ * 2, kLongestClockStep);
+    if (next_time != TimePoint::max()) move_clock(next_time);
   }
 }
 

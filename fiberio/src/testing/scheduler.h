@@ -29,16 +29,16 @@ class SeededScheduler final : public Policy {
 
   // Forgets the last run, which must have left no fiber.
   void begin_run(Worker& worker, std::uint64_t seed);
-  // For the thread. Runs fibers until none can run, or the steps are used up.
+  // The simulating thread calls this. It runs fibers until none can run, or the steps are used up.
   void drive();
-  // Allows this many from now, in place of what is left.
+  // Allows this many steps from now, in place of what is left.
   void allow_steps(std::int64_t count) { steps_left_ = count; }
-  // For the running fiber. Lets any ready fiber run, the caller being as eager as the others.
+  // The running fiber calls this to let any ready fiber run. Unlike a yield, it keeps its priority.
   void preempt();
 
-  // The fiber is not chosen again until let_go. It must not be about to finish.
+  // The fiber is not chosen again until stop_holding_back. It must not be about to finish.
   void hold_back(Runnable& fiber) { held_back_ = &fiber; }
-  void let_go();
+  void stop_holding_back();
   [[nodiscard]] bool is_holding_back() const { return held_back_ != nullptr; }
 
   [[nodiscard]] std::int64_t steps_left() const { return steps_left_; }
@@ -50,7 +50,7 @@ class SeededScheduler final : public Policy {
   Runnable* dequeue(int worker) override;
 
  private:
-  void take_strays();
+  void take_foreign_wakeups();
   void pass_time();
   void move_clock(TimePoint time);
 
@@ -64,14 +64,14 @@ class SeededScheduler final : public Policy {
   bool held_back_is_ready_ = false;
 
   std::int64_t spins_ = 0;  // Choices among nothing but yielders, since every fiber last waited.
-  std::chrono::nanoseconds leap_{};
+  std::chrono::nanoseconds clock_step_{};  // How far the next such choice moves the clock.
 
   // Pinned fibers start in arrival order, which post relies on. The chooser has only the first.
   std::deque<Runnable*> unstarted_pinned_;
 
   // Fibers that other threads have woken. The run has failed, but they must still unwind.
-  std::mutex strays_mutex_;
-  std::vector<Runnable*> strays_;
+  std::mutex foreign_wakeups_mutex_;
+  std::vector<Runnable*> foreign_wakeups_;
   std::atomic<bool> saw_other_thread_ = false;
 };
 

@@ -23,10 +23,9 @@ namespace {
 constexpr std::int64_t kStepsPerThrow = 2000;
 constexpr std::int64_t kSpareThrows = 100;
 
-std::int64_t count_fibers(Registry& registry) {
-  std::int64_t count = 0;
-  registry.for_each([&](FiberState&) { ++count; });
-  return count;
+std::int64_t count_fibers(RuntimeState& runtime) {
+  const WorkerStatus& status = runtime.worker(0).status();
+  return status.fibers(WorkerStatus::unstarted) + status.fibers(WorkerStatus::started);
 }
 
 }  // namespace
@@ -97,19 +96,20 @@ void Simulator::run_body(Body body) {
     status = absl::UnknownError("the body threw: " + describe(std::current_exception()));
   }
   body_ = nullptr;
-  scheduler_->let_go();
+  scheduler_->stop_holding_back();
   if (!status.ok()) fail(std::move(status));
   state().begin_shut_down();
 }
 
-// For the thread, each time that the scheduler has stopped. False if the run is over.
+// The simulating thread calls this each time that the scheduler has stopped. It returns false if
+// the run is over.
 bool Simulator::intervene() {
   const bool was_failing = !failure_.ok();
   if (scheduler_->saw_other_thread()) {
     fail(absl::FailedPreconditionError(
         "another thread woke or spawned a fiber of the simulation, which would break replay"));
   }
-  if (count_fibers(state().registry()) == 0) return false;
+  if (count_fibers(state()) == 0) return false;
 
   const bool out_of_steps = scheduler_->steps_left() == 0;
   if (failure_.ok()) {
@@ -123,7 +123,7 @@ bool Simulator::intervene() {
   }
   if (!was_failing || (!out_of_steps && end_one_wait())) return true;
   abandoned_ = !scheduler_->is_holding_back();
-  scheduler_->let_go();
+  scheduler_->stop_holding_back();
   allow_unwinding();
   return !abandoned_;
 }
@@ -139,11 +139,12 @@ void Simulator::fail(absl::Status failure) {
 }
 
 void Simulator::allow_unwinding() {
-  scheduler_->allow_steps(kStepsPerThrow * (kSpareThrows + count_fibers(state().registry())));
+  scheduler_->allow_steps(kStepsPerThrow * (kSpareThrows + count_fibers(state())));
   next_throw_ = scheduler_->steps_left() - kStepsPerThrow;
 }
 
-// The newest first, since older fibers tend to own what newer ones use.
+// Forces one fiber out of a wait that ignores cancellation, and returns false if there is none. It
+// takes the newest, since older fibers tend to own what newer ones use.
 bool Simulator::end_one_wait() {
   FiberState* shielded = nullptr;
   FiberState* locking = nullptr;
@@ -198,9 +199,9 @@ void Simulator::on_point(Point point) {
 Simulation::Disturbance Simulator::disturb(std::size_t bytes) {
   const testing::StreamFaults& faults = options_.streams;
   Disturbance result = {.most_bytes = bytes, .reset = random_.with_chance(faults.reset_chance)};
-  if (const auto longest = faults.longest_delay.nanoseconds(); longest.count() > 0) {
-    if (random_.one_in(4))
-      result.delay += std::chrono::nanoseconds(1 + random_.below(longest.count()));
+  const std::int64_t longest = faults.longest_delay.nanoseconds().count();
+  if (longest > 0 && random_.one_in(4)) {
+    result.delay = std::chrono::nanoseconds(1 + random_.below(longest));
   }
   if (faults.split && bytes > 1 && random_.one_in(2)) {
     // Parsers go wrong within the first few bytes as often as anywhere else.

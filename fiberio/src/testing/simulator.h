@@ -39,7 +39,7 @@ class Simulator final : public Simulation {
   };
   using Pointer = std::unique_ptr<Simulator, Retire>;
 
-  // For a plain thread. The options have been checked.
+  // The caller must be a plain thread, and must have checked the options.
   static Pointer create(const testing::Options& options) { return Pointer(new Simulator(options)); }
   // Null unless the calling thread is in a run.
   static Simulator* current() { return static_cast<Simulator*>(simulation); }
@@ -48,7 +48,8 @@ class Simulator final : public Simulation {
   absl::Status run(std::uint64_t seed, Body body);
 
   [[nodiscard]] std::uint64_t seed() const { return seed_; }
-  // For std::terminate. If unwinding by force may have led to it, the fiber parks for good.
+  // The terminate handler calls this. If unwinding by force may have led to it, the fiber parks for
+  // good.
   void park_if_unwinding() const;
 
   void on_point(Point point) override;
@@ -78,10 +79,10 @@ class Simulator final : public Simulation {
   // These belong to one run.
   std::uint64_t seed_ = 0;
   SeededRandom random_{0};
-  absl::Status failure_;        // The first.
-  FiberState* body_ = nullptr;  // Until the body returns.
+  absl::Status failure_;        // The first failure.
+  FiberState* body_ = nullptr;  // Null once the body has returned.
   bool used_force_ = false;
-  std::int64_t next_throw_ = 0;  // In steps left, once it has failed.
+  std::int64_t next_throw_ = 0;  // A failed run throws again when this many steps are left.
 };
 
 }  // namespace fiberio::detail

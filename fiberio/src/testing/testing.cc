@@ -1,16 +1,22 @@
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
 #include <cstdlib>
-#include <string>
+#include <exception>
+#include <mutex>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/cord.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 
+#include <fiberio/reactor/detail/libc.h>
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/testing.h>
 
+#include "base/signal_handler.h"
 #include "base/words.h"
-#include "testing/crash_handlers.h"
 #include "testing/simulator.h"
 #include "worker/worker.h"
 
@@ -29,6 +35,46 @@ namespace {
 using detail::Simulator;
 
 constexpr const char* kReplayVariable = "FIBERIO_SEED";
+
+std::mutex handlers_mutex;  // Serialises installing and uninstalling both.
+constinit detail::SignalHandler abort_handler;
+std::atomic<std::terminate_handler> former_terminate_handler;
+
+void on_abort(int /*signal*/, siginfo_t* /*info*/, void* /*context*/) {
+  if (const Simulator* simulator = Simulator::current()) {
+    const auto say = [](const absl::AlphaNum& text) {  // It does not allocate.
+      detail::libc.write(STDERR_FILENO, text.data(), text.size());
+    };
+    say("fiberio: aborted in a simulation; replay it with FIBERIO_SEED=");
+    say(simulator->seed());
+    say("\n");
+  }
+  abort_handler.raise_with_former();
+}
+
+[[noreturn]] void on_terminate() {
+  if (const Simulator* simulator = Simulator::current()) simulator->park_if_unwinding();
+  former_terminate_handler.load()();
+  std::abort();
+}
+
+// While any exists, an abort during a run first prints its seed, and std::terminate gives the
+// simulator a chance to keep the process alive. Both then go to whatever handled them before.
+class CrashHandlers {
+ public:
+  CrashHandlers() {
+    const std::lock_guard guard(handlers_mutex);
+    if (!abort_handler.install(SIGABRT, on_abort, 0)) return;
+    former_terminate_handler = std::get_terminate();
+    std::set_terminate(on_terminate);
+  }
+  CrashHandlers(const CrashHandlers&) = delete;
+  CrashHandlers& operator=(const CrashHandlers&) = delete;
+  ~CrashHandlers() {
+    const std::lock_guard guard(handlers_mutex);
+    if (abort_handler.uninstall()) std::set_terminate(former_terminate_handler);
+  }
+};
 
 bool gtest_has_failure() {
   return &detail::gtest_has_fatal_failure != nullptr &&
@@ -79,7 +125,7 @@ absl::Status simulate(std::uint64_t seed, absl::FunctionRef<absl::Status()> body
 absl::Status simulate(std::uint64_t seed, const Options& options,
                       absl::FunctionRef<absl::Status()> body) {
   if (absl::Status status = check_call("simulate", options); !status.ok()) return status;
-  const detail::CrashHandlers handlers;
+  const CrashHandlers handlers;
   return Simulator::create(options)->run(seed, body);
 }
 
@@ -104,7 +150,7 @@ absl::Status explore(int runs, const Options& options, absl::FunctionRef<absl::S
     runs = 1;
   }
 
-  const detail::CrashHandlers handlers;
+  const CrashHandlers handlers;
   const Simulator::Pointer simulator = Simulator::create(options);
   const bool had_failed = gtest_has_failure();
   for (; runs > 0; --runs, ++seed) {
