@@ -71,6 +71,7 @@ add_executable(fiberio_compare EXCLUDE_FROM_ALL
   compare/server_load.cc
   compare/tables.cc)
 target_link_libraries(fiberio_compare PRIVATE bench_workloads)
+target_include_directories(fiberio_compare PRIVATE ../fiberio/src)  # For debug/svg.h.
 
 add_executable(asio_peer EXCLUDE_FROM_ALL peers/asio/main.cc)
 target_link_libraries(asio_peer PRIVATE bench_harness Boost::headers)

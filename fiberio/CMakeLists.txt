@@ -115,7 +115,6 @@ fiberio_add_library(fiberio_debug debug
   src/debug/backtrace.cc
   src/debug/chrome_json.cc
   src/debug/dump.cc
-  src/debug/dump_on_signal.cc
   src/debug/heat_map.cc
   src/debug/prometheus.cc
   src/debug/recorder.cc

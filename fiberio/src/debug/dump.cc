@@ -4,13 +4,19 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <map>
 #include <mutex>
+#include <new>
 #include <ranges>
+#include <stdexcept>
+#include <system_error>
 
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/debug/dump.h>
+#include <fiberio/io/signals.h>
+#include <fiberio/runtime/errors.h>
 
 #include "debug/backtrace.h"
 #include "debug/sample.h"
@@ -46,7 +52,8 @@ class Inspection {
     }
   }
 
-  static inline std::mutex mutex;  // The first to end would end them all.
+  static inline std::mutex
+      mutex;  // Inspections share the workers' flags, so they must not overlap.
 
   const std::lock_guard<std::mutex> only_inspection_{mutex};
   RuntimeState& runtime_;
@@ -142,7 +149,8 @@ class Dump {
     return text + "\n";
   }
 
-  // What is running, and then the odd ones out before the crowds.
+  // Groups of running fibers come first. Then small groups come before large ones, since the fiber
+  // that is stuck is usually the one that differs from the rest.
   [[nodiscard]] std::vector<const Group*> groups_in_order() const {
     std::vector<const Group*> groups;
     groups.reserve(groups_.size());
@@ -172,6 +180,15 @@ class Dump {
   Groups groups_;
 };
 
+Signals catch_for_dumps(int signal) {
+  absl::StatusOr<Signals> caught = Signals::catch_these({signal});
+  if (caught.ok()) return *std::move(caught);
+  if (const int error = errno_of(caught.status())) {
+    throw std::system_error(error, std::generic_category(), "DumpOnSignal");
+  }
+  throw std::invalid_argument(std::string(caught.status().message()));
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -180,6 +197,28 @@ namespace debug {
 std::string dump(Runtime& runtime) {
   return detail::Dump(detail::RuntimeState::of(runtime)).to_string();
 }
+
+struct DumpOnSignal::State {
+  explicit State(int signal) : signals(detail::catch_for_dumps(signal)) {}
+
+  Signals signals;
+  Runtime own_runtime{{.workers = 1}};
+};
+
+DumpOnSignal::DumpOnSignal(Runtime& runtime, int signal) : state_(std::make_unique<State>(signal)) {
+  const auto serve = [&runtime, &signals = state_->signals] {
+    while (signals.wait().ok()) {
+      try {
+        std::fputs(dump(runtime).c_str(), stderr);
+      } catch (const std::bad_alloc&) {
+        std::fputs("fiberio: there is no memory left for a dump\n", stderr);
+      }
+    }
+  };
+  state_->own_runtime.spawn({.name = "DumpOnSignal"}, serve).detach();
+}
+
+DumpOnSignal::~DumpOnSignal() = default;
 
 }  // namespace debug
 }  // namespace fiberio

@@ -4,19 +4,16 @@
 #include <map>
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_replace.h>
 
 #include <fiberio/debug/trace.h>
 
 #include "base/words.h"
+#include "debug/svg.h"
 
 namespace fiberio::debug {
 namespace {
 
-std::string xml_text(std::string_view text) {
-  return absl::StrReplaceAll(detail::printable(text),
-                             {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}});
-}
+using detail::Svg;
 
 // Time runs across, from the first wakeup by a descriptor to the last. Each descriptor has a row,
 // or shares one with its neighbours if there are too many.
@@ -29,22 +26,20 @@ class HeatMap {
     if (!wakes_.empty()) count();
   }
 
-  std::string draw() && {
+  [[nodiscard]] std::string draw() const {
     const int bottom = kTop + (static_cast<int>(rows_.size()) * kRowHeight);
-    const int height = bottom + 64;
-    svg_ = absl::StrCat(R"(<svg xmlns="http://www.w3.org/2000/svg" width=")", kWidth,
-                        R"(" height=")", height, R"(" viewBox="0 0 )", kWidth, " ", height,
-                        R"(" font-family="sans-serif" font-size="11" fill="#333">)", "\n");
-    add_box(0, 0, kWidth, height, "#fff");
-    add_text(kLeft, 22, R"(font-size="15" font-weight="bold")", "Descriptor readiness");
-    add_text(kLeft, 39, "", summary());
+    Svg svg(kWidth, bottom + 64, R"(font-family="sans-serif" font-size="11" fill="#333")");
+    svg.begin_group("", R"(font-size="15" font-weight="bold")");
+    svg.text(kLeft, 22, "Descriptor readiness");
+    svg.end_group();
+    svg.text(kLeft, 39, summary());
     if (!rows_.empty()) {
-      add_box(kLeft, kTop, kColumns * kColumnWidth, bottom - kTop, "#f4f4f4");
-      for (std::size_t index = 0; index < rows_.size(); ++index) add_row(index);
-      add_time_axis(bottom);
-      add_legend(bottom + 36);
+      svg.box(kLeft, kTop, kColumns * kColumnWidth, bottom - kTop, "#f4f4f4");
+      for (std::size_t index = 0; index < rows_.size(); ++index) draw_row(index, svg);
+      draw_time_axis(bottom, svg);
+      draw_legend(bottom + 36, svg);
     }
-    return std::move(svg_) + "</svg>\n";
+    return std::move(svg).finish();
   }
 
  private:
@@ -92,9 +87,8 @@ class HeatMap {
     std::string text = rows_.empty() ? "No descriptor woke a fiber."
                                      : absl::StrCat("Wakeups: ", wakes_.size(),
                                                     ". Descriptors: ", descriptors_, ".");
-    if (trace_.dropped > 0)
-      absl::StrAppend(&text, " Earlier events dropped: ", trace_.dropped, ".");
-    return text;
+    if (trace_.dropped == 0) return text;
+    return absl::StrCat(text, " Earlier events dropped: ", trace_.dropped, ".");
   }
 
   // The least count that has the shade. The steps are even on a logarithmic scale.
@@ -103,7 +97,9 @@ class HeatMap {
     return std::max(shade + 1, static_cast<std::size_t>(std::lround(step)));
   }
 
+  // Returns null for a cell with no wakeups.
   [[nodiscard]] const char* shade_of(std::size_t count) const {
+    if (count == 0) return nullptr;
     std::size_t shade = kShades.size() - 1;
     while (count < floor_of(shade)) --shade;
     return kShades[shade];
@@ -117,67 +113,53 @@ class HeatMap {
                         row.fiber.empty() ? "" : ", ", "fd ", row.first_fd);
   }
 
-  void add_row(std::size_t index) {
+  void draw_row(std::size_t index, Svg& svg) const {
     const Row& row = rows_[index];
     const int y = kTop + (static_cast<int>(index) * kRowHeight);
-    absl::StrAppend(&svg_, "<g><title>", xml_text(row.fiber), "</title>\n");
-    add_text(kLeft - 6, y + kRowHeight - 3, R"(text-anchor="end")", label_of(row));
+    svg.begin_group(row.fiber);
+    svg.text(kLeft - 6, y + kRowHeight - 3, label_of(row), "end");
     // Neighbours of one shade make one box.
     for (int column = 0, end = 0; column < kColumns; column = end) {
-      const auto shade_at = [&](int at) {
-        return row.counts[at] > 0 ? shade_of(row.counts[at]) : nullptr;
-      };
-      const char* shade = shade_at(column);
-      while (end < kColumns && shade_at(end) == shade) ++end;
+      const char* shade = shade_of(row.counts[column]);
+      while (end < kColumns && shade_of(row.counts[end]) == shade) ++end;
       if (shade == nullptr) continue;
-      add_box(kLeft + (column * kColumnWidth), y, (end - column) * kColumnWidth, kRowHeight - 1,
+      svg.box(kLeft + (column * kColumnWidth), y, (end - column) * kColumnWidth, kRowHeight - 1,
               shade);
     }
-    svg_ += "</g>\n";
+    svg.end_group();
   }
 
-  void add_time_axis(int y) {
+  void draw_time_axis(int y, Svg& svg) const {
     for (int column = 0; column <= kColumns; column += kColumnsPerTick) {
       const int x = kLeft + (column * kColumnWidth);
-      add_box(x, y, 1, 4, "#333");
-      add_text(x, y + 16, R"(text-anchor="middle")",
+      svg.box(x, y, 1, 4, "#333");
+      svg.text(x, y + 16,
                column == 0 ? detail::in_words(start_) + " into the trace"
-                           : "+" + detail::in_words(column * column_time_));
+                           : "+" + detail::in_words(column * column_time_),
+               "middle");
     }
   }
 
-  void add_legend(int y) {
+  void draw_legend(int y, Svg& svg) const {
     constexpr int kSpacing = 84;
-    add_text(kLeft - 6, y + 10, R"(text-anchor="end")",
-             "wakeups per " + detail::in_words(column_time_));
+    svg.text(kLeft - 6, y + 10, "wakeups per " + detail::in_words(column_time_), "end");
     for (std::size_t shade = 0; shade < kShades.size() && floor_of(shade) <= most_; ++shade) {
       const int x = kLeft + (static_cast<int>(shade) * kSpacing);
       const std::size_t least = floor_of(shade);
       const std::size_t most = shade + 1 < kShades.size() ? floor_of(shade + 1) - 1 : most_;
-      add_box(x, y, 12, 12, kShades[shade]);
-      add_text(x + 16, y + 10, "",
+      svg.box(x, y, 12, 12, kShades[shade]);
+      svg.text(x + 16, y + 10,
                least == most ? absl::StrCat(least) : absl::StrCat(least, "–", most));
     }
-  }
-
-  void add_box(int x, int y, int width, int height, const char* colour) {
-    absl::StrAppend(&svg_, R"(<rect x=")", x, R"(" y=")", y, R"(" width=")", width, R"(" height=")",
-                    height, R"(" fill=")", colour, "\"/>\n");
-  }
-
-  void add_text(int x, int y, const char* attributes, std::string_view text) {
-    absl::StrAppend(&svg_, R"(<text x=")", x, R"(" y=")", y, "\" ", attributes, ">", xml_text(text),
-                    "</text>\n");
   }
 
   const Trace& trace_;
   std::vector<const Trace::Wake*> wakes_;
   std::vector<Row> rows_;
   std::size_t descriptors_ = 0;
-  std::size_t most_ = 0;  // In one cell.
+  std::size_t most_ = 0;  // The highest count in any cell.
   std::chrono::nanoseconds start_{};
   std::chrono::nanoseconds column_time_{};
-  std::string svg_;
 };
 
 }  // namespace

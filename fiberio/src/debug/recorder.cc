@@ -1,12 +1,10 @@
 #include "debug/recorder.h"
 
-#include <mutex>
 #include <stdexcept>
 
 #include <absl/strings/str_cat.h>
 
 #include "debug/debug_service.h"
-#include "debug/trace_assembly.h"
 
 namespace fiberio {
 namespace detail {
@@ -40,13 +38,10 @@ void Recorder::start(std::size_t buffer_size) {
     throw std::invalid_argument("the runtime is already being traced");
   }
   start_ = TraceMoment::now();
-  for (std::size_t index = 0; index < tracks_.size(); ++index) {
-    const SpinGuard guard(tracks_[index].lock);
-    tracks_[index].buffer = std::move(buffers[index]);
-  }
-  set_listening(true);
-  if (Worker* here = runtime_.current_worker())
+  swap_buffers(buffers, true);
+  if (Worker* here = runtime_.current_worker()) {
     begin_turn(here->index(), *FiberState::running_on(here), "start tracing");
+  }
 }
 
 debug::Trace Recorder::stop() {
@@ -55,22 +50,22 @@ debug::Trace Recorder::stop() {
   return assemble_trace(buffers, start, TraceMoment::now());
 }
 
-void Recorder::discard() { take_buffers(); }
-
 std::vector<EventBuffer> Recorder::take_buffers() {
-  set_listening(false);
   std::vector<EventBuffer> buffers(tracks_.size());
-  for (std::size_t index = 0; index < tracks_.size(); ++index) {
-    const SpinGuard guard(tracks_[index].lock);
-    std::swap(buffers[index], tracks_[index].buffer);
-  }
+  swap_buffers(buffers, false);
   is_recording_ = false;
   return buffers;
 }
 
-void Recorder::set_listening(bool on) {
+// Exchanges the tracks' buffers for these, and tells the workers whether to report to the recorder.
+// An event that finds no buffer is dropped.
+void Recorder::swap_buffers(std::vector<EventBuffer>& buffers, bool records) {
+  for (std::size_t index = 0; index < tracks_.size(); ++index) {
+    const SpinGuard guard(tracks_[index].lock);
+    std::swap(buffers[index], tracks_[index].buffer);
+  }
   for (int index = 0; index < runtime_.worker_count(); ++index) {
-    runtime_.worker(index).set_slow_path(Worker::traced, on);
+    runtime_.worker(index).set_slow_path(Worker::traced, records);
   }
 }
 
@@ -92,7 +87,8 @@ inline void Recorder::begin_turn(int worker, FiberState& fiber, const char* afte
          {.after = after, .fiber = number_of(fiber), .kind = TraceEvent::Kind::turn}, fiber.name());
 }
 
-void Recorder::on_switch(int worker, FiberState* next) {
+void Recorder::on_switch(int worker, Runnable* runnable) {
+  auto* next = static_cast<FiberState*>(runnable);
   if (next == nullptr) {
     record(tracks_[worker], {.after = nullptr, .kind = TraceEvent::Kind::idle});
   } else if (const ParkOptions* wait = next->parked()) {
@@ -121,12 +117,12 @@ void Recorder::on_wakeup(Runnable& runnable, Wakeup wakeup) {
 namespace debug {
 
 Tracer::Tracer(Runtime& runtime, TraceOptions options)
-    : recorder_(&detail::RuntimeState::of(runtime).service<detail::DebugService>().recorder) {
+    : recorder_(&detail::RuntimeState::of(runtime).service<detail::DebugService>()) {
   recorder_->start(options.bytes_per_worker);
 }
 
 Tracer::~Tracer() {
-  if (recorder_ != nullptr) recorder_->discard();
+  if (recorder_ != nullptr) recorder_->take_buffers();
 }
 
 Trace Tracer::stop() {

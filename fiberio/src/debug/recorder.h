@@ -2,10 +2,11 @@
 
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include <fiberio/debug/trace.h>
-#include <fiberio/schedulers/detail/dispatcher.h>
+#include <fiberio/schedulers/detail/observer.h>
 #include <fiberio/schedulers/detail/spin_lock.h>
 
 #include "debug/event_buffer.h"
@@ -23,22 +24,27 @@ struct TraceMoment {
   std::chrono::steady_clock::time_point time;
 };
 
+// Pairs the events up into turns, and links each wakeup to the turns on either side of it. There is
+// a buffer for each worker, and last the one for other threads.
+debug::Trace assemble_trace(std::span<const EventBuffer> buffers, TraceMoment start,
+                            TraceMoment end);
+
 // Writes a runtime's switches and wakeups into a buffer for each worker, and one for other threads.
 // A buffer's lock is contended only when stop takes the buffer away, so stop needs nothing of a
 // worker.
-class Recorder final {
+class Recorder : public Observer {
  public:
   explicit Recorder(RuntimeState& runtime);
 
   // Throws as Tracer's constructor does.
   void start(std::size_t buffer_size);
   debug::Trace stop();
-  void discard();
+  // Stops recording, and returns the events as they are.
+  std::vector<EventBuffer> take_buffers();
   [[nodiscard]] bool is_recording() const { return is_recording_; }
 
-  // As in Observer.
-  void on_switch(int worker, FiberState* next);
-  void on_wakeup(Runnable& runnable, Wakeup wakeup);
+ protected:
+  ~Recorder() = default;
 
  private:
   struct alignas(64) Track {
@@ -46,11 +52,13 @@ class Recorder final {
     EventBuffer buffer;
   };
 
+  void on_switch(int worker, Runnable* runnable) override;
+  void on_wakeup(Runnable& runnable, Wakeup wakeup) override;
+
   void begin_turn(int worker, FiberState& fiber, const char* after);
   static void record(Track& track, TraceEvent event, std::string_view name = {});
   std::uint32_t number_of(FiberState& fiber);
-  std::vector<EventBuffer> take_buffers();
-  void set_listening(bool on);
+  void swap_buffers(std::vector<EventBuffer>& buffers, bool records);
 
   RuntimeState& runtime_;
   std::vector<Track> tracks_;

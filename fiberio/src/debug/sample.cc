@@ -28,7 +28,7 @@ constexpr std::chrono::seconds kSampleTimeout{1};
 class Survey {
  public:
   explicit Survey(std::span<const Worker* const> workers)
-      : workers_(workers), samples_(workers.size()), answered_(workers.size()) {}
+      : workers_(workers), samples_(workers.size()) {}
 
   std::vector<Sample> run() && {
     const std::lock_guard only_survey(mutex);
@@ -55,12 +55,13 @@ class Survey {
   void answer() {
     for (std::size_t index = 0; index < workers_.size(); ++index) {
       const Worker& worker = *workers_[index];
-      if (worker.thread() != pthread_self() || std::exchange(answered_[index], 1) != 0) continue;
-      samples_[index].worker = &worker;
-      samples_[index].switches = worker.switches();
-      samples_[index].fiber = FiberState::running_on(&worker);
+      Sample& sample = samples_[index];
+      if (worker.thread() != pthread_self() || sample.worker != nullptr) continue;
+      sample = {.worker = &worker,
+                .switches = worker.switches(),
+                .fiber = FiberState::running_on(&worker)};
       // A throw may be inside the unwinder, which is not reentrant and rewrites its own frame.
-      if (std::uncaught_exceptions() == 0) samples_[index].backtrace = Backtrace::here();
+      if (std::uncaught_exceptions() == 0) sample.backtrace = Backtrace::here();
       answers_.post();
     }
   }
@@ -89,7 +90,6 @@ class Survey {
 
   std::span<const Worker* const> workers_;
   std::vector<Sample> samples_;
-  std::vector<char> answered_;  // A vector<bool> would make different writers share a word.
   OsSemaphore answers_;
 };
 

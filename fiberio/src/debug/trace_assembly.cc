@@ -1,8 +1,8 @@
-#include "debug/trace_assembly.h"
-
 #include <algorithm>
 #include <tuple>
 #include <unordered_map>
+
+#include "debug/recorder.h"
 
 namespace fiberio::detail {
 namespace {

@@ -102,6 +102,7 @@ class Watchdog::State {
 
     std::optional<Stall> stall = examine(worker, switches);
     if (!stall) return;
+    stall->worker = index;
     stall->held = held;
     turn.reported = true;
     if (options_.on_stall) {
@@ -118,16 +119,12 @@ class Watchdog::State {
   // Returns nothing if the turn has ended meanwhile, since the next fiber could get the blame.
   std::optional<Stall> examine(const detail::Worker& worker, std::uint64_t switches) {
     std::optional<Stall> stall;
-    const detail::FiberState* culprit = nullptr;
-    int suspects = 0;  // A fiber that another worker is just taking over looks the same.
+    // The fiber can be read only while the registry keeps it from finishing.
+    const detail::Context* culprit = worker.running();
     runtime_.registry().for_each([&](detail::FiberState& fiber) {
-      if (fiber.worker() != worker.index() || fiber.continuation() != nullptr) return;
-      ++suspects;
-      culprit = &fiber;
-      stall.emplace().fiber = fiber.name();
-      stall->worker = worker.index();
+      if (&fiber == culprit) stall.emplace().fiber = fiber.name();
     });
-    if (suspects != 1 || worker.switches() != switches) return std::nullopt;
+    if (!stall || worker.switches() != switches) return std::nullopt;
     if (options_.backtrace) {
       detail::Sample sample = detail::sample(std::array{&worker}).front();
       if (sample.fiber != culprit || sample.switches != switches) sample = {};
