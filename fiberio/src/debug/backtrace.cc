@@ -27,6 +27,7 @@ struct Walk {
   int frames_to_skip = 0;
   bool starts_at_signal = false;
   std::uintptr_t starts_at_local = 0;
+  std::uintptr_t last_stack_pointer = UINTPTR_MAX;
 };
 
 _Unwind_Reason_Code visit_frame(_Unwind_Context* context, void* argument) {
@@ -37,7 +38,13 @@ _Unwind_Reason_Code visit_frame(_Unwind_Context* context, void* argument) {
   if (address == 0) return _URC_END_OF_STACK;
   if (walk.frames_to_skip-- > 0) return _URC_NO_REASON;
   if (was_interrupted != 0 && std::exchange(walk.starts_at_signal, false)) trace.size = 0;
-  if (_Unwind_GetCFA(context) <= walk.starts_at_local) trace.size = 0;
+  // If the last frame holds the variable, the trace starts again from that frame. None does if ASan
+  // has moved the variable off the stack.
+  const std::uintptr_t frame_end = _Unwind_GetCFA(context);
+  const std::uintptr_t frame_start = std::exchange(walk.last_stack_pointer, frame_end);
+  if (frame_start <= walk.starts_at_local && walk.starts_at_local < frame_end) {
+    trace = {.addresses = {trace.frames().back()}, .size = 1};
+  }
   trace.addresses[trace.size++] = was_interrupted != 0 ? address : address - 1;
   return trace.size < Backtrace::kMostFrames ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
@@ -122,9 +129,7 @@ std::string function_at(std::uintptr_t address) {
 }
 
 Backtrace Backtrace::of_suspended([[maybe_unused]] Continuation continuation, const void* local) {
-  Walk walk = {.frames_to_skip = 1};
-  // ASan may have moved the variable off the stack.
-  if (!has_sanitizer()) walk.starts_at_local = reinterpret_cast<std::uintptr_t>(local);
+  Walk walk = {.frames_to_skip = 1, .starts_at_local = reinterpret_cast<std::uintptr_t>(local)};
 #ifdef FIBERIO_UNWINDS_SUSPENDED
   if (const SavedFrame* frame = SavedFrame::get()) {
     const auto* saved = static_cast<const std::byte*>(fcontext_of(continuation));
