@@ -308,6 +308,30 @@ TEST_P(TimerTest, ShutdownFreesTimersThatAreJustFiring) {
   }
 }
 
+TEST_P(TimerTest, HandlesMayBeResetAndDestroyedWhileTheirTimersFireAndTheRuntimeShutsDown) {
+  const auto token = std::make_shared<int>();
+  for (int round = 0; round < scaled(10); ++round) {
+    Semaphore ticks(0);
+    std::jthread user;  // It is stopped only after the runtime has gone.
+    Runtime runtime(options());
+    std::vector<Timer> timers(200);
+    for (Timer& timer : timers) timer = call_every(runtime, 20us, [&, token] { ticks.release(); });
+    user = std::jthread([timers = std::move(timers)](const std::stop_token& stop) mutable {
+      for (std::size_t step = 0; !stop.stop_requested(); ++step) {
+        Timer& timer = timers[step % timers.size()];
+        timer.cancel();
+        timer.reset(20us);
+        if (step % 1009 == 0 && &timer != &timers.front()) timer = {};
+        std::this_thread::yield();
+      }
+    });
+    EXPECT_OK(ticks.acquire());
+    // Where the policy moves fibers, a peer fires the timers of a worker that is kept this long.
+    runtime.spawn({.worker = 0}, [] { std::this_thread::sleep_for(10ms); }).join();
+  }
+  EXPECT_EQ(token.use_count(), 1);
+}
+
 TEST_P(TimerTest, ATimerMadeInsideRunFiresWhileTheCallerIsBlockedElsewhere) {
   RuntimeOptions with_caller = options();
   with_caller.workers = workers() + 1;
