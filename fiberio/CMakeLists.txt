@@ -10,7 +10,6 @@ fiberio_add_layer(fiberio fiberio
   src/callbacks/timer_hub.cc
   src/callbacks/trigger.cc
   src/callbacks/watcher.cc
-  src/callbacks/watcher_state.cc
   src/context/sanitizers.cc
   src/context/saved_frame.cc
   src/context/signal_stack.cc
@@ -104,7 +103,6 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_UNITY_BUILD)  # It halves the time that a 
 endif()
 
 fiberio_add_library(fiberio_testing testing
-  src/testing/crash_handlers.cc
   src/testing/pct_policy.cc
   src/testing/scheduler.cc
   src/testing/simulator.cc
@@ -117,7 +115,6 @@ fiberio_add_library(fiberio_debug debug
   src/debug/backtrace.cc
   src/debug/chrome_json.cc
   src/debug/dump.cc
-  src/debug/dump_on_signal.cc
   src/debug/heat_map.cc
   src/debug/prometheus.cc
   src/debug/recorder.cc
