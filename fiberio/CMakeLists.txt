@@ -120,6 +120,7 @@ fiberio_add_library(fiberio_debug debug
   src/debug/recorder.cc
   src/debug/sample.cc
   src/debug/trace_assembly.cc
+  src/debug/tracer.cc
   src/debug/watchdog.cc)
 set_target_properties(fiberio_debug PROPERTIES UNITY_BUILD ON)  # Every example server waits for it.
 target_link_libraries(fiberio_debug PUBLIC fiberio::fiberio

@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
 layers="timers schedulers reactor base context worker wait task runtime sync io callbacks net"
 tools="debug hooks testing tls" # These are above the rest, and none may use another.
-most_modules=21
+most_modules=20
 
 mapfile -t files < <(find timers schedulers reactor fiberio -name '*.h' -o -name '*.cc' | sort)
 

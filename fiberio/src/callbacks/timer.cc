@@ -9,6 +9,11 @@
 #include "runtime/runtime_state.h"
 
 namespace fiberio {
+
+struct detail::TimerFactory {
+  static Timer make_handle(TimerState* state) { return Timer(state); }
+};
+
 namespace {
 
 using detail::TimerHub;
@@ -54,7 +59,7 @@ Timer start(Runtime& runtime, Duration duration, bool recurring, Condition&& con
   auto* timer = new TimerState(hub, duration, recurring, std::move(callback));
   timer->condition = std::move(condition);
   hub.add(*timer);
-  return timer->make_handle();
+  return detail::TimerFactory::make_handle(timer);
 }
 
 }  // namespace

@@ -25,7 +25,6 @@
 #include <boost/intrusive/list.hpp>
 
 #include <fiberio/runtime/callback.h>
-#include <fiberio/runtime/timer.h>
 
 #include "runtime/launcher.h"
 #include "wait/waiter.h"
@@ -42,8 +41,6 @@ struct TimerState final : Alarm {
 
   TimerState(TimerHub& home, Duration delay, bool repeats, Callback<void()> function)
       : hub(home), callback(std::move(function)), original(delay), recurring(repeats) {}
-
-  Timer make_handle() { return Timer(this); }
 
   bool should_fire() override { return true; }
   void fire() override;

@@ -4,10 +4,9 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "debug/debug_service.h"
+#include "runtime/runtime_state.h"
 
-namespace fiberio {
-namespace detail {
+namespace fiberio::detail {
 namespace {
 
 std::uint64_t read_ticks() {
@@ -112,22 +111,4 @@ void Recorder::on_wakeup(Runnable& runnable, Wakeup wakeup) {
           .reason = static_cast<std::uint8_t>(wakeup.reason)});
 }
 
-}  // namespace detail
-
-namespace debug {
-
-Tracer::Tracer(Runtime& runtime, TraceOptions options)
-    : recorder_(&detail::RuntimeState::of(runtime).service<detail::DebugService>()) {
-  recorder_->start(options.bytes_per_worker);
-}
-
-Tracer::~Tracer() {
-  if (recorder_ != nullptr) recorder_->take_buffers();
-}
-
-Trace Tracer::stop() {
-  return recorder_ != nullptr ? std::exchange(recorder_, nullptr)->stop() : Trace();
-}
-
-}  // namespace debug
-}  // namespace fiberio
+}  // namespace fiberio::detail

@@ -1,13 +1,6 @@
 #include "runtime/launcher.h"
 
-#include <stdexcept>
-#include <string>
-
-#include <fiberio/base/detail/emptiness.h>
-
 namespace fiberio::detail {
-
-void throw_empty(const char* what) { throw std::invalid_argument(std::string(what) + " is empty"); }
 
 const CallbackNames& CallbackNames::get() {
   static const CallbackNames& names = *new CallbackNames;

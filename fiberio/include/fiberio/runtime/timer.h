@@ -10,8 +10,9 @@
 namespace fiberio {
 
 namespace detail {
+struct TimerFactory;
 struct TimerState;
-}
+}  // namespace detail
 
 // Owns a timer. Any thread may use it, its own callback included, and it may outlive the runtime.
 // On an empty Timer every call does nothing.
@@ -41,7 +42,7 @@ class [[nodiscard]] Timer {
   void detach();
 
  private:
-  friend struct detail::TimerState;
+  friend struct detail::TimerFactory;
 
   explicit Timer(detail::TimerState* state) : state_(state) {}
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stdexcept>
+#include <string>
 #include <type_traits>
 
 namespace fiberio::detail {
@@ -19,8 +21,9 @@ constexpr bool is_empty_callable([[maybe_unused]] const F& function) {
   }
 }
 
-// Throws std::invalid_argument, saying that `what` is empty.
-[[noreturn]] void throw_empty(const char* what);
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_empty(const char* what) {
+  throw std::invalid_argument(std::string(what) + " is empty");
+}
 
 // Passes the callable on, unless it is empty.
 template <class F>
