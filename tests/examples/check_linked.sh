@@ -19,7 +19,7 @@ fi
 features=(
   'ThreadPool|run_offloaded'
   'Watcher'
-  'Timer(::|Hub|State)'
+  '\<Timer(::|Hub|State)'
   'post(_batch)?\(fiberio::Runtime'
   'Signal(s|Receiver)'
   'Channel'
