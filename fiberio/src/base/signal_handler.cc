@@ -12,7 +12,7 @@ bool SignalHandler::install(int signal, Function function, int flags, int inheri
   if (later_ == LaterHandler::kept && is_buried_ && present.sa_handler != SIG_DFL) return true;
   // The program may have saved this handler and put it back since, and it must not call itself.
   if (present.sa_sigaction != function) former_ = present;
-  signal_ = signal;
+  signal_.store(signal, std::memory_order_release);
   action_.sa_sigaction = function;
   action_.sa_flags = SA_SIGINFO | SA_ONSTACK | flags | (former_.sa_flags & inherited_flags);
   reinstall();

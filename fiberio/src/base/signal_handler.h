@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <csignal>
 #include <cstdint>
 
@@ -31,8 +32,12 @@ class SignalHandler {
   // Removes a user, and returns whether it was the last, which brings the former action back.
   bool uninstall();
 
-  // install writes this before the handler can run.
-  struct sigaction& former() { return former_; }
+  // The kernel orders install's write of this before the handler, but the language knows nothing of
+  // that. So install then stores the signal's number, with release, and this loads it with acquire.
+  struct sigaction& former() {
+    static_cast<void>(signal_.load(std::memory_order_acquire));
+    return former_;
+  }
 
   // For the handler. Brings the former action back, which takes the signal once the handler
   // returns.
@@ -44,7 +49,7 @@ class SignalHandler {
   }
 
   const LaterHandler later_ = LaterHandler::overwritten;
-  int signal_ = 0;
+  std::atomic<int> signal_ = 0;
   int users_ = 0;
   bool is_buried_ = false;  // The last uninstall found a later handler, and left it.
   struct sigaction action_ = {};
