@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 
 #include "workloads/echo_client.h"
@@ -7,9 +8,18 @@
 
 namespace fiberio::bench {
 
+// Heavy requests that come at even intervals, on connections that carry nothing else.
+struct HeavyArrivals {
+  double per_second = 0;
+  int connections = 0;  // The client's first ones.
+};
+
 struct Arrivals {
   double per_second = 0;
-  int heavy_every = 0;  // 0: none is heavy.
+  int heavy_every = 0;           // 0: none of these is heavy.
+  bool new_connections = false;  // Whether each of these opens a connection of its own.
+  HeavyArrivals beside = {};     // Further requests, for as long as these go on.
+  std::chrono::milliseconds heavy_work = {};  // The least that a heavy request must take.
 };
 
 // Sends requests at random times that are the same in every run, each on the connection that has

@@ -1,5 +1,6 @@
 #include "compare/own_servers.h"
 
+#include <array>
 #include <chrono>
 #include <string>
 #include <string_view>
@@ -31,7 +32,7 @@ std::size_t read_under_timeout(TcpStream& stream, std::span<char> buffer) {
 
 std::size_t read_and_compute(TcpStream& stream, std::span<char> buffer) {
   const std::size_t size = read_request(stream, buffer);
-  if (is_heavy(buffer.first(size))) compute_for(kHeavyWork);
+  if (is_heavy(buffer.first(size))) compute_for(kUnevenWork);
   return size;
 }
 
@@ -42,6 +43,21 @@ void run_server(const Job& job) {
   server.serve(job.size);
 }
 
+// Echoes through fiberio::serve until it is killed. A heavy request first calls `compute`.
+void serve_light_and_heavy(void (*compute)(std::chrono::nanoseconds)) {
+  TcpListener listener = require_ok(TcpListener::bind(require_ok(Address::parse("127.0.0.1:0"))));
+  announce_port(listener.local_address().port());
+  require_ok(fiberio::serve(listener, [compute](TcpStream& stream) {
+    std::array<char, 1024> buffer = {};
+    // The client ends a connection with a reset, so an error is an end like any other.
+    while (const std::size_t size = stream.read(buffer).value_or(0)) {
+      const std::span<const char> request(buffer.data(), size);
+      if (is_heavy(request)) compute(kHeavyWork);
+      require_ok(stream.write_all({request.data(), size}));
+    }
+  }));
+}
+
 void serve_with_fibers(const Job& job) {
   if (job.work == "echo") {
     run_server<FiberEchoServer<>>(job);
@@ -49,6 +65,8 @@ void serve_with_fibers(const Job& job) {
     run_server<FiberEchoServer<read_under_timeout>>(job);
   } else if (job.work == "uneven") {
     run_server<FiberEchoServer<read_and_compute>>(job);
+  } else if (job.work == "heavy") {
+    serve_light_and_heavy(compute_for);
   } else {
     fail("no server does the work " + job.work);
   }
@@ -64,6 +82,15 @@ std::vector<Program> fiberio_servers() {
   if (uses_both_backends()) {
     servers.push_back(
         own_server(name_of(Backend::io_uring), kDefaultPolicy, Backend::io_uring, Side::fiberio));
+  }
+  return servers;
+}
+
+std::vector<Program> moving_servers_on_io_uring() {
+  std::vector<Program> servers;
+  if (!uses_both_backends()) return servers;
+  for (const char* policy : kMovingPolicies) {
+    servers.push_back(own_server(on_io_uring(policy), policy, Backend::io_uring, Side::fiberio));
   }
   return servers;
 }

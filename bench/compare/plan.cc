@@ -44,6 +44,23 @@ std::vector<int> worker_counts() {
   return counts;
 }
 
+std::vector<std::string> moving_contenders() {
+  std::vector<std::string> names;
+  for (const char* policy : kMovingPolicies)
+    names.insert(names.end(), {policy, on_io_uring(policy)});
+  return names;
+}
+
+// The latencies of light requests, with targets that hold `policies` to Go's tail.
+std::vector<Row> light_rows(const std::string& label, const std::vector<std::string>& policies) {
+  const Target go = {.at_most = 1, .times = "go", .policies = policies};
+  return {{label + ", p50", "p50_us", "us"},
+          {label + ", p90", "p90_us", "us", go},
+          {label + ", p99", "p99_us", "us", go},
+          {label + ", p90 over p50", "p90_over_p50", "x",
+           Target{.at_most = 2.5, .policies = policies}}};
+}
+
 class Plan {
  public:
   explicit Plan(const Options& options) : options_(options), peers_(options.peer_programs) {
@@ -52,6 +69,7 @@ class Plan {
     add_waiting();
     add_echo();
     add_policies();
+    add_heavy();
     add_sizes();
     add_with_peers(instructions(), {.work = "instructions"});
     add(ingredients());
@@ -117,6 +135,9 @@ class Plan {
       programs.insert(programs.begin(), floor_server());
       programs.push_back(libuv_server());
     }
+    if (job.workers > 1) {
+      for (const Program& program : moving_servers_on_io_uring()) programs.push_back(program);
+    }
     for (const Program& program : peers_.able_to(job)) programs.push_back(program);
 
     std::vector<Contender> contenders;
@@ -163,19 +184,45 @@ class Plan {
     stealing.policies = {"work-stealing"};
     add({.name = "uneven",
          .operations = 5000,
-         .contenders = servers({.work = "uneven", .workers = 2, .size = 100},
-                               Arrivals{.per_second = 10'000, .heavy_every = 100}),
+         .contenders =
+             servers({.work = "uneven", .workers = 2, .size = 100},
+                     Arrivals{.per_second = 10'000, .heavy_every = 100, .heavy_work = kUnevenWork}),
          .rows = {{"Uneven load, 2 workers, p99", "p99_us", "us", stealing},
                   {"Uneven load, 2 workers, p50", "p50_us", "us"}}});
     add({.name = "even",
          .operations = 6000,
          .contenders =
              servers({.work = "echo", .workers = 2, .size = 1000}, Arrivals{.per_second = 20'000}),
-         .rows = {cpu_row("Even load, 2 workers, CPU"),
+         .rows = {cpu_row("Even load, 2 workers, CPU", Target{1, "tokio", moving_contenders()}),
                   {"Even load, 2 workers, busiest thread's share", kBusiestShare, "%"},
                   {"Even load, 2 workers, p99", "p99_us", "us"}}});
     add(fair_turns());
     add(stuck_worker());
+  }
+
+  [[nodiscard]] Workload beside_heavy(const std::string& name, const std::string& work,
+                                      bool new_connections, std::vector<Row> rows) const {
+    constexpr int kLightConnections = 40;
+    const Arrivals arrivals = {.per_second = 1000,
+                               .new_connections = new_connections,
+                               .beside = {.per_second = 16, .connections = 9},
+                               .heavy_work = kHeavyWork};
+    const Job job = {
+        .work = work, .workers = 2, .size = arrivals.beside.connections + kLightConnections};
+    return {.name = "heavy/" + name,
+            .operations = 1200,
+            .contenders = servers(job, arrivals),
+            .rows = std::move(rows)};
+  }
+
+  void add_heavy() {
+    std::vector<std::string> bound = moving_contenders();
+    add(beside_heavy("kept", "heavy", false, light_rows("Light beside heavy", bound)));
+
+    // The default policy moves no started fiber, but it may place a new one.
+    bound.insert(bound.begin(), {kDefaultPolicy, name_of(Backend::io_uring)});
+    add(beside_heavy("new", "heavy", true,
+                     light_rows("Light beside heavy, new connections", bound)));
   }
 
   void add_sizes() {

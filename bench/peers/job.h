@@ -15,8 +15,10 @@ namespace fiberio::bench {
 
 inline constexpr const char* kListening = "listening on ";
 
-// Under the work "uneven", a request whose eighth byte is 0xff is answered after this much work.
-inline constexpr std::chrono::milliseconds kHeavyWork{1};
+// Under the works "uneven" and "heavy", a request whose eighth byte is 0xff is answered after this
+// much computing.
+inline constexpr std::chrono::milliseconds kUnevenWork{1};
+inline constexpr std::chrono::milliseconds kHeavyWork{50};
 inline constexpr std::int64_t kHeavyWord = -1;
 inline bool is_heavy(std::span<const char> request) {
   return request.size() >= 8 && request[7] == '\xff';

@@ -26,7 +26,10 @@ class UniqueFd {
  public:
   explicit UniqueFd(int fd) : fd_(fd) {}
   UniqueFd(UniqueFd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  UniqueFd& operator=(UniqueFd&&) = delete;
+  UniqueFd& operator=(UniqueFd&& other) noexcept {
+    const UniqueFd former(std::exchange(fd_, other.release()));
+    return *this;
+  }
   ~UniqueFd();
 
   [[nodiscard]] int get() const { return fd_; }

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <thread>
+#include <utility>
 
 #include "support/require.h"
 
@@ -14,13 +15,22 @@ constexpr int kMaxEmptyPolls = 50'000'000;
 
 }  // namespace
 
-EchoClient::EchoClient(const Address& server, int connections) {
-  for (int i = 0; i < connections; ++i) {
-    connections_.push_back({.socket = tcp_socket()});
-    const UniqueFd& socket = connections_.back().socket;
-    checked(connect(socket.get(), server.data(), server.size()), "connect");
-    epoll_.watch(socket, i);
-  }
+EchoClient::EchoClient(const Address& server, int connections)
+    : server_(server), connections_(connections) {
+  for (int i = 0; i < connections; ++i) connect(i);
+}
+
+void EchoClient::connect(std::uint32_t connection) {
+  UniqueFd& socket = connections_[connection].socket;
+  socket = tcp_socket();
+  checked(::connect(socket.get(), server_.data(), server_.size()), "connect");
+  epoll_.watch(socket, connection);
+}
+
+void EchoClient::disconnect(std::uint32_t connection) {
+  const UniqueFd socket = std::move(connections_[connection].socket);
+  const linger reset = {.l_onoff = 1, .l_linger = 0};
+  checked(setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset), "setsockopt");
 }
 
 void EchoClient::exchange(std::int64_t requests) {

@@ -27,19 +27,23 @@ class EchoClient {
   // event is its connection.
   void send(std::uint32_t connection, std::int64_t word);
   void receive(std::uint32_t connection) const;
+  // disconnect resets the connection, so that its port is not tied up in TIME_WAIT.
+  void disconnect(std::uint32_t connection);
+  void connect(std::uint32_t connection);
   Epoll& epoll() { return epoll_; }
 
  private:
   using Message = std::array<std::int64_t, 8>;
 
   struct Connection {
-    UniqueFd socket;
+    UniqueFd socket{-1};
     Message in_flight = {};
   };
 
   void send_if_any_left(std::uint32_t connection);
   std::span<const epoll_event> poll_until_ready();
 
+  Address server_;
   std::vector<Connection> connections_;
   Epoll epoll_;
   std::int64_t unsent_ = 0;

@@ -7,7 +7,8 @@ import (
 	"time"
 )
 
-func echoAll(connection net.Conn, uneven bool) {
+// A heavy request computes for heavyWork before its reply.
+func echoAll(connection net.Conn, heavyWork time.Duration) {
 	defer connection.Close()
 	buffer := make([]byte, 1024)
 	for {
@@ -15,21 +16,21 @@ func echoAll(connection net.Conn, uneven bool) {
 		if err != nil {
 			return
 		}
-		if uneven && size >= 8 && buffer[7] == 0xff {
-			for start := time.Now(); time.Since(start) < time.Millisecond; {
+		if heavyWork > 0 && size >= 8 && buffer[7] == 0xff {
+			for start := time.Now(); time.Since(start) < heavyWork; {
 			}
 		}
 		must(connection.Write(buffer[:size]))
 	}
 }
 
-func serve(uneven bool) {
+func serve(heavyWork time.Duration) {
 	// Go would otherwise listen with Multipath TCP, which no other contender pays for.
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	listener := must(config.Listen(context.Background(), "tcp", "127.0.0.1:0"))
 	fmt.Println("listening on", listener.Addr().(*net.TCPAddr).Port)
 	for {
-		go echoAll(must(listener.Accept()), uneven)
+		go echoAll(must(listener.Accept()), heavyWork)
 	}
 }

@@ -22,8 +22,9 @@ var works = map[string]func(job){
 	"channel":     channel,
 	"timer":       timer,
 	"sleep":       sleep,
-	"echo":        func(job) { serve(false) },
-	"uneven":      func(job) { serve(true) },
+	"echo":        func(job) { serve(0) },
+	"uneven":      func(job) { serve(time.Millisecond) },
+	"heavy":       func(job) { serve(50 * time.Millisecond) },
 }
 
 func must[T any](value T, err error) T {

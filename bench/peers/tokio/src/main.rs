@@ -35,7 +35,7 @@ fn main() {
     let words: Vec<String> = std::env::args().skip(1).collect();
     if words == ["list"] {
         println!("tokio 1 yield yield-mixed channel timer sleep");
-        println!("tokio any spawn wave wave-deep skynet channel-across echo uneven");
+        println!("tokio any spawn wave wave-deep skynet channel-across echo uneven heavy");
         return;
     }
     assert!(
@@ -57,8 +57,9 @@ fn main() {
         "channel-across" => wait::channel_across(operations),
         "timer" => run(builder.enable_time(), wait::timer(size, operations)),
         "sleep" => run(builder.enable_time(), wait::short_sleeps(operations)),
-        "echo" => run(builder.enable_io(), echo::serve(false)),
-        "uneven" => run(builder.enable_io(), echo::serve(true)),
+        "echo" => run(builder.enable_io(), echo::serve(Duration::ZERO)),
+        "uneven" => run(builder.enable_io(), echo::serve(Duration::from_millis(1))),
+        "heavy" => run(builder.enable_io(), echo::serve(Duration::from_millis(50))),
         work => panic!("Tokio has no work named {work}"),
     }
 }
