@@ -51,12 +51,12 @@ std::vector<std::string> moving_contenders() {
   return names;
 }
 
-// The latencies of light requests, with targets that hold `policies` to Go's tail.
+// The latencies of light requests, with targets that hold `policies` to the best peer's tail.
 std::vector<Row> light_rows(const std::string& label, const std::vector<std::string>& policies) {
-  const Target go = {.at_most = 1, .times = "go", .policies = policies};
+  const Target best = {.at_most = 1, .times = kBestPeer, .policies = policies};
   return {{label + ", p50", "p50_us", "us"},
-          {label + ", p90", "p90_us", "us", go},
-          {label + ", p99", "p99_us", "us", go},
+          {label + ", p90", "p90_us", "us", best},
+          {label + ", p99", "p99_us", "us", best},
           {label + ", p90 over p50", "p90_over_p50", "x",
            Target{.at_most = 2.5, .policies = policies}}};
 }

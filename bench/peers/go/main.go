@@ -10,7 +10,10 @@ import (
 	"time"
 )
 
-type job struct{ workers, size, operations int }
+type job struct {
+	contender                 string
+	workers, size, operations int
+}
 
 var works = map[string]func(job){
 	"yield":       yieldPlain,
@@ -22,9 +25,9 @@ var works = map[string]func(job){
 	"channel":     channel,
 	"timer":       timer,
 	"sleep":       sleep,
-	"echo":        func(job) { serve(0) },
-	"uneven":      func(job) { serve(time.Millisecond) },
-	"heavy":       func(job) { serve(50 * time.Millisecond) },
+	"echo":        func(job) { serve(0, false) },
+	"uneven":      func(job) { serve(time.Millisecond, false) },
+	"heavy":       func(job job) { serve(50*time.Millisecond, job.contender == "go-gosched") },
 }
 
 func must[T any](value T, err error) T {
@@ -50,13 +53,14 @@ func main() {
 		for work := range works {
 			fmt.Println("go any", work)
 		}
+		fmt.Println("go-gosched any heavy")
 		return
 	}
 	require(len(words) == 5, "a job is CONTENDER WORK WORKERS SIZE OPERATIONS")
 	work, known := works[words[1]]
 	require(known, "Go has no work named "+words[1])
 	number := func(i int) int { return must(strconv.Atoi(words[i])) }
-	job := job{workers: number(2), size: number(3), operations: number(4)}
+	job := job{contender: words[0], workers: number(2), size: number(3), operations: number(4)}
 	runtime.GOMAXPROCS(job.workers)
 	work(job)
 }
