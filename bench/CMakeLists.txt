@@ -1,4 +1,3 @@
-find_package(benchmark CONFIG REQUIRED)
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context fiber)
 find_path(LIBUV_INCLUDE_DIR uv.h REQUIRED)
 find_library(LIBUV_LIBRARY uv REQUIRED)
@@ -9,25 +8,15 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 include(../tests/examples/processes.cmake)
 
-add_library(bench_harness STATIC
-  harness/fresh_process.cc
-  harness/grid.cc
-  harness/options.cc
-  harness/program.cc
-  harness/report.cc
-  harness/results.cc
-  harness/schedule.cc
-  harness/summary.cc
+add_library(bench_program STATIC
+  program/fresh_process.cc
+  program/program.cc
   support/instruction_counter.cc
-  support/placement.cc
-  support/posix.cc
   workloads/echo_client.cc)
-target_include_directories(bench_harness PUBLIC .)
-target_link_libraries(bench_harness PUBLIC
-  fiberio::fiberio test_processes absl::flags absl::flags_parse absl::strings benchmark::benchmark)
+target_include_directories(bench_program PUBLIC .)
+target_link_libraries(bench_program PUBLIC fiberio::bench test_processes absl::flags absl::strings)
 
 add_library(bench_workloads STATIC
-  peers/bare_jump.cc
   workloads/dispatch.cc
   workloads/fairness.cc
   workloads/file.cc
@@ -41,25 +30,24 @@ add_library(bench_workloads STATIC
   workloads/spawn.cc
   workloads/sync.cc
   workloads/timers.cc
-  workloads/wakeup.cc
   workloads/yield.cc)
 target_include_directories(bench_workloads SYSTEM PUBLIC ${LIBUV_INCLUDE_DIR})
 target_link_libraries(bench_workloads PUBLIC
-  bench_harness Boost::context Boost::fiber ${LIBUV_LIBRARY} ${CMAKE_DL_LIBS})
+  bench_program Boost::context Boost::fiber ${LIBUV_LIBRARY} ${CMAKE_DL_LIBS})
 if(FIBERIO_WITH_IO_URING)
   target_compile_definitions(bench_workloads PUBLIC HAVE_LIBURING)
   target_link_libraries(bench_workloads PUBLIC PkgConfig::fiberio_liburing)
 endif()
 
 # What the comparison does not use. The call counter stands in for libc, and so is compiled alone.
-add_executable(fiberio_bench
+add_executable(fiberio_benchmarks
   main.cc
   support/call_counter.cc
   workloads/debug.cc
   workloads/echo.cc
   workloads/explore.cc)
 set_property(SOURCE support/call_counter.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_libraries(fiberio_bench PRIVATE bench_workloads fiberio::debug fiberio::testing)
+target_link_libraries(fiberio_benchmarks PRIVATE bench_workloads fiberio::debug fiberio::testing)
 
 add_executable(fiberio_compare EXCLUDE_FROM_ALL
   compare/chart.cc
@@ -74,26 +62,26 @@ target_link_libraries(fiberio_compare PRIVATE bench_workloads)
 target_include_directories(fiberio_compare PRIVATE ../fiberio/src)  # For debug/svg.h.
 
 add_executable(asio_peer EXCLUDE_FROM_ALL peers/asio/main.cc)
-target_link_libraries(asio_peer PRIVATE bench_harness Boost::headers)
+target_link_libraries(asio_peer PRIVATE bench_program Boost::headers)
 
 # A program of its own, since the hooks and the call counter define the same libc functions.
 if(TARGET real_clients)
   add_executable(fiberio_bench_clients EXCLUDE_FROM_ALL clients/main.cc)
   target_link_libraries(fiberio_bench_clients PRIVATE
-    bench_harness real_clients fiberio::hooks ${CMAKE_DL_LIBS})
+    bench_program real_clients fiberio::hooks ${CMAKE_DL_LIBS})
 endif()
 
 set(CMAKE_UNITY_BUILD OFF)
 if(NOT TARGET example_echo)
   add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples ${PROJECT_BINARY_DIR}/docs/examples)
 endif()
-add_dependencies(fiberio_bench example_echo example_kv example_proxy)
+add_dependencies(fiberio_benchmarks example_echo example_kv example_proxy)
 
 if(NOT FIBERIO_BUILD_TESTS)  # Otherwise they have added it.
   add_subdirectory(minimal_echo)
 endif()
 if(TARGET minimal_echo)
-  add_dependencies(fiberio_bench minimal_echo)
+  add_dependencies(fiberio_benchmarks minimal_echo)
   target_compile_definitions(bench_workloads PRIVATE
     MINIMAL_ECHO="$<TARGET_FILE:minimal_echo>.stripped")
 endif()

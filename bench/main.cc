@@ -1,63 +1,107 @@
+#include <algorithm>
+#include <cstddef>
+#include <string>
 #include <vector>
 
-#include "harness/program.h"
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+
+#include "latency/latency.h"
+#include "program/program.h"
+#include "support/require.h"
 #include "workloads/workloads.h"
 
 namespace fiberio::bench {
 namespace {
 
-std::vector<Workload> all_workloads(const Options& options) {
+constexpr const char* kUsage = R"(Usage: ./run bench [all | clients | FAMILY...] [flags]
+Measures context-switch and wakeup latency for each policy, beside the bare floors.
+With "all", measures everything else too, beside Boost.Fiber and libuv.
+With "clients", measures fiberio::hooks instead, under real clients and servers.
+)";
+
+struct Family {
+  std::string name;
+  std::vector<Workload> workloads;
+};
+
+std::vector<Family> families(const ProgramOptions& options) {
   return {
-      yielding(2, Arithmetic::none),
-      yielding(2, Arithmetic::floating_point),
-      yielding(1000, Arithmetic::none),
-      yielding(1000, Arithmetic::floating_point),
-      instructions(),
-      spawn_and_join(1),
-      wave(50, 1),
-      wave(1000, 1),
-      wave(10'000, 1),
-      deep_wave(1000),
-      wave_with_small_stacks(1000),
-      wave(1000, 2),
-      scope_of_children(),
-      generator_value(),
-      channel_round_trip(),
-      channel_stream(),
-      channel_select(),
-      expired_wait(),
-      uncontended_mutex(),
-      uncontended_shared_lock(),
-      condition_turns(),
-      contended_mutex(),
-      crowded_channel(),
-      arm_and_cancel(),
-      dispatch(),
-      wakeup_from_thread(),
-      wakeup_by_descriptor(),
-      wakeup_by_timer(),
-      stuck_worker(),
-      echo_on_epoll(100),
-      echo_on_io_uring(100),
-      random_reads_on_io_uring(),
-      random_reads_on_epoll(),
-      pipelined_kv(),
-      proxy_backpressure(),
-      idle_connections(15'000),
-      parked(options.parked),
-      skynet(1, options.breadth_first),
-      skynet(2, options.breadth_first),
-      exploring(),
-      tracing(false),
-      tracing(true),
-      dumping(100'000),
-      linked_size(),
+      {"yield",
+       {yielding(2, Arithmetic::none), yielding(2, Arithmetic::floating_point),
+        yielding(1000, Arithmetic::none), yielding(1000, Arithmetic::floating_point)}},
+      {"instructions", {instructions()}},
+      {"spawn",
+       {spawn_and_join(1), wave(50, 1), wave(1000, 1), wave(10'000, 1), deep_wave(1000),
+        wave_with_small_stacks(1000), wave(1000, 2), scope_of_children(),
+        skynet(1, options.breadth_first), skynet(2, options.breadth_first)}},
+      {"generator", {generator_value()}},
+      {"channel",
+       {channel_round_trip(), channel_stream(), channel_select(), expired_wait(),
+        crowded_channel()}},
+      {"mutex",
+       {uncontended_mutex(), uncontended_shared_lock(), condition_turns(), contended_mutex()}},
+      {"timer", {arm_and_cancel()}},
+      {"dispatch", {dispatch()}},
+      {"wakeup", {wakeup_from_thread(), wakeup_by_descriptor(), wakeup_by_timer()}},
+      {"fairness", {stuck_worker()}},
+      {"echo", {echo_on_epoll(100), echo_on_io_uring(100)}},
+      {"file", {random_reads_on_io_uring(), random_reads_on_epoll()}},
+      {"servers", {pipelined_kv(), proxy_backpressure()}},
+      {"memory", {idle_connections(15'000), parked(options.parked), linked_size()}},
+      {"tools", {exploring(), tracing(false), tracing(true), dumping(100'000)}},
   };
+}
+
+// In lines short enough for a terminal.
+std::string list_families() {
+  constexpr std::size_t kEachLine = 8;
+  const std::vector<Family> known = families({});
+  std::string text = "The families are:";
+  for (std::size_t i = 0; i < known.size(); ++i) {
+    absl::StrAppend(&text, i % kEachLine == 0 ? "\n  " : " ", known[i].name);
+  }
+  return text;
+}
+
+// These flags choose or change runs of any family, so with no family named they mean "all".
+bool reaches_every_family(const std::string& flag) {
+  return absl::StartsWith(flag, "--benchmark_filter") ||
+         absl::StartsWith(flag, "--benchmark_list_tests") || absl::StartsWith(flag, "--parked") ||
+         absl::StartsWith(flag, "--breadth_first");
+}
+
+std::vector<Workload> chosen_workloads(const ProgramOptions& options) {
+  std::vector<std::string> names = options.arguments;
+  if (names.empty()) {
+    if (std::ranges::none_of(options.command_line, reaches_every_family)) {
+      return latency_workloads();
+    }
+    names = {"all"};
+  }
+
+  const std::vector<Family> known = families(options);
+  for (std::string& name : names) {
+    absl::AsciiStrToLower(&name);
+    if (name == "all" || std::ranges::count(known, name, &Family::name) > 0) continue;
+    fail(absl::StrCat("unknown family '", name,
+                      "'; give a family or \"all\", or \"clients\" first. ", list_families()));
+  }
+
+  std::vector<Workload> workloads;
+  for (const Family& family : known) {
+    if (std::ranges::count(names, "all") + std::ranges::count(names, family.name) == 0) continue;
+    workloads.insert(workloads.end(), family.workloads.begin(), family.workloads.end());
+  }
+  return workloads;
 }
 
 }  // namespace
 }  // namespace fiberio::bench
 
 int main(int argc, char** argv) {
-  return fiberio::bench::run_program(argc, argv, fiberio::bench::all_workloads);
+  namespace bench = fiberio::bench;
+  return bench::run_program(argc, argv, bench::kUsage + bench::list_families() + "\n",
+                            bench::chosen_workloads);
 }

@@ -17,10 +17,10 @@
 #include <fiberio/hooks.h>
 
 #include "clients/service.h"
-#include "harness/program.h"
 #include "peers/bare_echo_server.h"
 #include "peers/bare_listener.h"
 #include "peers/bare_thread.h"
+#include "program/program.h"
 #include "support/posix.h"
 #include "support/quantile.h"
 #include "workloads/echo_driver.h"
@@ -48,7 +48,7 @@ Workload slow_requests(const test::Client& client) {
   const auto measure = [client](std::int64_t requests) {
     // Started here, since it would inherit the pinning of the worker.
     const std::unique_ptr<test::Service> service = client.start_server();
-    return Fiberio(kDefaultPolicy, 1).run([&] {
+    return Fiberio(built_in(kDefaultPolicy), 1).run([&] {
       const auto make = [&] { return make_slow_requests(*service, static_cast<int>(requests)); };
       return spawn({.hooks = true}, make).join();
     });
@@ -157,7 +157,12 @@ Workload blocking_echo(int connections) {
   };
 }
 
-std::vector<Workload> all_workloads(const Options& /*options*/) {
+constexpr const char* kUsage = R"(Usage: ./run bench clients [flags]
+Measures fiberio::hooks under real clients and servers.
+)";
+
+std::vector<Workload> all_workloads(const ProgramOptions& options) {
+  refuse_arguments(options);
   std::vector<Workload> workloads = {hooked_calls(), blocking_echo(100)};
   for (const test::Client& client : test::kClients) workloads.push_back(slow_requests(client));
   return workloads;
@@ -167,5 +172,6 @@ std::vector<Workload> all_workloads(const Options& /*options*/) {
 }  // namespace fiberio::bench
 
 int main(int argc, char** argv) {
-  return fiberio::bench::run_program(argc, argv, fiberio::bench::all_workloads);
+  return fiberio::bench::run_program(argc, argv, fiberio::bench::kUsage,
+                                     fiberio::bench::all_workloads);
 }

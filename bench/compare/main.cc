@@ -3,20 +3,45 @@
 #include <iostream>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include <absl/flags/flag.h>
 #include <absl/functional/function_ref.h>
 
 #include "compare/output.h"
 #include "compare/own_servers.h"
 #include "compare/plan.h"
-#include "harness/program.h"
 #include "harness/report.h"
 #include "harness/summary.h"
+#include "program/program.h"
+
+namespace {
+void remember_peer();
+}  // namespace
+
+ABSL_FLAG(std::string, out, "", "the folder for the JSON, Markdown and chart");
+ABSL_FLAG(std::string, peer, "", "also measure this program; may be repeated")
+    .OnUpdate(remember_peer);
+
+namespace {
+
+// abseil keeps only the last value of a flag that is repeated.
+constinit std::vector<std::string> peer_flags;
+
+void remember_peer() {
+  if (const std::string path = absl::GetFlag(FLAGS_peer); !path.empty()) peer_flags.push_back(path);
+}
+
+}  // namespace
 
 namespace fiberio::bench {
 namespace {
+
+constexpr const char* kUsage = R"(Usage: ./run compare [flags]
+Measures each policy beside Boost.Fiber, Asio, libuv, Tokio, Go and the bare floors.
+)";
 
 void save(const std::filesystem::path& path, absl::FunctionRef<void(std::ostream&)> print) {
   std::ofstream file(path);
@@ -26,9 +51,11 @@ void save(const std::filesystem::path& path, absl::FunctionRef<void(std::ostream
 }
 
 // Makes the folder first, so that a bad one does not show only after minutes of measuring.
-std::vector<Workload> prepare(const Options& options) {
-  if (!options.out_folder.empty()) std::filesystem::create_directories(options.out_folder);
-  return plan_comparison(options);
+std::vector<Workload> prepare(const ProgramOptions& options) {
+  refuse_arguments(options);
+  const std::filesystem::path folder = absl::GetFlag(FLAGS_out);
+  if (!folder.empty()) std::filesystem::create_directories(folder);
+  return plan_comparison(options, peer_flags);
 }
 
 void report_comparison(std::span<const Workload> workloads, const Results& results,
@@ -42,9 +69,9 @@ void report_comparison(std::span<const Workload> workloads, const Results& resul
   };
   if (options.format == Format::table) print_text(print_grid, std::cout);
   std::cout << std::flush;
-  if (options.out_folder.empty()) return;
 
-  const std::filesystem::path folder = options.out_folder;
+  const std::filesystem::path folder = absl::GetFlag(FLAGS_out);
+  if (folder.empty()) return;
   save(folder / "comparison.md", [&](std::ostream& out) { print_text(print_markdown, out); });
   save(folder / "comparison.json", [&](std::ostream& out) { out << results.json(); });
   save(folder / "comparison.svg", [&](std::ostream& out) { print_chart(lines, out); });
@@ -59,5 +86,5 @@ int main(int argc, char** argv) {
     bench::serve(std::span(argv, argc).subspan(2));
     return 0;
   }
-  return bench::run_program(argc, argv, bench::prepare, bench::report_comparison);
+  return bench::run_program(argc, argv, bench::kUsage, bench::prepare, bench::report_comparison);
 }

@@ -7,19 +7,12 @@
 #include <stdexcept>
 #include <utility>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 
 namespace fiberio::bench {
 namespace {
 
 constexpr std::chrono::minutes kLongestJob{1};
-
-// A name goes into filters, table cells and file formats as it is.
-bool is_plain_name(const std::string& name) {
-  return std::ranges::all_of(
-      name, [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.'; });
-}
 
 }  // namespace
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "harness/fresh_process.h"
 #include "harness/workload.h"
 #include "peers/job.h"
+#include "program/fresh_process.h"
 
 namespace fiberio::bench {
 

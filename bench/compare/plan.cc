@@ -63,7 +63,8 @@ std::vector<Row> light_rows(const std::string& label, const std::vector<std::str
 
 class Plan {
  public:
-  explicit Plan(const Options& options) : options_(options), peers_(options.peer_programs) {
+  Plan(const ProgramOptions& options, std::span<const std::string> peer_programs)
+      : options_(options), peers_(peer_programs) {
     add_switching();
     add_spawning();
     add_waiting();
@@ -237,13 +238,16 @@ class Plan {
     for (const int connections : {100, 1000, 5000, 15'000}) add(swept(echo(connections)));
   }
 
-  const Options& options_;
+  const ProgramOptions& options_;
   PeerPrograms peers_;
   std::vector<Workload> workloads_;
 };
 
 }  // namespace
 
-std::vector<Workload> plan_comparison(const Options& options) { return Plan(options).take(); }
+std::vector<Workload> plan_comparison(const ProgramOptions& options,
+                                      std::span<const std::string> peer_programs) {
+  return Plan(options, peer_programs).take();
+}
 
 }  // namespace fiberio::bench

@@ -5,25 +5,37 @@
 #include <iomanip>
 #include <sstream>
 
+#include <absl/strings/str_join.h>
+
 namespace fiberio::bench {
 namespace {
+
+constexpr const char* kGap = "  ";
 
 // In UTF-8, a byte that starts with the bits 10 continues a character.
 std::size_t width_of(const std::string& text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
 }
 
-}  // namespace
-
-void print_grid(const Grid& grid, std::size_t text_columns, std::ostream& out) {
-  if (grid.size() < 2) return;
-
+// A row of dashes for each column, as wide as its widest cell.
+std::vector<std::string> rules_for(const Grid& grid) {
   std::vector<std::string> rules(grid.front().size());
   for (const auto& line : grid) {
     for (std::size_t column = 0; column < line.size(); ++column) {
       rules[column].resize(std::max(rules[column].size(), width_of(line[column])), '-');
     }
   }
+  return rules;
+}
+
+}  // namespace
+
+std::size_t printed_width(const Grid& grid) { return absl::StrJoin(rules_for(grid), kGap).size(); }
+
+void print_grid(const Grid& grid, std::size_t text_columns, std::ostream& out) {
+  if (grid.size() < 2) return;
+
+  std::vector<std::string> rules = rules_for(grid);
   // A last column of text needs no padding.
   if (text_columns == rules.size()) rules.back().resize(width_of(grid.front().back()));
 
@@ -31,7 +43,7 @@ void print_grid(const Grid& grid, std::size_t text_columns, std::ostream& out) {
     for (std::size_t column = 0; column < line.size(); ++column) {
       const std::string& cell = line[column];
       const std::size_t hidden_bytes = cell.size() - width_of(cell);
-      out << (column == 0 ? "" : "  ") << (column < text_columns ? std::left : std::right)
+      out << (column == 0 ? "" : kGap) << (column < text_columns ? std::left : std::right)
           << std::setw(static_cast<int>(rules[column].size() + hidden_bytes)) << cell;
     }
     out << '\n';

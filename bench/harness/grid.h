@@ -15,7 +15,10 @@ using Grid = std::vector<std::vector<std::string>>;
 // `text_columns` are aligned left and the others right.
 void print_grid(const Grid& grid, std::size_t text_columns, std::ostream& out);
 
-// The same as a Markdown table.
+// The characters in a line of the printed grid.
+std::size_t printed_width(const Grid& grid);
+
+// As print_grid, but as a Markdown table.
 void print_markdown(const Grid& grid, std::size_t text_columns, std::ostream& out);
 
 // Three significant digits, so that a figure just above zero never reads as zero.

@@ -1,6 +1,5 @@
 #include "harness/options.h"
 
-#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 #include <map>
@@ -18,30 +17,9 @@
 
 #include "support/require.h"
 
-namespace {
-void remember_peer();
-}  // namespace
-
-ABSL_FLAG(std::string, backend, "epoll", "epoll, io_uring or both (as in compare), for most rows");
-ABSL_FLAG(bool, breadth_first, false, "also run the Skynets that take gigabytes");
-ABSL_FLAG(std::string, child, "", "internal: the run that a parent process asks this one for");
+ABSL_FLAG(std::string, backend, "epoll", "epoll, io_uring or both, for most rows");
 ABSL_FLAG(bool, json, false, "print JSON instead of the table");
-ABSL_FLAG(std::string, out, "", "for compare: the folder for the JSON, Markdown and chart");
-ABSL_FLAG(int, parked, 20'000, "fibers in the memory row");
-ABSL_FLAG(std::string, peer, "", "for compare: also measure this program; may be repeated")
-    .OnUpdate(remember_peer);
 ABSL_FLAG(int, rounds, 5, "runs of each contender");
-
-namespace {
-
-// abseil keeps only the last value of a flag that is repeated.
-constinit std::vector<std::string> peer_flags;
-
-void remember_peer() {
-  if (const std::string path = absl::GetFlag(FLAGS_peer); !path.empty()) peer_flags.push_back(path);
-}
-
-}  // namespace
 
 namespace fiberio::bench {
 namespace {
@@ -52,20 +30,15 @@ constinit Backend backend_flag = Backend::epoll;
 constinit bool both_backends_flag = false;
 
 // abseil's own --help would leave out Google Benchmark's flags, and exit with a failure.
-[[noreturn]] void print_help() {
-  std::cout << R"(Usage: ./run bench [clients] [flags]
-       ./run compare [flags]
-Measures each policy beside Boost.Fiber, libuv and the bare floors.
-With "clients", measures fiberio::hooks instead, under real clients and servers.
-"compare" adds Asio, Tokio and Go, and sweeps over sizes and worker counts.
-
+[[noreturn]] void print_help(const std::string& usage) {
+  std::cout << usage << R"(
   --benchmark_filter=REGEX: run only the names that match, such as yield/2/sticky
   --benchmark_list_tests: list the names
   --benchmark_out=FILE: also write JSON to FILE
 )";
   const auto flags = absl::GetAllFlags();
   for (const auto& [name, flag] : std::map(flags.begin(), flags.end())) {
-    if (flag->Filename() != absl::GetFlagReflectionHandle(FLAGS_json).Filename()) continue;
+    if (absl::StrContains(flag->Filename(), "absl/")) continue;  // One of abseil's own.
     std::cout << "  --" << name << '=' << flag->DefaultValue() << ": " << flag->Help() << '\n';
   }
   std::cout << std::flush;
@@ -94,13 +67,11 @@ Format chosen_format() {
 
 }  // namespace
 
-Options parse_options(int argc, char** argv) {
+Options parse_options(int argc, char** argv, const std::string& usage) {
   const std::vector<std::string> command_line(argv, argv + argc);
   for (int i = 1; i < argc; ++i) {
     const std::string_view word = argv[i];
-    if (word == "--help" || word == "-h") print_help();
-    // The name of an abseil flag cannot have a dash.
-    if (word == "--breadth-first") std::replace(argv[i] + 2, argv[i] + word.size(), '-', '_');
+    if (word == "--help" || word == "-h") print_help(usage);
   }
   // Left to itself, the library answers a bad value with its help and a successful exit.
   benchmark::Initialize(&argc, argv, [] {
@@ -109,21 +80,20 @@ Options parse_options(int argc, char** argv) {
         "has a bad value");
   });
   const std::vector<char*> words = absl::ParseCommandLine(argc, argv);
-  if (words.size() > 1) fail(absl::StrCat("unexpected argument '", words[1], "'; see --help"));
 
   choose_backend(absl::GetFlag(FLAGS_backend));
   Options options = {.format = chosen_format(),
                      .rounds = absl::GetFlag(FLAGS_rounds),
-                     .parked = absl::GetFlag(FLAGS_parked),
-                     .breadth_first = absl::GetFlag(FLAGS_breadth_first),
-                     .peer_programs = peer_flags,
-                     .out_folder = absl::GetFlag(FLAGS_out),
-                     .child = absl::GetFlag(FLAGS_child),
+                     .arguments = {words.begin() + 1, words.end()},
                      .command_line = command_line};
   require(options.rounds >= 1 && options.rounds <= kMaxRounds,
           absl::StrCat("--rounds must be from 1 to ", kMaxRounds, ", not ", options.rounds));
-  require(options.parked >= 1, absl::StrCat("--parked must be at least 1, not ", options.parked));
   return options;
+}
+
+void refuse_arguments(const Options& options) {
+  if (options.arguments.empty()) return;
+  fail("unexpected argument '" + options.arguments.front() + "'; see --help");
 }
 
 Backend chosen_backend() { return backend_flag; }

@@ -13,16 +13,16 @@ enum class Format : std::uint8_t { table, json };
 struct Options {
   Format format;
   int rounds;
-  int parked;
-  bool breadth_first;
-  std::vector<std::string> peer_programs;
-  std::string out_folder;
-  std::string child;                      // The run that a parent process asks this one for.
-  std::vector<std::string> command_line;  // As given, for starting such a child.
+  std::vector<std::string> arguments;     // The words that are not flags.
+  std::vector<std::string> command_line;  // As given, for starting this program again.
 };
 
-// Also hands Google Benchmark its flags. Exits after --help, and on a bad flag, saying why.
-Options parse_options(int argc, char** argv);
+// Also hands Google Benchmark its flags. Exits after --help, which starts with `usage`, and on a
+// bad flag, saying why.
+Options parse_options(int argc, char** argv, const std::string& usage);
+
+// For a program that takes only flags: exits if it was given anything else.
+void refuse_arguments(const Options& options);
 
 // What --backend named. Every runtime uses it, except in rows that name their own.
 Backend chosen_backend();

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iostream>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,37 +9,74 @@
 #include "harness/grid.h"
 #include "harness/options.h"
 #include "harness/summary.h"
+#include "peers/bare_thread.h"
 #include "support/placement.h"
 
 namespace fiberio::bench {
 namespace {
 
-std::vector<std::string> contenders_that_ran(std::span<const Workload> workloads,
-                                             const Results& results) {
-  std::vector<std::string> names;
-  for (const Workload& workload : workloads) {
-    for (const Contender& contender : workload.contenders) {
-      const bool ran = results.median(workload, workload.rows.front(), contender.name).has_value();
-      if (ran && std::ranges::count(names, contender.name) == 0) names.push_back(contender.name);
-    }
-  }
-  return names;
+constexpr std::size_t kPageWidth = 100;
+
+// The policies and the floor do most of the work, so they get columns. The others share one.
+bool has_column(const Entry& entry) {
+  return entry.side == Side::fiberio || entry.contender == BareThread::kName;
 }
 
-Grid figures_grid(std::span<const Workload> workloads, const Results& results) {
-  const std::vector<std::string> contenders = contenders_that_ran(workloads, results);
+// The lines in which any of these contenders has a figure.
+Grid figures_grid(std::span<const Line> lines, std::span<const std::string> contenders) {
   Grid grid = {{"Work", "Unit"}};
   grid.front().insert(grid.front().end(), contenders.begin(), contenders.end());
-  for (const Workload& workload : workloads) {
-    for (const Row& row : workload.rows) {
-      std::vector<std::string> line = {row.label, row.unit};
-      bool ran = false;
-      for (const std::string& contender : contenders) {
-        const std::optional<double> value = results.median(workload, row, contender);
-        line.push_back(format_figure(value));
-        ran = ran || value.has_value();
+  for (const Line& line : lines) {
+    std::vector<std::string> cells = {line.row.label, line.row.unit};
+    bool ran = false;
+    for (const std::string& contender : contenders) {
+      const Entry* entry = line.find(contender);
+      cells.push_back(entry == nullptr ? "-" : format_figure(entry->median));
+      ran = ran || entry != nullptr;
+    }
+    if (ran) grid.push_back(std::move(cells));
+  }
+  return grid;
+}
+
+// Columns that do not fit the page go on in a further table.
+void print_columns(std::span<const Line> lines, std::ostream& out) {
+  std::vector<std::string> contenders;
+  for (const Line& line : lines) {
+    for (const Entry& entry : line.entries) {
+      if (has_column(entry) && std::ranges::count(contenders, entry.contender) == 0) {
+        contenders.push_back(entry.contender);
       }
-      if (ran) grid.push_back(std::move(line));
+    }
+  }
+  for (std::span<const std::string> left = contenders; !left.empty();) {
+    std::size_t count = left.size();
+    while (count > 1 && printed_width(figures_grid(lines, left.first(count))) > kPageWidth) --count;
+    print_grid(figures_grid(lines, left.first(count)), 2, out);
+    left = left.subspan(count);
+  }
+}
+
+// A list that does not fit the page goes on in the next line.
+Grid peers_grid(std::span<const Line> lines) {
+  Grid grid = {{"Work", "Unit", "Beside it"}};
+  Grid labels = {{"Work", "Unit", ""}};
+  for (const Line& line : lines) labels.push_back({line.row.label, line.row.unit, ""});
+  const std::size_t taken = printed_width(labels);
+
+  for (const Line& line : lines) {
+    bool first = true;
+    for (const Entry& entry : line.entries) {
+      if (has_column(entry)) continue;
+      const std::string text = entry.contender + " " + format_figure(entry.median);
+      if (std::exchange(first, false)) {
+        grid.push_back({line.row.label, line.row.unit, text});
+      } else if (const std::string longer = grid.back().back() + ", " + text;
+                 taken + longer.size() <= kPageWidth) {
+        grid.back().back() = longer;
+      } else {
+        grid.push_back({"", "", text});
+      }
     }
   }
   return grid;
@@ -75,8 +111,10 @@ void print_report(std::span<const Workload> workloads, const Results& results,
                   const Options& options) {
   if (options.format != Format::table) return;
   print_conditions(std::cout);
-  print_grid(figures_grid(workloads, results), 2, std::cout);
-  print_grid(targets_grid(summarize(workloads, results)), 3, std::cout);
+  const std::vector<Line> lines = summarize(workloads, results);
+  print_columns(lines, std::cout);
+  print_grid(peers_grid(lines), 3, std::cout);
+  print_grid(targets_grid(lines), 3, std::cout);
   print_failures(results, std::cout);
 }
 

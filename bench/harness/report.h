@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <ostream>
 #include <span>
 
@@ -9,7 +10,10 @@
 
 namespace fiberio::bench {
 
-// Prints the figures, the targets and any failures, leaving out whatever did not run.
+using Report = std::function<void(std::span<const Workload>, const Results&, const Options&)>;
+
+// Prints the figures, the targets and any failures, leaving out whatever did not run. The tables
+// fit 100 columns.
 void print_report(std::span<const Workload> workloads, const Results& results,
                   const Options& options);
 

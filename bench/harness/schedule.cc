@@ -11,8 +11,6 @@
 
 #include <benchmark/benchmark.h>
 
-#include "harness/fresh_process.h"
-
 namespace fiberio::bench {
 namespace {
 
@@ -68,7 +66,7 @@ class Scheduler {
     announce(workload);
     while (state.KeepRunningBatch(state.max_iterations)) {
       try {
-        const Figures figures = measure(workload, contender);
+        const Figures figures = contender.measure(workload.operations);
         publish(figures, state);
         results_.add(workload, contender.name, figures);
       } catch (const std::exception& error) {
@@ -76,11 +74,6 @@ class Scheduler {
         results_.add_failure(run_name(workload, contender) + ": " + error.what());
       }
     }
-  }
-
-  [[nodiscard]] Figures measure(const Workload& workload, const Contender& contender) const {
-    if (workload.runs == Runs::in_this_process) return contender.measure(workload.operations);
-    return measure_in_fresh_process(run_name(workload, contender), options_.command_line);
   }
 
   void announce(const Workload& workload) {

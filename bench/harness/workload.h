@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -8,6 +9,8 @@
 #include <string>
 #include <utility>
 #include <vector>
+
+#include <absl/strings/ascii.h>
 
 namespace fiberio::bench {
 
@@ -58,10 +61,11 @@ struct Row {
   std::optional<Target> target = std::nullopt;
 };
 
-inline Row time_row(std::string label, std::optional<Target> target) {
+inline Row time_row(std::string label, std::optional<Target> target = std::nullopt) {
   return {std::move(label), kTime, "ns", std::move(target)};
 }
 
+// run_program starts the processes.
 enum class Runs : std::uint8_t {
   in_this_process,
   in_fresh_processes,
@@ -78,6 +82,13 @@ struct Workload {
   Runs runs = Runs::in_this_process;
   std::optional<int> most_rounds = std::nullopt;  // For long runs.
 };
+
+// A name goes into filters, table cells and file formats as it is.
+inline bool is_plain_name(const std::string& name) {
+  return !name.empty() && std::ranges::all_of(name, [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
+  });
+}
 
 inline std::string run_name(const Workload& workload, const Contender& contender) {
   return workload.name + "/" + contender.name;

@@ -42,7 +42,7 @@ using RingDriver = EchoDriver<Server, measure_cpu_and_calls<Backend::io_uring>>;
 
 std::vector<Row> echo_rows(Backend backend, int connections, double most_syscalls) {
   const std::string label =
-      "Echo on " + std::to_string(connections) + " connections, " + name_of(backend) + ", ";
+      "Echo on " + std::to_string(connections) + ", " + name_of(backend) + ", ";
   return {{.label = label + "CPU", .figure = kServerCpu, .unit = "us/request"},
           {.label = label + "syscalls",
            .figure = "syscalls",

@@ -94,13 +94,14 @@ Workload stuck_worker() {
       .name = "stuck",
       .operations = 5,
       .contenders = {},
-      .rows = {{"Stuck worker's timer, worst delay", "timer_ms", "ms", target},
-               {"Stuck worker's descriptor, worst delay", "descriptor_ms", "ms", target}},
+      .rows = {{"Stuck worker, timer's delay", "timer_ms", "ms", target},
+               {"Stuck worker, descriptor's delay", "descriptor_ms", "ms", target}},
       .most_rounds = 3,
   };
   // The default policy moves no fiber, so it shows that the worker really is stuck.
   for (const std::string_view policy : {kDefaultPolicy, "work-stealing", "fifo"}) {
-    workload.contenders.push_back(under_policy(policy, StuckWorkerDriver(), 2, Backend::epoll));
+    workload.contenders.push_back(
+        under_policy(built_in(policy), StuckWorkerDriver(), 2, Backend::epoll));
   }
   return workload;
 }

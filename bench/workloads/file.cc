@@ -140,7 +140,7 @@ Workload random_reads_on_io_uring() {
 #ifdef HAVE_LIBURING
   if (!check_backend(Backend::io_uring).ok()) return workload;
   workload.contenders = {
-      under_policy(kDefaultPolicy, ReadDriver{read_with_fibers}, 1, Backend::io_uring),
+      under_policy(built_in(kDefaultPolicy), ReadDriver{read_with_fibers}, 1, Backend::io_uring),
       peer<BareThread>(ReadDriver{read_with_bare_ring})};
 #endif
   return workload;
@@ -150,7 +150,8 @@ Workload random_reads_on_epoll() {
   return {
       .name = "file/epoll",
       .operations = 30'000,
-      .contenders = {under_policy(kDefaultPolicy, ReadDriver{read_with_fibers}, 1, Backend::epoll)},
+      .contenders = {under_policy(built_in(kDefaultPolicy), ReadDriver{read_with_fibers}, 1,
+                                  Backend::epoll)},
       .rows = {{.label = "Random 4 KiB reads, epoll's offload", .figure = kTime, .unit = "ns"}},
   };
 }

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "harness/fresh_process.h"
+#include "program/fresh_process.h"
 #include "support/posix.h"
 #include "workloads/subject.h"
 #include "workloads/workloads.h"

@@ -47,8 +47,9 @@ Workload skynet(int workers, bool with_breadth_first) {
   };
   if (workers == 2) {
     constexpr const char* kOneWorker = "one-worker";
-    workload.contenders.insert(workload.contenders.begin(),
-                               {kOneWorker, under_policy(kDefaultPolicy, driver).measure});
+    workload.contenders.insert(
+        workload.contenders.begin(),
+        {kOneWorker, under_policy(built_in(kDefaultPolicy), driver).measure});
     // Two workers are to be 1.8 times as fast as one.
     workload.rows.push_back(
         {"Skynet, 2 workers against 1", "total_ms", "ms", times(0.555, kOneWorker)});

@@ -8,14 +8,18 @@
 #include <cfenv>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
+#include <fiberio/bench.h>
 #include <fiberio/fiberio.h>
 
 #include "harness/options.h"
@@ -36,6 +40,10 @@ T require_ok(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
+inline NamedPolicy built_in(std::string_view name) {
+  return {std::string(name), [name = std::string(name)] { return require_ok(make_policy(name)); }};
+}
+
 class Fiberio {
  public:
   using Handle = Fiber<>;
@@ -45,13 +53,15 @@ class Fiberio {
   using ConditionVariable = fiberio::ConditionVariable;
   using Channel = fiberio::Channel<std::int64_t>;
 
-  Fiberio(std::string_view policy, int workers, Backend backend = chosen_backend())
-      : policy_(policy), workers_(workers), backend_(backend) {}
+  Fiberio(NamedPolicy policy, int workers, Backend backend = chosen_backend())
+      : policy_(std::move(policy)), workers_(workers), backend_(backend) {}
 
   template <class F>
   auto run(F body) {
-    Runtime runtime(
-        {.workers = workers_, .policy = require_ok(make_policy(policy_)), .backend = backend_});
+    std::unique_ptr<Policy> policy = policy_.make();
+    // The runtime would take null for the default policy, and measure that under this one's name.
+    if (policy == nullptr) throw std::runtime_error("the function that makes it returned null");
+    Runtime runtime({.workers = workers_, .policy = std::move(policy), .backend = backend_});
     for (int worker = 0; worker < workers_; ++worker) {
       runtime.spawn({.worker = worker}, [worker] { pin_worker(worker); }).join();
     }
@@ -112,7 +122,7 @@ class Fiberio {
   }
 
  private:
-  std::string_view policy_;
+  NamedPolicy policy_;
   int workers_;
   Backend backend_;
 };
@@ -134,11 +144,11 @@ Contender peer(Driver driver) {
 }
 
 template <class Driver>
-Contender under_policy(std::string_view name, Driver driver, int workers = 1,
+Contender under_policy(const NamedPolicy& policy, Driver driver, int workers = 1,
                        Backend backend = chosen_backend()) {
-  return {std::string(name),
+  return {policy.name,
           [=](std::int64_t operations) {
-            return drive(Fiberio(name, workers, backend), driver, operations);
+            return drive(Fiberio(policy, workers, backend), driver, operations);
           },
           Side::fiberio};
 }
@@ -157,13 +167,23 @@ std::vector<Contender> policies_and(std::initializer_list<Contender> peers, Driv
                                     std::optional<Backend> backend = std::nullopt) {
   std::vector<Contender> contenders;
   for (const std::string_view policy : policies_from_default()) {
-    contenders.push_back(under_policy(policy, driver, workers, backend.value_or(chosen_backend())));
+    contenders.push_back(
+        under_policy(built_in(policy), driver, workers, backend.value_or(chosen_backend())));
   }
   if (!backend && uses_both_backends()) {
-    contenders.push_back(under_policy(kDefaultPolicy, driver, workers, Backend::io_uring));
+    contenders.push_back(
+        under_policy(built_in(kDefaultPolicy), driver, workers, Backend::io_uring));
     contenders.back().name = name_of(Backend::io_uring);
   }
   contenders.insert(contenders.end(), peers);
+  return contenders;
+}
+
+// Every built-in policy under `driver`, then the user's own.
+template <class Driver>
+std::vector<Contender> policies_with(std::span<const NamedPolicy> own, Driver driver) {
+  std::vector<Contender> contenders = policies_and({}, driver);
+  for (const NamedPolicy& policy : own) contenders.push_back(under_policy(policy, driver));
   return contenders;
 }
 

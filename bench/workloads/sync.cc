@@ -154,8 +154,10 @@ Workload beside_boost(const char* name, std::int64_t operations, Driver driver, 
 }  // namespace
 
 Workload channel_round_trip() {
-  return beside_boost("channel/round-trip", 200'000, RoundTripDriver(),
-                      time_row("Round trip over two channels", times(0.33, kBestPeer)));
+  Workload workload = round_trip();
+  workload.contenders.push_back(peer<BoostSync>(RoundTripDriver()));
+  workload.rows.front().target = times(0.33, kBestPeer);
+  return workload;
 }
 
 Workload channel_stream() {
@@ -176,8 +178,9 @@ Workload channel_select() {
       .contenders = policies_and({}, SelectDriver()),
       .rows = {time_row("Round trip, select over 4 channels", times(2, kPlain))},
   };
-  workload.contenders.insert(workload.contenders.begin(),
-                             {kPlain, under_policy(kDefaultPolicy, RoundTripDriver()).measure});
+  workload.contenders.insert(
+      workload.contenders.begin(),
+      {kPlain, under_policy(built_in(kDefaultPolicy), RoundTripDriver()).measure});
   return workload;
 }
 

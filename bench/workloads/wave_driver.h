@@ -20,6 +20,8 @@ inline constexpr std::size_t kDeepBytes = std::size_t{16} * 1024;
 // its stack and yields once, so they are all alive together, as the requests in a server are.
 template <std::size_t bytes>
 struct WaveDriver {
+  static constexpr int kWarmUpWaves = 5;
+
   int fibers;
   int workers = 1;
 
@@ -35,22 +37,26 @@ struct WaveDriver {
       wave.clear();
     };
 
-    // The first wave fills the pools. It also checks that the wave is one, except on several
-    // workers, where some fibers may end while others are still being spawned.
+    // The first waves fill the pools. They also check that a wave is one, except on several
+    // workers, where some fibers may end while others are still being spawned. The first is slow,
+    // so its spawner may use up its turn and yield; the best of them counts.
     int alive = 0;
     int most_alive = 0;
-    run_wave([&] {
-      if (workers == 1) most_alive = std::max(most_alive, ++alive);
-      Subject::yield();
-      if (workers == 1) --alive;
-    });
+    for (int i = 0; i < kWarmUpWaves; ++i) {
+      run_wave([&] {
+        if (workers == 1) most_alive = std::max(most_alive, ++alive);
+        Subject::yield();
+        if (workers == 1) --alive;
+      });
+    }
     require(workers > 1 || most_alive >= fibers * 9 / 10, "a wave was not alive all together");
 
     const std::int64_t waves = std::max<std::int64_t>(1, operations / fibers);
     const auto start = Clock::now();
     for (std::int64_t i = 0; i < waves; ++i) run_wave([] { Subject::yield(); });
     const auto elapsed = Clock::now() - start;
-    require(std::ranges::count(runs, waves + 1) == fibers, "a fiber did not run or lost its data");
+    require(std::ranges::count(runs, waves + kWarmUpWaves) == fibers,
+            "a fiber did not run or lost its data");
     return {{kTime, nanoseconds_each(elapsed, waves * fibers)}};
   }
 

@@ -2,13 +2,10 @@
 
 // docs/benchmarks.md and docs/comparison.md give the method of each.
 
-#include <cstdint>
-
 #include "harness/workload.h"
+#include "latency/latency.h"
 
 namespace fiberio::bench {
-
-enum class Arithmetic : std::uint8_t { none, floating_point };
 
 Workload yielding(int fibers, Arithmetic arithmetic);
 Workload mixed_yielding(int fibers);
@@ -34,9 +31,6 @@ Workload crowded_channel();
 Workload arm_and_cancel();
 Workload arm_and_cancel_timeout(int pending);
 Workload dispatch();
-Workload wakeup_from_thread();
-Workload wakeup_by_descriptor();
-Workload wakeup_by_timer();
 Workload stuck_worker();
 Workload fair_turns();
 Workload echo_on_epoll(int connections);

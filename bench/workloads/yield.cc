@@ -1,8 +1,5 @@
-#include <cstdint>
 #include <string>
 
-#include "peers/bare_jump.h"
-#include "peers/bare_thread.h"
 #include "peers/boost_fiber.h"
 #include "workloads/subject.h"
 #include "workloads/workloads.h"
@@ -11,20 +8,11 @@
 namespace fiberio::bench {
 
 Workload yielding(int fibers, Arithmetic arithmetic) {
-  const bool plain = arithmetic == Arithmetic::none;
-  const YieldDriver driver = {.fibers = fibers, .half_divide = !plain};
-  const std::string count = std::to_string(fibers);
-  Workload workload = {
-      .name = (plain ? "yield/" : "yield-float/") + count,
-      .operations = 2'000'000,
-      .contenders = policies_and({peer<BoostFiber>(driver), peer<BoostPooled>(driver)}, driver),
-      .rows = {time_row("Yield among " + count + (plain ? " fibers" : ", floating point"),
-                        times(fibers == 2 ? 0.4 : 0.5, kBestPeer))},
-  };
-  if (plain && fibers == 2) {
-    workload.contenders.push_back(peer<BareThread>(
-        [](BareThread& /*subject*/, std::int64_t jumps) { return measure_bare_jumps(jumps); }));
-  }
+  const YieldDriver driver = {.fibers = fibers, .half_divide = arithmetic != Arithmetic::none};
+  Workload workload = yield_among(fibers, arithmetic);
+  workload.contenders.insert(workload.contenders.end(),
+                             {peer<BoostFiber>(driver), peer<BoostPooled>(driver)});
+  workload.rows.front().target = times(fibers == 2 ? 0.4 : 0.5, kBestPeer);
   return workload;
 }
 

@@ -4,24 +4,27 @@
 #include <array>
 #include <cstdint>
 #include <cstdlib>
+#include <stdexcept>
 #include <vector>
 
 #include "harness/workload.h"
 #include "support/posix.h"
-#include "support/require.h"
 
 namespace fiberio::bench {
 
 struct Turns {
+  [[nodiscard]] bool done() const { return taken >= limit; }
+
   std::int64_t taken = 0;
-  bool done = false;
+  std::int64_t limit =
+      0;  // So that a policy that starves the timing fiber fails, and does not hang.
 };
 
 // Runs other(i, turns) in every fiber but the calling one, which yields too, and times the laps.
 template <class Subject, class Other>
 Figures time_turns(Subject& subject, int fibers, std::int64_t yields, const Other& other) {
   require_room_for_fibers(fibers);
-  Turns turns;
+  Turns turns = {.limit = 2 * yields};
   const auto run_laps = [&turns](std::int64_t laps) {
     turns.taken = 0;
     for (std::int64_t lap = 0; lap < laps; ++lap) {
@@ -39,10 +42,11 @@ Figures time_turns(Subject& subject, int fibers, std::int64_t yields, const Othe
   const auto start = Clock::now();
   run_laps(laps);
   const double each = nanoseconds_each(Clock::now() - start, turns.taken);
-  require(std::abs(turns.taken - yields) <= yields / 100, "yielding fibers did not take turns");
+  const bool took_turns = std::abs(turns.taken - yields) <= yields / 100;
 
-  turns.done = true;
+  turns.limit = 0;
   for (auto& fiber : others) fiber.join();
+  if (!took_turns) throw std::runtime_error("yielding fibers did not take turns");
   return {{kTime, each}};
 }
 
@@ -61,7 +65,7 @@ struct YieldDriver {
   Figures operator()(Subject& subject, std::int64_t yields) const {
     return time_turns(subject, fibers, yields, [this](int i, Turns& turns) {
       const bool divides = half_divide && i % 2 == 1;
-      while (!turns.done) {
+      while (!turns.done()) {
         if (divides) divide_inexactly();
         ++turns.taken;
         Subject::yield();
@@ -81,7 +85,7 @@ struct MixedYieldDriver {
                                           descend<Subject, 2>, descend<Subject, 3>};
     return time_turns(subject, fibers, yields, [](std::uint32_t i, Turns& turns) {
       const std::uint32_t kind = i * 2654435761U >> 28;  // Scatters 0 to 15.
-      while (!turns.done) kSites[kind % 4](kind / 4, turns);
+      while (!turns.done()) kSites[kind % 4](kind / 4, turns);
     });
   }
 

@@ -13,8 +13,8 @@
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/write.hpp>
 
-#include "harness/fresh_process.h"
 #include "peers/job.h"
+#include "program/fresh_process.h"
 #include "support/require.h"
 #include "workloads/timer_driver.h"
 

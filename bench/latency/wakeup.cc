@@ -3,9 +3,12 @@
 #include <cstdint>
 #include <string>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include <fiberio/fiberio.h>
 
+#include "latency/latency.h"
 #include "peers/bare_thread.h"
 #include "peers/bare_wakeup.h"
 #include "support/placement.h"
@@ -13,7 +16,6 @@
 #include "support/require.h"
 #include "workloads/latencies.h"
 #include "workloads/subject.h"
-#include "workloads/workloads.h"
 
 namespace fiberio::bench {
 namespace {
@@ -93,11 +95,14 @@ struct SleepDriver {
 };
 
 template <class Driver, class FloorDriver>
-Workload wakeup(const std::string& name, const std::string& label) {
+Workload wakeup(const std::string& name, const std::string& label,
+                std::span<const NamedPolicy> own) {
+  std::vector<Contender> contenders = policies_with(own, Driver());
+  contenders.push_back(peer<BareThread>(FloorDriver()));
   return {
       .name = "wakeup/" + name,
       .operations = 400,
-      .contenders = policies_and({peer<BareThread>(FloorDriver())}, Driver()),
+      .contenders = std::move(contenders),
       .rows = {{label + ", p50", "p50_us", "us", times(1.1, BareThread::kName)},
                {label + ", p99", "p99_us", "us", times(1.25, BareThread::kName)}},
   };
@@ -105,17 +110,17 @@ Workload wakeup(const std::string& name, const std::string& label) {
 
 }  // namespace
 
-Workload wakeup_from_thread() {
-  return wakeup<BellDriver<EventBell>, BellDriver<BareBell>>("thread", "Wakeup from a thread");
+Workload wakeup_from_thread(std::span<const NamedPolicy> own) {
+  return wakeup<BellDriver<EventBell>, BellDriver<BareBell>>("thread", "Wakeup from a thread", own);
 }
 
-Workload wakeup_by_descriptor() {
+Workload wakeup_by_descriptor(std::span<const NamedPolicy> own) {
   return wakeup<BellDriver<DescriptorBell>, BellDriver<BareBell>>("descriptor",
-                                                                  "Wakeup by descriptor");
+                                                                  "Wakeup by descriptor", own);
 }
 
-Workload wakeup_by_timer() {
-  return wakeup<SleepDriver<FiberTimer>, SleepDriver<BareTimer>>("timer", "Wakeup by timer");
+Workload wakeup_by_timer(std::span<const NamedPolicy> own) {
+  return wakeup<SleepDriver<FiberTimer>, SleepDriver<BareTimer>>("timer", "Wakeup by timer", own);
 }
 
 }  // namespace fiberio::bench

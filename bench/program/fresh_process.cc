@@ -1,4 +1,4 @@
-#include "harness/fresh_process.h"
+#include "program/fresh_process.h"
 
 #include <iostream>
 #include <limits>
