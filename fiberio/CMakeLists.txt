@@ -91,6 +91,7 @@ fiberio_add_layer(fiberio fiberio
   src/worker/idler.cc
   src/worker/monitor.cc
   src/worker/switcher.cc
+  src/worker/ticker.cc
   src/worker/timer_queue.cc
   src/worker/worker.cc)
 target_link_libraries(fiberio

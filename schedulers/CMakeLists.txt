@@ -1,4 +1,5 @@
 fiberio_add_layer(fiberio_schedulers schedulers
+  src/delay_sampler.cc
   src/dispatcher.cc
   src/fatal.cc
   src/fd_affinity.cc

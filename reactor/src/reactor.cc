@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cerrno>
 #include <span>
 #include <utility>
@@ -5,6 +6,7 @@
 #include <fiberio/reactor/detail/fd_arena.h>
 #include <fiberio/reactor/detail/libc.h>
 #include <fiberio/reactor/detail/reactor.h>
+#include <fiberio/schedulers/detail/dispatcher.h>
 
 #include "syscall_checks.h"
 
@@ -21,50 +23,38 @@ Reactor::~Reactor() {
   FdArena::for_each([this](FdContext& context) { context.forget(*this); });
 }
 
-void Reactor::add_tick(int fd) {
-  throw_if_failed(watch(fd, kOwnDescriptor, EPOLLIN | EPOLLET | EPOLLEXCLUSIVE, false),
-                  "epoll_ctl");
-  tick_fd_ = fd;
-}
-
+// Where fibers move, most sockets stay out of the ring, and waiting there would only add a syscall.
 void Reactor::collect(bool block) {
-  ring_ != nullptr ? ring_->enter(block) : collect_from(*this, block);
+  has_entered_ring_ = ring_ != nullptr && !(dispatcher_->moves_fibers() && ring_->is_idle());
+  if (has_entered_ring_) return ring_->enter(block);
+  collected_ = take_events(events_, block);
 }
 
-void Reactor::collect_from(const Reactor& source, bool block) {
-  collected_ = libc.epoll_wait(source.epoll_fd(), events_.data(), static_cast<int>(events_.size()),
-                               block ? -1 : 0);
-  if (collected_ >= 0) return;
-  if (errno != EINTR) fatal_syscall(errno, "epoll_wait");
-  collected_ = 0;
+std::span<epoll_event> Reactor::take_events(std::span<epoll_event> room, bool block) const {
+  const int count =
+      libc.epoll_wait(epoll_fd(), room.data(), static_cast<int>(room.size()), block ? -1 : 0);
+  if (count < 0 && errno != EINTR) fatal_syscall(errno, "epoll_wait");
+  return room.first(std::max(count, 0));
 }
 
-Reactor::Delivered Reactor::deliver() {
-  if (ring_ == nullptr) return deliver_collected();
-  const Ring::Reaped reaped = ring_->reap();
-  if (reaped.epoll_is_ready) collect_from(*this, false);
-  Delivered delivered = deliver_collected();
-  delivered.events += reaped.operations;
-  return delivered;
+int Reactor::deliver() {
+  const Ring::Reaped reaped = has_entered_ring_ ? ring_->reap() : Ring::Reaped();
+  if (reaped.epoll_is_ready) collected_ = take_events(events_, false);
+  return reaped.operations + deliver(std::exchange(collected_, {})).events;
 }
 
-Reactor::Delivered Reactor::deliver_for(Reactor& other) {
-  collect_from(other, false);
-  const int collected = collected_;
-  const Delivered delivered = deliver_collected();
-  // The other worker may have gone to sleep since it was found stuck, and this may have taken the
-  // tickle or alarm that was to wake it.
-  if (delivered.events != collected) other.tickle();
-  return delivered;
+Reactor::Delivered Reactor::deliver_from_afar() {
+  std::array<epoll_event, 64> room = {};
+  return deliver(take_events(room, false));
 }
 
-Reactor::Delivered Reactor::deliver_collected() {
+Reactor::Delivered Reactor::deliver(std::span<const epoll_event> events) {
   Delivered delivered;
-  for (const epoll_event& event : std::span(events_).first(std::exchange(collected_, 0))) {
+  for (const epoll_event& event : events) {
     const auto ready_fd = static_cast<int>(static_cast<std::uint32_t>(event.data.u64));
     const auto generation = static_cast<std::uint32_t>(event.data.u64 >> 32);
     if (generation == kOwnDescriptor) {
-      delivered.ticked |= ready_fd == tick_fd_;
+      delivered.took_own_event = true;
       continue;
     }
     ++delivered.events;

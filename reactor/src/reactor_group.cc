@@ -1,12 +1,10 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/timerfd.h>
 
 #include <algorithm>
 #include <cerrno>
 
 #include <fiberio/reactor/detail/reactor_group.h>
-#include <fiberio/reactor/detail/timespec.h>
 
 #include "syscall_checks.h"
 
@@ -21,8 +19,9 @@ int ReactorGroup::add(const Poller& poller) {
   // Asking for the eventfd's EPOLLIN here would be a tickle already.
   throw_if_failed(poller.watch(always_readable_.get(), Poller::kOwnDescriptor, EPOLLET, false),
                   "epoll_ctl");
-  throw_if_failed(poller.watch(timer.fd.get(), Poller::kOwnDescriptor, EPOLLIN | EPOLLET, false),
-                  "epoll_ctl");
+  throw_if_failed(
+      poller.watch(timer.timer_fd.fd(), Poller::kOwnDescriptor, EPOLLIN | EPOLLET, false),
+      "epoll_ctl");
   timer.sharers.push_back({.poller = poller});
   return members_++;
 }
@@ -55,23 +54,9 @@ void ReactorGroup::set_alarm(int member, TimePoint deadline, TimePoint collected
   // An expiry that is too early stays: one needless wakeup is cheaper than a syscall each time that
   // a Timeout ends in good time. With no deadline left it goes, so that an idle runtime is silent.
   if (earliest == TimePoint::max() ? timer.expiry != earliest : earliest < timer.expiry) {
-    timer.program(earliest);
+    timer.timer_fd.set(earliest);
+    timer.expiry = earliest;
   }
-}
-
-ReactorGroup::SharedTimer::SharedTimer()
-    : fd(throw_if_failed(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
-                         "timerfd_create")) {}
-
-void ReactorGroup::SharedTimer::program(TimePoint time) {
-  itimerspec setting = {};  // A time of zero disarms it.
-  if (time != TimePoint::max()) {
-    setting.it_value = to_timespec(std::max(time.time_since_epoch(), TimePoint::duration(1)));
-  }
-  if (timerfd_settime(fd.get(), TFD_TIMER_ABSTIME, &setting, nullptr) != 0) {
-    fatal_syscall(errno, "timerfd_settime");
-  }
-  expiry = time;
 }
 
 }  // namespace fiberio::detail

@@ -111,6 +111,7 @@ class UringRing final : public Ring {
     io_uring_sqe* entry = next_entry();
     describe(entry, operation.ref.fd, operation.request);
     io_uring_sqe_set_data(entry, &operation);
+    ++in_flight_;
   }
 
   // With nothing to submit and nothing pending, it makes no syscall unless it blocks.
@@ -139,8 +140,11 @@ class UringRing final : public Ring {
       }
     }
     if (reaped.epoll_is_ready) poll_epoll();
+    in_flight_ -= reaped.operations;
     return reaped;
   }
+
+  [[nodiscard]] bool is_idle() const override { return in_flight_ == 0; }
 
   void flush() override {
     queue_cancellations();
@@ -253,6 +257,7 @@ class UringRing final : public Ring {
   io_uring ring_ = {};
   Reactor& reactor_;
   const bool sqpoll_;
+  int in_flight_ = 0;
   std::thread::id thread_;  // Others read it through an operation, so after it was set.
 
   SpinLock lock_;

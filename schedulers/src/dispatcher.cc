@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/schedulers/detail/dispatcher.h>
@@ -34,7 +38,20 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
   }
 }
 
-void Dispatcher::start() { policy_->start(Workers(statuses_)); }
+void Dispatcher::start() {
+  policy_->start(Workers(statuses_));
+  moves_fibers_ = slots_.size() > 1 && policy_->moves_fibers();
+  policy_sees_pinned_ = policy_->sees_pinned();
+  groups_ = std::min(policy_->groups(), kMaxGroups);
+  const bool times_turns = policy_->times_turns();
+  for (WorkerSlot* slot : slots_) slot->set_slow_path(WorkerSlot::timed, times_turns);
+}
+
+void Dispatcher::check_group(int group) const {
+  if (group >= 0 && group < groups_) return;
+  throw std::invalid_argument(
+      absl::StrCat("group ", group, " is unknown; the policy has groups 0 to ", groups_ - 1));
+}
 
 void Dispatcher::attach(Observer::Tool tool, Observer& observer) {
   observers_[static_cast<int>(tool)].store(&observer, std::memory_order_release);
@@ -43,16 +60,22 @@ void Dispatcher::attach(Observer::Tool tool, Observer& observer) {
 
 [[gnu::noinline]] void Dispatcher::dispatch_from_outside(Wakeable& fiber, Wakeup wakeup) {
   const Visit visit(*this);
-  announce(place(fiber, wakeup));
+  announce(place(fiber, wakeup, DelaySampler::lone_sample()));
 }
 
-[[gnu::noinline]] int Dispatcher::place(Wakeable& fiber, Wakeup wakeup) {
+[[gnu::noinline]] int Dispatcher::place(Wakeable& fiber, Wakeup wakeup,
+                                        DelaySampler::Sample sample) {
   const WorkerSlot& slot = wakeup.waker != kNoWorker ? *slots_[wakeup.waker] : *fiber.home();
   if ((slot.slow_path() & WorkerSlot::traced) != 0 && wakeup.reason != Wakeup::Reason::yield) {
     tell_observers(&Observer::on_wakeup, fiber, wakeup);
   }
   const int pin = fiber.pin();
-  if (pin == kNoWorker || ignores_pins_) return policy_->enqueue(fiber, wakeup);
+  fiber.sampled_at_ = sample.microseconds;
+  fiber.sample_weight_ = sample.weight;
+  fiber.is_marked_ = sample.weight != 0 || pin != kNoWorker;
+  if (pin == kNoWorker || fiber.is_tied_ || policy_sees_pinned_) {
+    return policy_->enqueue(fiber, wakeup);
+  }
   slots_[pin]->pinned_.push(fiber, pin == wakeup.waker);
   return pin;
 }
@@ -141,10 +164,55 @@ bool WorkerSlot::wake_if(State state) {
   return true;
 }
 
+void WorkerSlot::set_stuck(bool is_stuck) {
+  dispatcher_.stuck_ += int{is_stuck} - int{status_.is_stuck};
+  status_.is_stuck = is_stuck;
+  if (!is_stuck) return;
+  fence();
+  dispatcher_.share_spare_work();
+}
+
+void WorkerSlot::relieve_stuck_peers() {
+  if (dispatcher_.stuck_ == 0) return;
+  bool any = false;
+  for (const WorkerSlot* peer : dispatcher_.slots_) {
+    if (peer == this || !peer->status_.is_stuck) continue;
+    policy_.relieve(peer->index_, index_);
+    any = true;
+  }
+  if (any) dispatcher_.announce(index_);  // A thief may have looked while they were on their way.
+}
+
+[[gnu::noinline]] int WorkerSlot::place_slow(Wakeable& fiber, Wakeup wakeup) {
+  return dispatcher_.place(fiber, wakeup,
+                           sampler_.is_due() ? sampler_.take() : DelaySampler::Sample());
+}
+
+// True if the fiber is this worker's to run.
+bool WorkerSlot::keep_or_pass_on(Wakeable& fiber) {
+  if (const int pin = fiber.pin(); pin != kNoWorker && pin != index_) {
+    dispatcher_.slots_[pin]->pinned_.push(fiber, false);
+    dispatcher_.announce(pin);
+    return false;
+  }
+  if (std::exchange(fiber.is_marked_, false) && fiber.sample_weight_ != 0) {
+    sampler_.record({.microseconds = fiber.sampled_at_, .weight = fiber.sample_weight_});
+  }
+  return true;
+}
+
+[[gnu::noinline]] Runnable* WorkerSlot::admit_marked(Wakeable& fiber) {
+  Runnable* candidate = &fiber;
+  while (candidate != nullptr && !keep_or_pass_on(static_cast<Wakeable&>(*candidate))) {
+    candidate = policy_.dequeue(index_);
+  }
+  return candidate;
+}
+
 Runnable* WorkerSlot::next_with_pinned() {
   policys_turn_ = !policys_turn_;
-  Runnable* fiber = policys_turn_ ? policy_.dequeue(index_) : nullptr;
-  return fiber != nullptr ? fiber : pinned_.pop();
+  Runnable* fiber = policys_turn_ ? admit(policy_.dequeue(index_)) : nullptr;
+  return fiber != nullptr ? fiber : admit(pinned_.pop());
 }
 
 void WorkerSlot::begin_search() {
@@ -154,6 +222,7 @@ void WorkerSlot::begin_search() {
 }
 
 void WorkerSlot::begin_sleep() {
+  sampler_.restart();
   status_.state.store(State::sleeping, kRelaxed);
   dispatcher_.searching_.fetch_sub(1, kRelaxed);
   fence();

@@ -1,9 +1,15 @@
 #include "stealing_queues.h"
 
+#include <limits>
+
 namespace fiberio {
 
 bool StealingQueues::can_be_robbed(int worker) const {
-  return !queues_[worker].empty() && !workers_.is_idle(worker);
+  return !queues_[worker]->empty() && !workers_.is_idle(worker);
+}
+
+void StealingQueues::relieve(int stuck, int worker) {
+  if (Runnable* fiber = queues_[worker]->steal_from(*queues_[stuck])) queues_[worker]->push(*fiber);
 }
 
 bool StealingQueues::has_spare_work() const {
@@ -14,14 +20,17 @@ bool StealingQueues::has_spare_work() const {
 }
 
 int StealingQueues::load(int worker) const {
-  return workers_.started_fibers(worker) + static_cast<int>(queues_[worker].size());
+  return workers_.started_fibers(worker) + static_cast<int>(queues_[worker]->size());
 }
 
 int StealingQueues::least_loaded() const {
-  int best = workers_.count() > 1 && workers_.is_absent(0) ? 1 : 0;
-  int best_load = load(best);
-  for (int worker = best + 1; worker < workers_.count() && best_load > 0; ++worker) {
-    if (const int candidate = load(worker); candidate < best_load) {
+  int best = 0;
+  int best_load = std::numeric_limits<int>::max();
+  for (int worker = 0; worker < workers_.count() && best_load > 0; ++worker) {
+    constexpr int kUnavailable = 1 << 29;
+    const int candidate = load(worker) + (workers_.is_stuck(worker) ? kUnavailable : 0) +
+                          (workers_.is_absent(worker) ? 2 * kUnavailable : 0);
+    if (candidate < best_load) {
       best = worker;
       best_load = candidate;
     }

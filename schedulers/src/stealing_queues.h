@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include <fiberio/schedulers/policy.h>
@@ -12,9 +13,11 @@ namespace fiberio {
 class StealingQueues {
  public:
   StealingQueues() = default;
-  explicit StealingQueues(Workers workers) : workers_(workers), queues_(workers.count()) {}
+  // The queues must outlive this.
+  StealingQueues(Workers workers, std::vector<SharedQueue*> queues)
+      : workers_(workers), queues_(std::move(queues)) {}
 
-  SharedQueue& operator[](int worker) { return queues_[worker]; }
+  SharedQueue& operator[](int worker) { return *queues_[worker]; }
 
   // Calls approach(victim) before each try.
   template <class Approach>
@@ -23,22 +26,23 @@ class StealingQueues {
       const int victim = (thief + step) % workers_.count();
       if (!can_be_robbed(victim)) continue;
       approach(victim);
-      if (Runnable* fiber = queues_[thief].steal_from(queues_[victim])) return fiber;
+      if (Runnable* fiber = queues_[thief]->steal_from(*queues_[victim])) return fiber;
     }
     return nullptr;
   }
 
+  void relieve(int stuck, int worker);
   [[nodiscard]] bool has_spare_work() const;
 
   // Started fibers plus queued ones.
   [[nodiscard]] int load(int worker) const;
-  [[nodiscard]] int least_loaded() const;  // Not an absent one, if there is another.
+  [[nodiscard]] int least_loaded() const;  // Not one that is absent or stuck, if there is another.
 
  private:
   [[nodiscard]] bool can_be_robbed(int worker) const;
 
   Workers workers_;
-  std::vector<SharedQueue> queues_;
+  std::vector<SharedQueue*> queues_;
 };
 
 }  // namespace fiberio

@@ -1,3 +1,6 @@
+#include <utility>
+#include <vector>
+
 #include <fiberio/schedulers/policies.h>
 
 #include "stealing_queues.h"
@@ -7,27 +10,37 @@ namespace {
 
 class WorkStealing final : public Policy {
  public:
-  void start(Workers workers) override { queues_ = StealingQueues(workers); }
-
-  int enqueue(Runnable& fiber, Wakeup wakeup) override {
-    if (wakeup.waker != kNoWorker) {
-      queues_[wakeup.waker].push(fiber);
-      return kAnyWorker;
-    }
-    const int worker = fiber.started() ? fiber.worker() : queues_.least_loaded();
-    queues_[worker].push(fiber);
-    return worker;
+  void start(Workers workers) override {
+    workers_ = workers;
+    storage_ = std::vector<SharedQueue>(workers.count());
+    std::vector<SharedQueue*> queues;
+    queues.reserve(storage_.size());
+    for (SharedQueue& queue : storage_) queues.push_back(&queue);
+    queues_ = StealingQueues(workers, std::move(queues));
   }
 
-  Runnable* dequeue(int worker) override { return queues_[worker].pop(); }
-  Runnable* rotate(Runnable& fiber, int worker) override { return queues_[worker].rotate(fiber); }
+  int enqueue(Runnable& fiber, Wakeup wakeup) override {
+    int worker = fiber.pin() != kNoWorker ? fiber.pin() : wakeup.waker;
+    if (worker == kNoWorker) [[unlikely]] {
+      const bool stays = fiber.started() && !workers_.is_stuck(fiber.worker());
+      worker = stays ? fiber.worker() : queues_.least_loaded();
+    }
+    storage_[worker].push(fiber);
+    return worker == wakeup.waker ? kAnyWorker : worker;
+  }
+
+  Runnable* dequeue(int worker) override { return storage_[worker].pop(); }
+  Runnable* rotate(Runnable& fiber, int worker) override { return storage_[worker].rotate(fiber); }
   Runnable* steal(int worker) override {
     return queues_.steal(worker, [](int) {});
   }
+  void relieve(int stuck, int worker) override { queues_.relieve(stuck, worker); }
   [[nodiscard]] bool has_spare_work() const override { return queues_.has_spare_work(); }
   bool withdraw(Runnable& fiber, int /*worker*/) override { return SharedQueue::withdraw(fiber); }
 
  private:
+  Workers workers_;
+  std::vector<SharedQueue> storage_;
   StealingQueues queues_;
 };
 

@@ -15,6 +15,28 @@ std::string metric_value(std::chrono::nanoseconds time) {
                       absl::Dec(time.count() % std::nano::den, absl::kZeroPad9));
 }
 
+void add_delays(std::string& text, std::span<const WorkerStats> workers) {
+  constexpr const char* kName = "fiberio_ready_delay_seconds";
+  absl::StrAppend(&text, "# HELP ", kName, " Time from ready to running, sampled.\n# TYPE ", kName,
+                  " histogram\n");
+  for (std::size_t index = 0; index < workers.size(); ++index) {
+    const DelayHistogram& delays = workers[index].ready_delay;
+    const std::string label = absl::StrCat("{worker=\"", index, "\"");
+    std::uint64_t count = 0;
+    for (std::size_t bucket = 0; bucket < delays.counts.size(); ++bucket) {
+      count += delays.counts[bucket];
+      const auto& bounds = DelayHistogram::kBounds;
+      const std::string bound =
+          bucket < bounds.size()
+              ? absl::StrCat(std::chrono::duration<double>(bounds[bucket]).count())
+              : "+Inf";
+      absl::StrAppend(&text, kName, "_bucket", label, ",le=\"", bound, "\"} ", count, "\n");
+    }
+    absl::StrAppend(&text, kName, "_sum", label, "} ", std::to_string(delays.sum.count()), "\n",
+                    kName, "_count", label, "} ", count, "\n");
+  }
+}
+
 }  // namespace
 
 std::string prometheus_text(std::span<const WorkerStats> workers) {
@@ -38,6 +60,7 @@ std::string prometheus_text(std::span<const WorkerStats> workers) {
   add("busy_seconds_total", &WorkerStats::busy_time, "Time spent running fibers.");
   add("longest_poll_gap_seconds", &WorkerStats::longest_poll_gap,
       "The longest that it has run fibers without a poll.");
+  add_delays(text, workers);
   return text;
 }
 

@@ -1,6 +1,5 @@
 #include "hooks/call.h"
 
-#include <fiberio/runtime/pin.h>
 #include <fiberio/runtime/this_fiber.h>
 
 namespace fiberio::detail::hooks {
@@ -16,13 +15,13 @@ IoResult Call::sleep_until(TimePoint end) {
     yield();
     return {};
   }
-  const Pin pin;
+  const Tie tie;
   this_thread.calls_without_a_wait = 0;
   return IoResult::of(interruption_in(this_fiber::sleep_until(end)));
 }
 
 void Call::yield() {
-  const Pin pin;
+  const Tie tie;
   this_thread.calls_without_a_wait = 0;
   fiber_.yield_after_long_turn();
 }

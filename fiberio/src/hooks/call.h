@@ -10,6 +10,7 @@
 
 #include "base/status.h"
 #include "hooks/caller.h"
+#include "hooks/tie.h"
 
 namespace fiberio::detail::hooks {
 
@@ -37,7 +38,7 @@ inline TimePoint end_of(std::chrono::nanoseconds timeout) {
 }
 TimePoint end_at(clockid_t clock, timespec time);
 
-// One hooked call of a fiber. Whatever it does that can switch must be under a Pin.
+// One hooked call of a fiber. Whatever it does that can switch must be under a Tie.
 class Call {
  public:
   explicit Call(FiberState& fiber) : fiber_(fiber) {}

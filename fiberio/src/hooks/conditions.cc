@@ -9,8 +9,6 @@
 
 #include <boost/intrusive/list.hpp>
 
-#include <fiberio/runtime/pin.h>
-
 #include "hooks/call.h"
 #include "hooks/real.h"
 
@@ -60,7 +58,7 @@ int unlock_mutex(mtx_t* mutex) { return mtx_unlock(mutex); }
 // A wait on a condition variable has no way to report an interruption, and so ignores it.
 template <class Lock>
 int wait_for_signal(FiberState& fiber, const void* condition, Lock* mutex, TimePoint end) {
-  const Pin pin;
+  const Tie tie;
   const int callers_errno = errno;
   Bucket& bucket = bucket_for(condition);
   Sleeper sleeper;

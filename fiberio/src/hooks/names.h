@@ -5,8 +5,6 @@
 
 #include <memory>
 
-#include <fiberio/runtime/pin.h>
-
 #include "hooks/call.h"
 #include "net/lookup.h"
 
@@ -19,7 +17,7 @@ bool is_numeric_host(const char* host);
 // the errno for why that was not waited for.
 template <class Query>
 int ask(std::string_view subject, const std::shared_ptr<Query>& query) {
-  const Pin pin;
+  const Tie tie;
   struct Job {
     void operator()() const { query->run(); }
     std::shared_ptr<Query> query;

@@ -60,7 +60,7 @@ Poller* poller_for(Waiter& waiter, const FdRef& ref) {
   if (runtime.worker_count() == 1 || fiber->pin() != kNoWorker) return &own;
   if (Worker* owner = runtime.owner_of(ref.fd)) return &owner->reactor();
   // A one-shot registration is made again for each wait, so sharing one would save no syscall.
-  if (runtime.dispatcher().policy().moves_fibers() && ref.context->is_edge_triggered()) {
+  if (runtime.dispatcher().moves_fibers() && ref.context->is_edge_triggered()) {
     for (const FdContext::Registration& each : ref.context->registrations()) {
       if (static_cast<Reactor*>(each.poller)->can_stand_in_for(own)) return each.poller;
     }
@@ -71,6 +71,12 @@ Poller* poller_for(Waiter& waiter, const FdRef& ref) {
 IoResult park_on(Waiter& waiter, FdWait& wait, TimePoint until) {
   if (FiberState::of(waiter) == nullptr) return park_thread(waiter, wait, until);
   return prepare_and_park(waiter, wait, until, nullptr);
+}
+
+// No other thread can reap a ring, so a wait there would tie the fiber to a worker that may get
+// stuck. An operation on a file ends soon, and has no other way to be asynchronous.
+bool FdOperation::should_avoid_ring(const FiberState& fiber) const {
+  return fiber.pin() == kNoWorker && RuntimeState::of(fiber.host()).owner_of(ref().fd) == nullptr;
 }
 
 IoResult FdOperation::park() {

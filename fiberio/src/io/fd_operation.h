@@ -63,7 +63,7 @@ class FdOperation {
   // Has the caller's ring perform the request. Returns kWouldBlock if the caller has no ring, or if
   // the kernel declines to wait.
   IoResult submit(const Request& request) {
-    Ring* own = ring();
+    Ring* own = ring(request.is_for_file());
     return own != nullptr ? submit_to(*own, request) : kWouldBlock;
   }
 
@@ -77,15 +77,18 @@ class FdOperation {
   // Waits for an event after those that wait() has noted.
   IoResult park();
 
-  // Returns the ring of the caller's worker, or null on epoll and for a plain thread.
-  [[nodiscard]] Ring* ring() const {
+  // Returns the ring of the caller's worker, or null if there is none to use for this.
+  [[nodiscard]] Ring* ring(bool is_for_file = false) const {
     const FiberState* fiber = FiberState::of(waiter_);
-    return fiber != nullptr ? fiber->host().reactor().ring() : nullptr;
+    Ring* own = fiber != nullptr ? fiber->host().reactor().ring() : nullptr;
+    if (own == nullptr || is_for_file || !fiber->host().dispatcher().moves_fibers()) return own;
+    return should_avoid_ring(*fiber) ? nullptr : own;
   }
   [[nodiscard]] FdRef ref() const { return wait_.ref; }
   [[nodiscard]] FdWait& wait() { return wait_; }
 
  private:
+  [[nodiscard]] bool should_avoid_ring(const FiberState& fiber) const;
   IoResult submit_to(Ring& ring, const Request& request);
 
   Waiter& waiter_;

@@ -18,6 +18,7 @@
 #include <fiberio/sync/select.h>
 
 #include "base/status.h"
+#include "wait/waiter.h"
 
 namespace fiberio::detail {
 namespace {
@@ -109,15 +110,16 @@ class Server {
         accepting.cancel();
         return absl::OkStatus();
       };
+      // The caller's fiber may be bound to a worker, and new connections must not wait for that.
       accepting.spawn({.name = "serve"}, [&, stopped] {
-        Event& stop = options_.stop != nullptr ? *options_.stop : never;
-        const absl::StatusOr<std::size_t> chosen = select(on_event(stop), std::move(closed));
-        // accept fails with the same errno, if it is the first to notice the shutdown.
-        if (chosen.value_or(0) == 1)
-          return errno_status(EINVAL, "serve: the listener is shut down");
-        return stopped(chosen.status());
+        Waiter::current().set_movable(true);
+        return stopped(accept_for_ever(accept, connections));
       });
-      return stopped(accept_for_ever(accept, connections));
+      Event& stop = options_.stop != nullptr ? *options_.stop : never;
+      const absl::StatusOr<std::size_t> chosen = select(on_event(stop), std::move(closed));
+      // accept fails with the same errno, if it is the first to notice the shutdown.
+      if (chosen.value_or(0) == 1) return errno_status(EINVAL, "serve: the listener is shut down");
+      return stopped(chosen.status());
     });
   }
 
@@ -180,6 +182,9 @@ class Server {
 
   void report(const absl::Status& error) {
     const std::lock_guard lock(report_mutex_);
+    Waiter& caller = Waiter::current();
+    const absl::Cleanup restore = [&caller, was = caller.is_movable()] { caller.set_movable(was); };
+    caller.set_movable(false);  // on_error is the program's.
     try {
       if (options_.on_error) return options_.on_error(error);
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it is printed instead.

@@ -41,7 +41,9 @@ bool try_spawn(RuntimeState& runtime, SpawnOptions* options, F&& body,
   }
   FiberState* fiber = created.fiber;
   fiber->name_text = name;
-  // It follows the runtime's setting, and not that of whichever fiber happens to be the caller.
+  // It follows the runtime's settings, and not those of whichever fiber happens to be the caller.
+  fiber->set_priority(0);
+  fiber->set_group(0);
   fiber->spawned_with_hooks = runtime.wants_hooks();
   fiber->is_detached.store(true, std::memory_order_relaxed);
   detail::launch(created);

@@ -102,10 +102,11 @@ std::vector<WorkerStats> Runtime::stats() const {
                    .steals = meter.steals,
                    .tickles = meter.tickles.load(std::memory_order_relaxed),
                    .polls = meter.polls,
-                   .events = meter.events,
-                   .timers = meter.timers,
+                   .events = meter.events + meter.events_by_monitor,
+                   .timers = meter.timers + meter.timers_by_monitor,
                    .busy_time = meter.busy(),
-                   .longest_poll_gap = meter.longest_stretch()});
+                   .longest_poll_gap = meter.longest_stretch(),
+                   .ready_delay = worker.delays()});
   }
   return all;
 }

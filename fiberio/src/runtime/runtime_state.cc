@@ -47,6 +47,11 @@ void RuntimeState::start_threads() {
       throw std::system_error(error.code(), absl::StrCat("starting the thread of worker ", index));
     }
   }
+  try {
+    if (ticker() != nullptr) monitor_.emplace(*ticker(), workers());
+  } catch (const std::system_error& error) {
+    throw std::system_error(error.code(), "starting the monitor's thread");
+  }
 }
 
 const char* RuntimeState::obstacle_to_shut_down() const {
@@ -99,6 +104,7 @@ RuntimeState::~RuntimeState() {
   if (caller_ != nullptr) caller_->parker.take_back_from(worker(0));
   for (int index = 0; index < worker_count(); ++index) worker(index).recall();
   for (std::thread& thread : threads_) thread.join();
+  monitor_.reset();
   dispatcher().wait_for_visitors();
   services_.clear();
 }

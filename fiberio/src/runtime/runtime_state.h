@@ -12,6 +12,7 @@
 #include "task/executor.h"
 #include "task/overflow.h"
 #include "wait/thread_role.h"
+#include "worker/monitor.h"
 
 namespace fiberio::detail {
 
@@ -60,6 +61,7 @@ class RuntimeState final : ExitPause, public Executor {
   DebuggerMap debugger_map_{registry(), worker(0)};
   OverflowHandler overflow_handler_;
   std::vector<std::thread> threads_;
+  std::optional<Monitor> monitor_;
   const int offload_threads_;
   Services services_;
   std::atomic<unsigned> callbacks_dealt_ = 0;

@@ -29,7 +29,7 @@ void WaitDescriptions::add(const FiberState& fiber) {
 
   Entry& entry = fibers_.back();
   entry.until = parked->until;
-  if (fiber.is_interruptible()) entry.deadline = fiber.deadline();
+  if (fiber.is_interruptible()) entry.deadline = fiber.effective_deadline();
   const Awaited& awaited = parked->awaited;
   entry.cases.push_back(awaited);
   if (awaited.kind == Awaited::Kind::lock) {

@@ -15,25 +15,22 @@ Executor::Executor(Runtime& owner, RuntimeOptions& options, EntryPoint entry)
       dispatcher_(std::move(options.policy)),
       sweeper_(stacks_, registry_) {
   const bool has_peers = options.workers > 1;
+  if (has_peers || !options.use_caller) ticker_.emplace();
   for (int index = 0; index < options.workers; ++index) {
     const bool borrowed = options.use_caller && index == 0;
     // While a borrowed thread is away nobody could cancel an operation in its ring, and so the
     // other workers could not finish a fiber that had started one.
     const bool ring = options.backend == Backend::io_uring && !(borrowed && has_peers);
     const WorkerSetup setup = {.reactors = reactors_,
+                               .ticker = ticker(),
                                .entry = entry,
                                .has_peers = has_peers,
                                .borrowed = borrowed,
                                .ring = ring,
                                .sqpoll = options.sqpoll};
     workers_.push_back(std::make_unique<Worker>(*this, dispatcher_, setup));
-    drivers_.push_back(&workers_.back()->driver());
   }
   dispatcher_.start();
-  if (has_peers && dispatcher_.policy().moves_fibers()) {
-    monitor_.emplace();
-    for (Driver* driver : drivers_) driver->join_monitor(*monitor_, drivers_);
-  }
 }
 
 void Executor::between_fibers(Worker& worker) {

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,7 @@
 #include "context/stack_allocator.h"
 #include "task/registry.h"
 #include "task/sweeper.h"
-#include "worker/monitor.h"
+#include "worker/ticker.h"
 #include "worker/worker.h"
 
 namespace fiberio::detail {
@@ -51,6 +52,10 @@ class Executor : public WorkerOwner {
   Executor(Runtime& owner, RuntimeOptions& options, EntryPoint entry);
   ~Executor() = default;
 
+  // Null for a runtime that is to start no thread, and so has no Monitor.
+  Ticker* ticker() { return ticker_ ? &*ticker_ : nullptr; }
+  [[nodiscard]] std::span<const std::unique_ptr<Worker>> workers() const { return workers_; }
+
  private:
   void between_fibers(Worker& worker) override;
 
@@ -61,8 +66,7 @@ class Executor : public WorkerOwner {
   Registry registry_;
   Dispatcher dispatcher_;
   ReactorGroup reactors_;
-  std::optional<Monitor> monitor_;
-  std::vector<Driver*> drivers_;
+  std::optional<Ticker> ticker_;
   std::vector<std::unique_ptr<Worker>> workers_;
   Sweeper sweeper_;
 };

@@ -33,8 +33,8 @@ class FiberState final : public Waiter, public RegistryHook {
     std::size_t worker, wait_word, parked, continuation, home;
   };
 
-  FiberState(Worker& home, StackClass& stacks, BlockCache::Bin bin, bool hooks)
-      : Waiter(home, stacks), spawned_with_hooks(hooks), bin_(bin), owner(&home.owner()) {}
+  FiberState(Worker& home, StackClass& stacks, BlockCache::Bin bin)
+      : Waiter(home, stacks), bin_(bin), owner(&home.owner()) {}
   // Destroys it and frees its block, which `here` keeps for reuse unless it is null. The outcome
   // must have been taken or discarded.
   void destroy(Worker* here) {
@@ -55,10 +55,12 @@ class FiberState final : public Waiter, public RegistryHook {
   }
 
   // These are for before its launch.
-  void set_hints(int priority, int fd) {
-    priority_ = priority;
-    fd_ = fd;
+  void inherit_from(const FiberState& parent) {
+    priority_ = parent.priority_;
+    group_ = parent.group_;
+    spawned_with_hooks = parent.spawned_with_hooks;
   }
+  void set_fd(int fd) { fd_ = fd; }
   void set_home(Worker& worker) { home_ = &worker; }
   void take_name(std::string name) {
     name_text = new std::string(std::move(name));
@@ -106,7 +108,7 @@ class FiberState final : public Waiter, public RegistryHook {
   std::uint16_t locks_held = 0;     // Those that belong to its thread, such as a pthread mutex.
   std::optional<bool> hooks_block;  // Its innermost hooks::On or Off, outside any Coroutine.
   bool hooks_barred = false;        // It has called exit, or is a forked child's copy.
-  bool spawned_with_hooks;
+  bool spawned_with_hooks = false;
   const ProcessStamp process;
 
  private:

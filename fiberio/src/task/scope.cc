@@ -195,6 +195,8 @@ void Scope::start(detail::NewFiber child) {
   const detail::SimulationPoints points;
   static_cast<detail::ScopeState*>(this)->add_child(child);
   launch(child);
+  detail::Worker* here = detail::Worker::current();
+  if (here != nullptr && here->count_spawn()) detail::end_long_turn_of_spawner();
 }
 
 void Scope::cancel() {

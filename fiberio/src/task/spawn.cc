@@ -23,13 +23,16 @@ StackClass& check_options(Executor& executor, const SpawnOptions& options) {
   if (options.fd < -1) {
     throw std::invalid_argument(absl::StrCat("fd is ", options.fd, ", which is no descriptor"));
   }
+  if (options.group) executor.dispatcher().check_group(*options.group);
   if (options.hooks.value_or(false)) require_hooks("SpawnOptions::hooks");
   return options.stack_size == 0 ? executor.default_stacks()
                                  : executor.stacks().of_size(options.stack_size);
 }
 
 void apply_options(Executor& executor, FiberState& fiber, SpawnOptions& options) {
-  fiber.set_hints(options.priority, options.fd);
+  fiber.set_fd(options.fd);
+  fiber.set_priority(options.priority.value_or(fiber.priority()));
+  fiber.set_group(options.group.value_or(fiber.group()));
   if (options.worker) {
     fiber.set_pin(*options.worker);
     fiber.set_home(executor.worker(*options.worker));
@@ -77,10 +80,9 @@ void reserve_stack(Executor& executor, Worker* here, StackClass& stacks) try {
   const BlockCache::Bin bin = BlockCache::bin_of(size);
   void* block = here != nullptr && here->blocks().has(bin) ? here->blocks().take(bin)
                                                            : BlockCache::allocate(size);
-  const FiberState* parent = FiberState::running_on(here);
-  auto* fiber = new (block)
-      FiberState(here != nullptr ? *here : executor->worker(0), stacks, bin,
-                 parent != nullptr ? parent->spawned_with_hooks : executor->wants_hooks());
+  auto* fiber = new (block) FiberState(here != nullptr ? *here : executor->worker(0), stacks, bin);
+  fiber->spawned_with_hooks = executor->wants_hooks();
+  if (const FiberState* parent = FiberState::running_on(here)) fiber->inherit_from(*parent);
   absl::Cleanup destroy = [fiber] { fiber->destroy(nullptr); };
   if (options != nullptr) apply_options(*executor, *fiber, *options);
   std::move(destroy).Cancel();
@@ -101,9 +103,10 @@ constexpr Wakeup kSpawn = {.reason = Wakeup::Reason::spawn};
                   : executor.dispatcher().dispatch_from_outside(fiber, kSpawn);
 }
 
-[[gnu::noinline]] void start_fiber_in_simulation(NewFiber created) {
+[[gnu::noinline]] void start_fiber_slow(NewFiber created) {
   const SimulationPoints points;
   launch(created);
+  end_long_turn_of_spawner();
 }
 
 }  // namespace
@@ -120,8 +123,8 @@ constexpr Wakeup kSpawn = {.reason = Wakeup::Reason::spawn};
     const BlockCache::Bin bin = BlockCache::bin_of(sizeof(FiberState) + task_size);
     if (cache.has_reservation() && here->blocks().has(bin)) [[likely]] {
       cache.reserve();
-      auto* fiber =
-          new (here->blocks().take(bin)) FiberState(*here, stacks, bin, parent->spawned_with_hooks);
+      auto* fiber = new (here->blocks().take(bin)) FiberState(*here, stacks, bin);
+      fiber->inherit_from(*parent);
       return {fiber, fiber + 1};
     }
   }
@@ -146,8 +149,21 @@ void unreserve_fiber(FiberState& fiber) noexcept {
   here->dispatch(fiber, kSpawn);
 }
 
-void start_fiber(NewFiber created) {
-  simulation == nullptr ? launch(created) : start_fiber_in_simulation(created);
+[[gnu::noinline]] void start_fiber(NewFiber created) {
+  Worker* here = Worker::current_on_entry();
+  if (simulation != nullptr || (here != nullptr && here->count_spawn())) [[unlikely]] {
+    return start_fiber_slow(created);
+  }
+  launch(created);
+}
+
+// A thread's lock that the hooks know of could be wanted by the next fiber.
+void end_long_turn_of_spawner() {
+  FiberState* spawner = FiberState::current();
+  if (simulation == nullptr && spawner != nullptr && spawner->locks_held == 0 &&
+      spawner->host().has_run_long()) {
+    spawner->yield_after_long_turn();
+  }
 }
 
 void check_spawn_target(const Executor& executor) {

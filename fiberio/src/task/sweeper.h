@@ -40,7 +40,8 @@ class Sweeper {
     ~Tick() {
       if (worker != nullptr) worker->timers().disarm(*this);
     }
-    // The work is left to attend. The tickle gets the worker there even if a peer has fired this.
+    // The work is left to attend. The tickle gets the worker there even if the Monitor has fired
+    // this.
     bool should_fire() override {
       worker->reactor().tickle();
       return false;

@@ -49,7 +49,7 @@ int SeededScheduler::enqueue(Runnable& fiber, Wakeup wakeup) {
     return 0;
   }
   const bool was_preempted = std::exchange(preempting_, false);
-  if (!fiber.started() && static_cast<Wakeable&>(fiber).pin() != kNoWorker) {
+  if (!fiber.started() && fiber.pin() != kNoWorker) {
     unstarted_pinned_.push_back(&fiber);
     if (unstarted_pinned_.size() > 1) return 0;
   }

@@ -48,6 +48,7 @@ class SeededScheduler final : public Policy {
   void start(Workers /*workers*/) override {}
   int enqueue(Runnable& fiber, Wakeup wakeup) override;
   Runnable* dequeue(int worker) override;
+  [[nodiscard]] bool sees_pinned() const override { return true; }
 
  private:
   void take_foreign_wakeups();

@@ -58,7 +58,6 @@ void Simulator::prepare_runtime() {
       RuntimeOptions{.workers = 1, .policy = std::move(scheduler), .use_caller = true});
   runtime = runtime_.get();
   state().worker(0).set_slow_path(Worker::simulated, true);
-  state().dispatcher().ignore_pins();
   state().dispatcher().attach(Tool::testing, *this);
 }
 

@@ -37,6 +37,25 @@ absl::Status sleep(TimePoint start, TimePoint end) {
 
 }  // namespace
 
+[[gnu::noinline]] void maybe_yield() {
+  detail::Worker* worker = detail::Worker::current_on_entry();
+  if (worker == nullptr) return;
+  if (worker->slow_path() != 0) [[unlikely]] {
+    detail::simulation_point();
+    if (worker->is_recalled()) return yield();
+  }
+  if (worker->is_turn_over()) Waiter::current().yield_after_long_turn();
+}
+
+void set_priority(int priority) { Waiter::current().set_priority(priority); }
+
+void set_group(int group) {
+  Waiter& waiter = Waiter::current();
+  if (!waiter.is_fiber()) return;
+  waiter.host().dispatcher().check_group(group);
+  waiter.set_group(group);
+}
+
 absl::Status sleep_for(Duration duration) {
   const TimePoint start = now();
   return sleep(start, duration.after(start));
@@ -49,7 +68,7 @@ absl::Status check() {
   return to_status(Waiter::current().interruption(), "check");
 }
 
-TimePoint deadline() { return Waiter::current().deadline(); }
+TimePoint deadline() { return Waiter::current().effective_deadline(); }
 
 int worker() {
   const detail::Worker* worker = detail::Worker::current();

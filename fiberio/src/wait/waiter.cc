@@ -77,10 +77,9 @@ Outcome Waiter::interruption_under(const CancelState& state) {
   return outcome;
 }
 
-TimePoint Waiter::deadline() const {
-  const CancelState state = cancel_state();
-  const TimePoint time = state.deadline != nullptr ? state.deadline->earliest() : TimePoint::max();
-  return state.verdict->load() == Verdict::expired ? std::min(time, now()) : time;
+TimePoint Waiter::effective_deadline() const {
+  const TimePoint time = deadline();
+  return cancel_state().verdict->load() == Verdict::expired ? std::min(time, now()) : time;
 }
 
 bool Waiter::explains(const absl::Status& status) {

@@ -13,10 +13,10 @@
 #include <optional>
 #include <utility>
 
+#include <fiberio/schedulers/detail/cancel_state.h>
 #include <fiberio/schedulers/detail/spin_lock.h>
 #include <fiberio/schedulers/detail/wait_list.h>
 #include <fiberio/wait/detail/awaited.h>
-#include <fiberio/wait/detail/cancel_state.h>
 #include <fiberio/wait/detail/local_slot.h>
 
 #include "base/simulation.h"
@@ -96,8 +96,8 @@ class Waiter : public Context {
     return may_be_interrupted() ? interruption_under(cancel_state()) : Outcome::ok;
   }
   Outcome interruption_under(const CancelState& state);
-  // The earliest deadline in force, or TimePoint::max().
-  [[nodiscard]] TimePoint deadline() const;
+  // The earliest deadline in force, or the present if its scope has expired before that.
+  [[nodiscard]] TimePoint effective_deadline() const;
   [[nodiscard]] CancelState cancel_state() const {
     const CancelState* scope = innermost_scope;
     return {.verdict = scope != nullptr ? scope->verdict : &own_verdict,
@@ -198,7 +198,7 @@ class Waiter : public Context {
   std::uint16_t serial_ = 0;
 
  public:
-  const CancelState* innermost_scope = nullptr;
+  using Context::innermost_scope;
   CancelGroup* innermost_group ABSL_GUARDED_BY(lock_) = nullptr;
   LocalSlot* locals = nullptr;
   NestedStack* nested_stack = nullptr;

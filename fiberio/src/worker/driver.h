@@ -1,27 +1,25 @@
 #pragma once
 
-#include <span>
-
 #include <fiberio/reactor/detail/reactor.h>
 
 #include "worker/meter.h"
-#include "worker/monitor.h"
 #include "worker/pacing.h"
+#include "worker/ticker.h"
 #include "worker/timer_queue.h"
 
 namespace fiberio::detail {
 
 // One worker's sources of events: its reactor and its timers. Only that worker polls them, except
-// that a peer stands in for one that is stuck (see Monitor).
+// that the Monitor stands in for one that is stuck.
 class Driver {
  public:
-  Driver(ReactorGroup& group, const Dispatcher& dispatcher, bool always_driven, PollPacer& pacer)
-      : reactor(group, &dispatcher, always_driven), pacer_(pacer) {}
-
-  // Before any worker starts. `all` has each worker's driver, and outlives them.
-  void join_monitor(Monitor& monitor, std::span<Driver* const> all);
-  // The monitor counts a worker from when it finds work until it sleeps.
-  void set_awake(bool awake);
+  // `ticker` is null if there is no Monitor.
+  Driver(ReactorGroup& group, WorkerSlot& slot, bool always_driven, PollPacer& pacer,
+         Ticker* ticker)
+      : reactor(group, &slot.dispatcher(), always_driven),
+        slot_(slot),
+        pacer_(pacer),
+        ticker_(ticker) {}
 
   // Wakes whoever waits for a descriptor that is ready or a time that has come.
   void poll() {
@@ -32,17 +30,20 @@ class Driver {
   void sleep();
   void deliver();
 
+  // For the Monitor. It polls the timers, and the epoll set if that is ready, and returns whether
+  // it may have taken a tickle or an alarm.
+  bool stand_in(bool is_set_ready);
+  // Has the Monitor come by soon, if the worker needs that. For either of them, after a fence.
+  void ask_for_tick(TimePoint time);
+
   Reactor reactor;
   TimerQueue timers;
   WorkerMeter meter;
 
  private:
-  void stand_in_for_stuck_peers();
-
+  WorkerSlot& slot_;
   PollPacer& pacer_;
-  Monitor* monitor_ = nullptr;
-  std::span<Driver* const> all_;
-  bool is_awake_ = false;
+  Ticker* const ticker_;
 };
 
 }  // namespace fiberio::detail

@@ -10,8 +10,8 @@
 
 namespace fiberio::detail {
 
-// A worker's counters. Only the worker counts, except for `tickles`; any thread may read.
-// They order nothing.
+// A worker's counters. The worker counts, except for its tickles and what the Monitor does for it.
+// Any thread may read them, and they order nothing.
 class WorkerMeter {
  public:
   using Nanoseconds = std::chrono::nanoseconds;
@@ -40,6 +40,8 @@ class WorkerMeter {
   Relaxed<std::uint64_t> polls;
   Relaxed<std::uint64_t> events;
   Relaxed<std::uint64_t> timers;
+  Relaxed<std::uint64_t> events_by_monitor;
+  Relaxed<std::uint64_t> timers_by_monitor;
 
  private:
   // A reader that races with the end of a stretch can miss it, or time it past its end. So readers

@@ -1,32 +1,97 @@
 #include "worker/monitor.h"
 
-#include <sys/timerfd.h>
+#include <pthread.h>
 
-#include <cerrno>
-#include <cstdint>
-#include <system_error>
+#include <algorithm>
+#include <csignal>
 
+#include <absl/cleanup/cleanup.h>
+
+#include <fiberio/reactor/detail/libc.h>
 #include <fiberio/reactor/detail/timespec.h>
 
 namespace fiberio::detail {
+namespace {
 
-Monitor::Monitor() : timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
-  if (!timer_) throw std::system_error(errno, std::generic_category(), "timerfd_create");
+constexpr std::chrono::microseconds kStuckAfter{500};
+constexpr std::chrono::seconds kAlertFor{1};
+
+bool seems_stuck(const Worker& worker, TimePoint time) {
+  return worker.has_peers() && worker.meter().stretch_at(time) >= kStuckAfter;
 }
 
-void Monitor::acknowledge_tick() {
-  std::uint64_t ticks = 0;
-  libc.read(tick_fd(), &ticks, sizeof ticks);  // It fails if another worker was first.
+}  // namespace
+
+Monitor::Monitor(Ticker& ticker, std::span<const std::unique_ptr<Worker>> workers)
+    : ticker_(ticker), workers_(workers) {
+  stuck_.reserve(workers.size());
+  polled_.reserve(workers.size() + 1);
+  // The thread inherits this mask, so it never takes a signal that is meant for the program.
+  sigset_t all;
+  sigset_t former;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &former);
+  const absl::Cleanup restore = [&] { pthread_sigmask(SIG_SETMASK, &former, nullptr); };
+  thread_ = std::thread([this] { run(); });
 }
 
-void Monitor::count_awake(int change) {
-  const std::lock_guard guard(mutex_);
-  const bool was_ticking = awake_ > 0;
-  awake_ += change;
-  if (was_ticking == (awake_ > 0)) return;
-  const timespec period = was_ticking ? timespec() : to_timespec(kPeriod);
-  const itimerspec setting = {.it_interval = period, .it_value = period};
-  timerfd_settime(tick_fd(), 0, &setting, nullptr);
+Monitor::~Monitor() {
+  is_stopping_ = true;
+  fence();
+  ticker_.tick_by(TimePoint::min());
+  thread_.join();
+}
+
+void Monitor::run() {
+  pthread_setname_np(pthread_self(), "fiberio-monitor");
+  while (!is_stopping_) {
+    sleep();
+    const TimePoint time = now();
+    for (std::size_t index = 0; index < stuck_.size(); ++index) {
+      Stuck& stuck = stuck_[index];
+      if (!seems_stuck(*stuck.worker, time)) continue;
+      stuck.is_owed_a_tickle |= stuck.worker->driver().stand_in(polled_[index + 1].revents != 0);
+    }
+    const bool is_tick = polled_.front().revents != 0;
+    if (is_tick) tick(time);
+    release_unstuck(time);
+  }
+}
+
+void Monitor::sleep() {
+  polled_.assign(1, {.fd = ticker_.fd(), .events = POLLIN, .revents = 0});
+  TimePoint until = TimePoint::max();
+  for (const Stuck& stuck : stuck_) {
+    polled_.push_back({.fd = stuck.worker->reactor().epoll_fd(), .events = POLLIN, .revents = 0});
+    until = std::min(until, stuck.worker->timers().next());
+  }
+  const TimePoint start = now();
+  const timespec timeout = to_timespec(std::max(until, start) - start);
+  libc.ppoll(polled_.data(), polled_.size(), until == TimePoint::max() ? nullptr : &timeout,
+             nullptr);
+}
+
+void Monitor::tick(TimePoint time) {
+  ticker_.acknowledge();
+  for (const std::unique_ptr<Worker>& worker : workers_) {
+    worker->hurry();
+    if (seems_stuck(*worker, time)) {
+      if (!worker->status().is_stuck) stuck_.push_back({.worker = worker.get()});
+      worker->set_stuck(true);
+      alert_until_ = time + kAlertFor;
+    }
+  }
+  ticker_.is_alert = time < alert_until_;
+  for (const std::unique_ptr<Worker>& worker : workers_) worker->driver().ask_for_tick(time);
+}
+
+void Monitor::release_unstuck(TimePoint time) {
+  std::erase_if(stuck_, [time](const Stuck& stuck) {
+    if (seems_stuck(*stuck.worker, time)) return false;
+    stuck.worker->set_stuck(false);
+    if (stuck.is_owed_a_tickle) stuck.worker->reactor().tickle();
+    return true;
+  });
 }
 
 }  // namespace fiberio::detail

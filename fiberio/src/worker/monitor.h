@@ -1,37 +1,56 @@
 #pragma once
 
-#include <chrono>
-#include <mutex>
+// A thread that sees to what a worker cannot while a fiber keeps it. The Ticker wakes it.
+//
+// It has each worker that skips readings of the clock take one (see PollPacer).
+//
+// It marks a worker as stuck that has gone long without a poll. Policies then place new fibers
+// elsewhere, and the other workers take from its queue what may move. Until the worker polls again,
+// the monitor sleeps on its epoll set and its next deadline, and makes the wakeups. Only operations
+// in its Ring are beyond help, since no other thread can reap them.
+//
+// Polling another's set may take a tickle or an alarm that was meant to end its next sleep. So the
+// monitor tickles it when it stops standing in. It cannot do so earlier, as it would wake itself.
 
-#include <fiberio/reactor/detail/unique_fd.h>
+#include <poll.h>
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "worker/ticker.h"
+#include "worker/worker.h"
 
 namespace fiberio::detail {
 
-// Where fibers may move, one that keeps its worker must not hold up the descriptors and timers that
-// happen to be that worker's. So while any worker is awake the monitor ticks every few
-// milliseconds. A tick wakes one sleeping worker, which polls on behalf of those that are stuck.
-// With all workers asleep there are no ticks. Operations in a stuck worker's Ring are beyond help,
-// since only its own thread can reap them.
 class Monitor {
  public:
-  static constexpr std::chrono::milliseconds kPeriod{4};
-  // A worker that has not polled for this long is stuck.
-  static constexpr std::chrono::milliseconds kStuckAfter{2};
-
-  Monitor();  // Throws std::system_error.
-
-  // A timerfd for every worker's epoll set.
-  [[nodiscard]] int tick_fd() const { return timer_.get(); }
-  // Whoever collects a tick must call this, or the kernel sends no further one.
-  void acknowledge_tick();
-
-  // A worker adds 1 when it finds work, and -1 when it goes to sleep.
-  void count_awake(int change);
+  // Throws std::system_error.
+  Monitor(Ticker& ticker, std::span<const std::unique_ptr<Worker>> workers);
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+  ~Monitor();
 
  private:
-  UniqueFd timer_;
-  std::mutex mutex_;  // Guards the count, and keeps the timer's starts and stops in order.
-  int awake_ = 0;
+  struct Stuck {
+    Worker* worker;
+    bool is_owed_a_tickle = false;
+  };
+
+  void run();
+  void sleep();
+  void tick(TimePoint time);
+  void release_unstuck(TimePoint time);
+
+  Ticker& ticker_;
+  const std::span<const std::unique_ptr<Worker>> workers_;
+  std::vector<Stuck> stuck_;
+  std::vector<pollfd> polled_;  // The ticker, and then the set of each stuck worker.
+  TimePoint alert_until_;
+  std::atomic<bool> is_stopping_ = false;  // The ticker's mutex orders it against a tick.
+  std::thread thread_;
 };
 
 }  // namespace fiberio::detail

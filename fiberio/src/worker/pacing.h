@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <utility>
@@ -8,25 +7,49 @@
 #include <fiberio/runtime/clock.h>
 #include <fiberio/schedulers/detail/relaxed.h>
 
+#include "base/simulation.h"
+
 namespace fiberio::detail {
 
-// Tells a busy worker when to poll its reactor and timers. Reading the clock costs more than a
-// switch, so it is read only every so many; the fewer, the longer the fibers' turns have been.
+// Tells a busy worker when to poll its reactor and timers: at the first switch after a period.
+//
+// Each switch glances at the processor's cycle counter, and reads the clock if some microseconds
+// have passed. Even that would double the cost of the shortest turns. So while turns are that
+// short the pacer strides, and looks only every so many switches. The next turn may then be long,
+// which the Monitor allows for by calling hurry each millisecond.
 class PollPacer {
  public:
+  // With no monitor to hurry it, the stride stays so short that it needs none.
+  explicit PollPacer(bool is_monitored) : longest_stride_(is_monitored ? 64 : 3) {}
+
   // Call tick once for each switch. If it is false, ask is_due_after_tick.
-  bool tick() { return (switches_ += 1) < next_reading_; }
-  bool is_due_after_tick() { return switches_ >= next_reading_ && is_due_by_clock(); }
-  // Whether that has said yes since the last poll.
+  bool tick() { return (switches_ += 1) < next_look_; }
+  bool is_due_after_tick() {
+    if (switches_ < next_look_) return false;
+    next_look_ = switches_ + stride_;
+    return is_due_now();
+  }
+  bool is_due_now() {
+    if (const std::uint64_t count = cycles(); count - cycles_at_reading_ >= kCyclesPerReading) {
+      read_clock(count);
+    }
+    return is_due_;
+  }
+  // Whether one of those has said yes since the last poll.
   [[nodiscard]] bool is_due() const { return is_due_; }
 
   [[nodiscard]] TimePoint last_poll() const { return last_poll_; }
-  [[nodiscard]] std::uint64_t switches() const { return switches_; }  // Any thread.
-
-  // Has the next switch read the clock.
-  void hurry() { next_reading_ = 0; }
+  // Any thread may call these. hurry has the next switch look, unless a look is under way.
+  [[nodiscard]] std::uint64_t switches() const { return switches_; }
+  [[nodiscard]] bool strides() const { return stride_ > 1; }
+  void hurry() { next_look_ = 0; }
 
   void polled(TimePoint time, bool found_any) {
+    if (is_due_) {
+      const auto turns = static_cast<std::int64_t>(switches_ - switches_at_poll_);
+      set_stride(time - last_poll_ < turns * kShortTurn ? longest_stride_ : 1);
+    }
+    switches_at_poll_ = switches_;
     last_poll_ = last_reading_ = time;
     is_due_ = false;
     // Whoever the poll has woken should not wait for a run of lent turns, so that is now too old.
@@ -42,33 +65,46 @@ class PollPacer {
 
   // What ran before a sleep says little about what runs after it.
   void slept() {
-    stride_ = std::min(stride_, kStrideAfterSleep);
-    next_reading_ = switches_ + stride_;
+    is_due_ = false;
+    set_stride(1);
   }
+
+  static constexpr std::chrono::microseconds kLongestTurn{1500};
 
  private:
   static constexpr std::chrono::microseconds kPollPeriod{100};
-  static constexpr int kLongestStride = 64;
-  static constexpr std::chrono::microseconds kLongestTurn{1500};
-  static constexpr int kStrideAfterSleep = 4;
+  static constexpr std::chrono::nanoseconds kShortTurn{1000};
+  static constexpr std::uint64_t kCyclesPerReading = 16384;
 
-  [[gnu::noinline]] bool is_due_by_clock() {
-    const TimePoint time = now();
-    const auto gap = time - std::exchange(last_reading_, time);
-    if (gap < kPollPeriod / 4) {
-      stride_ = std::min(stride_ * 2, kLongestStride);
-    } else if (gap > kPollPeriod / 2) {
-      stride_ = std::max(static_cast<int>(stride_ * (kPollPeriod / 2) / gap), 1);
-    }
-    next_reading_ = switches_ + stride_;
-    is_due_ |= time - last_poll_ >= kPollPeriod;
-    return is_due_;
+  // It counts from one to five for each nanosecond.
+  static std::uint64_t cycles() {
+#ifdef __x86_64__
+    return __builtin_ia32_rdtsc();
+#else
+    return TimePoint::clock::now().time_since_epoch().count();
+#endif
+  }
+
+  [[gnu::noinline]] void read_clock(std::uint64_t count) {
+    cycles_at_reading_ = count;
+    if (simulation != nullptr)
+      return;  // It needs no polls, and real time must not change its course.
+    last_reading_ = now();
+    is_due_ |= last_reading_ - last_poll_ >= kPollPeriod;
+  }
+
+  void set_stride(int stride) {
+    stride_ = stride;
+    next_look_ = switches_ + stride;
   }
 
   Relaxed<std::uint64_t> switches_;
-  std::uint64_t next_reading_ = 0;
-  int stride_ = 1;
+  Relaxed<std::uint64_t> next_look_;
+  std::uint64_t cycles_at_reading_ = 0;
+  Relaxed<int> stride_ = 1;
   bool is_due_ = false;
+  const int longest_stride_;
+  std::uint64_t switches_at_poll_ = 0;
   TimePoint turn_start_;
   TimePoint last_reading_;
   TimePoint last_poll_;

@@ -4,8 +4,9 @@
 
 namespace fiberio::detail {
 
-Switcher::Switcher(Dispatcher& dispatcher, bool has_peers, bool borrowed, EntryPoint entry)
-    : WorkerSlot(dispatcher, has_peers, borrowed), entry_(entry) {
+Switcher::Switcher(Dispatcher& dispatcher, bool has_peers, bool borrowed, bool is_monitored,
+                   EntryPoint entry)
+    : WorkerSlot(dispatcher, has_peers, borrowed), pacer_(is_monitored), entry_(entry) {
   set_slow_path(sanitized, has_sanitizer());
 }
 
@@ -52,25 +53,31 @@ void Switcher::resume(Runnable& next) {
   Continuation target = nullptr;
   for (Backoff backoff; (target = claim(fiber, fiber.seize())) == nullptr;) backoff.pause();
   leaving_ = &loop_;
+  if ((slow_path() & timed) != 0) turn_.end = now();
   switch_announced(target);
 }
 
 Departure Switcher::yield_slow() {
   simulation_point(Point::yield);
+  end_turn();
   Runnable* successor = nullptr;
   if (is_recalled()) {
     dispatch(*running_, {.reason = Wakeup::Reason::yield});
   } else if (pacer_.is_due_after_tick()) {
-    held_ = requeue(*running_);
+    yielder_ = running_;
   } else {
     successor = requeue(*running_);
   }
   return switch_to(successor);
 }
 
-Runnable* Switcher::next_unless_loop_is_due() { return loop_is_due() ? nullptr : next(); }
+Runnable* Switcher::next_unless_loop_is_due() {
+  end_turn();
+  return loop_is_due() ? nullptr : next();
+}
 
 Departure Switcher::lend_slow(Context& borrowed) {
+  end_turn();
   if (!loop_is_due()) return switch_to_new(borrowed);
   if (may_lend_turn()) {
     held_ = &borrowed;
@@ -81,6 +88,7 @@ Departure Switcher::lend_slow(Context& borrowed) {
 }
 
 Runnable* Switcher::find_successor_slow(Context* lender, bool is_plain) {
+  end_turn();
   const bool to_loop = !is_plain && loop_is_due();
   if (lender != nullptr && lender->home() == this && (!to_loop || may_lend_turn())) {
     status().count(WorkerStatus::waiting, -1, true);
@@ -131,11 +139,21 @@ Departure Switcher::leave_finished_slow(Context* successor, Continuation seized,
   exceptions.swap_with(static_cast<Switcher*>(arrival.data)->exceptions_);
 }
 
+inline void Switcher::end_turn() {
+  if ((slow_path() & timed) == 0) return;
+  const TimePoint time = now();
+  turn_.fiber = running_;
+  turn_.length = time - std::exchange(turn_.end, time);
+  dispatcher().policy().on_turn_end(turn_, index());
+  if (running_ != nullptr) begin_turn(*running_);  // It may go on with no switch.
+}
+
 [[gnu::noinline]] void Switcher::report_switch(Context* successor) {
   const std::uint8_t reasons = slow_path();
   if (successor != nullptr && (reasons & inspected) != 0) {
     const SpinGuard pass_through(successor->lock());
   }
+  if (successor != nullptr && (reasons & timed) != 0) begin_turn(*successor);
   if ((reasons & traced) != 0) {
     dispatcher().tell_observers(&Observer::on_switch, index(), successor);
   }

@@ -42,7 +42,7 @@ class Switcher : public WorkerSlot {
   Departure yield() {
     if (is_plain_switch()) [[likely]] {
       if (Runnable* successor = rotate(*running_)) [[likely]] {
-        return switch_to(successor);
+        return switch_to(admit(successor));
       }
     }
     return yield_slow();
@@ -77,8 +77,10 @@ class Switcher : public WorkerSlot {
     arrive(arrival);
   }
 
-  // Has the next switch look at the clock, after a turn that may have been long.
+  // Has the next switch look at the clock, after a turn that may have been long. Any thread.
   void hurry() { pacer_.hurry(); }
+  // Whether the running fiber should yield, so that the worker can poll.
+  bool is_turn_over() { return pacer_.is_due_now(); }
 
   // For the function at the bottom of every fiber's stack, in this order.
   void reset_float_mode() const { float_mode_.apply(); }
@@ -103,7 +105,8 @@ class Switcher : public WorkerSlot {
   bool take_stack_activity() { return std::exchange(has_stack_activity_, false); }
 
  protected:
-  Switcher(Dispatcher& dispatcher, bool has_peers, bool borrowed, EntryPoint entry);
+  Switcher(Dispatcher& dispatcher, bool has_peers, bool borrowed, bool is_monitored,
+           EntryPoint entry);
   ~Switcher() = default;
 
   // For the loop. bind_to_thread comes each time that a thread begins to drive the worker.
@@ -112,6 +115,8 @@ class Switcher : public WorkerSlot {
 
   PollPacer pacer_;
   Runnable* held_ = nullptr;  // Dequeued, for the loop to run next.
+  // It has yielded with a poll due. The loop queues it behind whatever the poll wakes.
+  Context* yielder_ = nullptr;
 
  private:
   // Each switch calls this once. If it is false, loop_is_due has to be asked.
@@ -154,12 +159,19 @@ class Switcher : public WorkerSlot {
   Departure leave_finished_slow(Context* successor, Continuation seized, StackCache& cache,
                                 const Stack& stack);
   void report_switch(Context* successor);
+  // For a policy that times turns.
+  void begin_turn(const Context& fiber) {
+    turn_.group = fiber.group();
+    turn_.priority = fiber.priority();
+  }
+  void end_turn();
 
   Relaxed<Context*> running_;    // From just before the switch to it.
   Context* leaving_ = &nobody_;  // Where the side that is resumed stores the other's continuation.
   void* exceptions_ = nullptr;
   FloatMode float_mode_;
   bool has_stack_activity_ = false;
+  Turn turn_;  // The present one, except that `end` is that of the one before.
   const EntryPoint entry_;
   Placeholder loop_;
   Placeholder nobody_;  // For a flow that will never be resumed.

@@ -46,7 +46,7 @@ class TimerQueue {
     return true;
   }
 
-  // Returns how many fired. Another worker may do this for one that is stuck.
+  // Returns how many fired. The Monitor does this for a worker that is stuck.
   int fire_due(TimePoint now);
 
   // For a clock that starts again. Only while the queue is empty and no other thread uses it.

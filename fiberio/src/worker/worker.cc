@@ -1,14 +1,15 @@
 #include "worker/worker.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace fiberio::detail {
 
 Worker::Worker(WorkerOwner& owner, Dispatcher& dispatcher, const WorkerSetup& setup)
-    : Switcher(dispatcher, setup.has_peers, setup.borrowed, setup.entry),
+    : Switcher(dispatcher, setup.has_peers, setup.borrowed, setup.ticker != nullptr, setup.entry),
       owner_(owner),
       borrowed_(setup.borrowed),
-      driver_(setup.reactors, dispatcher, !setup.borrowed, pacer_) {
+      driver_(setup.reactors, *this, !setup.borrowed, pacer_, setup.ticker) {
   if (setup.ring) reactor().add_ring(setup.sqpoll);
 }
 
@@ -19,8 +20,12 @@ void Worker::start() {
 
 void Worker::run_until_recalled() {
   begin_driving();
-  while (held_ != nullptr || !is_recalled()) {
-    if (pacer_.is_due()) driver_.poll();
+  while (held_ != nullptr || yielder_ != nullptr || !is_recalled()) {
+    if (pacer_.is_due()) {
+      driver_.poll();
+      relieve_stuck_peers();
+    }
+    if (yielder_ != nullptr) held_ = requeue(*std::exchange(yielder_, nullptr));
     Runnable* fiber = std::exchange(held_, nullptr);
     if (fiber == nullptr) fiber = next();
     if (fiber == nullptr) fiber = search();
@@ -32,7 +37,6 @@ void Worker::run_until_recalled() {
 
 // Returns when this fiber, or any that has followed it, switches to the loop.
 void Worker::run(Runnable& fiber) {
-  driver_.set_awake(true);
   resume(fiber);
   owner_.between_fibers(*this);
 }
@@ -77,7 +81,7 @@ bool Worker::run_ready() {
     }
     if (held_ != nullptr) leave_work_behind();
   }
-  reactor().set_alarm(timers().next());
+  reactor().set_alarm(std::min(timers().next(), next_release()));
   end_driving();
   return any;
 }
@@ -106,13 +110,14 @@ void Worker::begin_driving() {
 void Worker::end_driving() {
   if (Ring* ring = reactor().ring()) ring->flush();
   driver_.meter.end_stretch(now());
-  driver_.set_awake(false);
   set_driven(false);
 }
 
 void Worker::begin_work() {
-  driver_.meter.begin_stretch(now());
+  const TimePoint time = now();
+  driver_.meter.begin_stretch(time);
   fence();
+  driver_.ask_for_tick(time);
   dispatcher().tell_observers(&Observer::on_busy);
 }
 

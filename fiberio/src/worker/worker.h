@@ -24,6 +24,7 @@ class WorkerOwner {
 
 struct WorkerSetup {
   ReactorGroup& reactors;
+  Ticker* ticker;    // Null if there is no Monitor.
   EntryPoint entry;  // Where every fiber starts.
   bool has_peers;
   bool borrowed;  // It has no thread of its own, and starts out away.
@@ -61,6 +62,12 @@ class Worker final : public Switcher {
     if (timers().arm(alarm, time) && current() != this) wake();
   }
 
+  // Counts a spawn by the running fiber, and says whether it is time to ask has_run_long.
+  bool count_spawn() { return (++spawns_ % 64) == 0; }
+  [[nodiscard]] bool has_run_long() const {
+    return meter().stretch_at(now()) >= PollPacer::kLongestTurn;
+  }
+
   [[nodiscard]] WorkerOwner& owner() const { return owner_; }
   [[nodiscard]] TimePoint last_poll() const { return pacer_.last_poll(); }
   // Zero until it has started. Any thread.
@@ -85,6 +92,7 @@ class Worker final : public Switcher {
 
   WorkerOwner& owner_;
   const bool borrowed_;
+  std::uint8_t spawns_ = 0;
   Relaxed<pthread_t> thread_;
   BlockCache blocks_;
   Driver driver_;

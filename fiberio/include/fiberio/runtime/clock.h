@@ -5,9 +5,9 @@
 #include <ratio>
 #include <type_traits>
 
-namespace fiberio {
+#include <fiberio/schedulers/time_point.h>
 
-using TimePoint = std::chrono::steady_clock::time_point;
+namespace fiberio {
 
 // The clock that sleeps and timeouts follow. It is monotonic.
 TimePoint now();

@@ -18,11 +18,12 @@ struct Spawner;
 
 // NOLINTBEGIN(readability-redundant-member-init): these let callers name only some fields.
 struct SpawnOptions {
-  std::string name = {};           // Shown when it overflows its stack or throws unobserved.
-  std::optional<int> worker = {};  // Pins the fiber to this worker, under every policy.
-  int fd = -1;                     // The descriptor it will serve, for the policy.
-  int priority = 0;                // For policies that want one.
-  std::size_t stack_size = 0;      // 0: the runtime's.
+  std::string name = {};             // Shown when it overflows its stack or throws unobserved.
+  std::optional<int> worker = {};    // Pins the fiber to this worker, under every policy.
+  int fd = -1;                       // The descriptor it will serve, for the policy.
+  std::optional<int> priority = {};  // For the policy. Unset, it is the spawning fiber's, or 0.
+  std::optional<int> group = {};     // The same.
+  std::size_t stack_size = 0;        // 0: the runtime's.
   // As RuntimeOptions::hooks. Unset, it is the spawning fiber's, or from outside, the runtime's.
   std::optional<bool> hooks = {};
 };

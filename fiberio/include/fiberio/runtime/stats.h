@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstdint>
 
+#include <fiberio/schedulers/delay_histogram.h>
+
 namespace fiberio {
 
 // One worker's counters, from Runtime::stats. Each is read on its own, so on a busy runtime they
@@ -25,6 +27,9 @@ struct WorkerStats {
   std::chrono::nanoseconds busy_time{};
   // The longest that it has run fibers without a poll.
   std::chrono::nanoseconds longest_poll_gap{};
+
+  // From ready to running, for the fibers that it has run.
+  DelayHistogram ready_delay = {};  // NOLINT(readability-redundant-member-init)
 };
 
 }  // namespace fiberio

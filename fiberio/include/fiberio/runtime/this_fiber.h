@@ -16,6 +16,15 @@ namespace fiberio::this_fiber {
 // Lets the other ready fibers run. Ignores interruption.
 inline void yield() { detail::end_yield(detail::jump(detail::begin_yield())); }
 
+// Yields if the worker is due to look at its timers and descriptors, which it is about every 100
+// µs. It is cheap enough for an inner loop. On a plain thread it does nothing.
+void maybe_yield();
+
+// Change what the policy sees, from the next turn on, and what children inherit. set_group throws
+// std::invalid_argument for a group that the policy lacks. On a plain thread they have no effect.
+void set_priority(int priority);
+void set_group(int group);
+
 // Wait until the time has come, never less. They fail only by interruption: kCancelled, or
 // kDeadlineExceeded if the enclosing Timeout ends first. A time in the past just yields.
 absl::Status sleep_for(Duration duration);

@@ -4,8 +4,6 @@
 
 #include <mutex>
 
-#include <fiberio/runtime/pin.h>
-
 #include "hooks/fd/fd_call.h"
 #include "hooks/real.h"
 #include "io/fd_operation.h"
@@ -29,7 +27,7 @@ IoResult accept_here(int listener, Accept plain) {
 }
 
 IoResult accept_beside_rivals(FdCall& call, Accept plain) {
-  const Pin pin;
+  const Tie tie;
   const IoResult result = accept_on_thread(call.ref(), plain, call.end());
   // The kernel's own call needs neither a thread nor a second descriptor.
   if (result.error == ENOBUFS || result.error == EMFILE) {

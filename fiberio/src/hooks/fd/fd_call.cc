@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include <fiberio/runtime/pin.h>
 #include <fiberio/runtime/timeout.h>
 
 #include "hooks/real.h"
@@ -70,7 +69,7 @@ FdCall::FdCall(FiberState& fiber, int fd, Direction direction)
 }
 
 IoResult FdCall::when_ready(absl::FunctionRef<IoResult()> action) {
-  const Pin pin;
+  const Tie tie;
   has_begun_ = true;
   if (ref_.context == nullptr) return kNotOpen;
   for (;;) {

@@ -15,7 +15,6 @@
 
 #include <fiberio/io/detail/descriptor.h>
 #include <fiberio/reactor/detail/fd_arena.h>
-#include <fiberio/runtime/pin.h>
 
 #include "hooks/caller.h"
 #include "hooks/real.h"
@@ -49,7 +48,7 @@ void take_from_stream(int fd) {
   if (WorkerSlot::current_on_entry() != nullptr && hooked_fiber() == nullptr) {
     spin_until_unused(ref, 0);
   } else {
-    const Pin pin;
+    const Tie tie;
     wait_until_released(ref);
   }
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include <fiberio/io/detail/fd_case.h>
-#include <fiberio/runtime/pin.h>
 #include <fiberio/sync/detail/plain_cases.h>
 
 #include "io/fd_operation.h"
@@ -22,7 +21,7 @@ void Wait::count_as_watcher(int change) {
 IoResult Wait::park(TimePoint until) {
   constexpr int kMostFruitlessWakeups = 2;
   if (!waits_.empty()) refuse_in_simulation("a hooked call that waits for a descriptor");
-  const Pin pin;
+  const Tie tie;
   this_thread.calls_without_a_wait = 0;
   const bool needs_edges = wants_edges_ || fruitless_wakeups_ >= kMostFruitlessWakeups;
   if (needs_edges && !is_watcher_) count_as_watcher(1);
@@ -44,7 +43,7 @@ IoResult Wait::park(TimePoint until) {
 
 void Wait::park_before_trying(TimePoint until) {
   if (fiber_.interruption() != Outcome::ok) return;
-  const Pin pin;
+  const Tie tie;
   this_thread.calls_without_a_wait = 0;
   FdWait& only = waits_.front();
   // The edges are noted first. If the descriptor becomes edge-triggered after the check, its new

@@ -6,6 +6,7 @@
 
 #include <boost/intrusive/list.hpp>
 
+#include <fiberio/schedulers/detail/cancel_state.h>
 #include <fiberio/schedulers/detail/intrusive.h>
 #include <fiberio/schedulers/detail/relaxed.h>
 
@@ -34,9 +35,22 @@ class Runnable : public detail::UncheckedHook {
   [[nodiscard]] bool started() const { return worker_ != kNoWorker; }
   // Where it last ran, or kNoWorker.
   [[nodiscard]] int worker() const { return worker_; }
-  // From SpawnOptions.
+  // The only worker that may run it, or kNoWorker. The runtime sees to that whatever the policy
+  // does.
+  [[nodiscard]] int pin() const { return pin_; }
+  // Whether it is one of the library's own that may resume on any worker, under every policy.
+  [[nodiscard]] bool is_movable() const { return is_movable_; }
+
+  // From SpawnOptions, or as the fiber has set them since.
   [[nodiscard]] int priority() const { return priority_; }
+  [[nodiscard]] int group() const { return group_; }
   [[nodiscard]] int fd() const { return fd_; }
+  // The earliest deadline of the Timeouts that it is under, or TimePoint::max(). Another fiber may
+  // reset a Timeout at any time, so a policy that sorts by this has to keep its own copy.
+  [[nodiscard]] TimePoint deadline() const {
+    const bool has_one = innermost_scope != nullptr && innermost_scope->deadline != nullptr;
+    return has_one ? innermost_scope->deadline->earliest() : TimePoint::max();
+  }
 
   // A number that the policy may keep with the fiber. SharedQueue sets it.
   [[nodiscard]] std::uint64_t ticket() const { return ticket_; }
@@ -56,8 +70,9 @@ class Runnable : public detail::UncheckedHook {
 
   // The place on its stack where it is suspended, or null. This layer only prefetches from it.
   std::atomic<void*> continuation_ = nullptr;
-  int priority_ = 0;
+  const detail::CancelState* innermost_scope = nullptr;
   int fd_ = -1;
+  int priority_ = 0;
 
  private:
   friend class SharedQueue;
@@ -66,7 +81,11 @@ class Runnable : public detail::UncheckedHook {
   std::atomic<SharedQueue*> queue_ = nullptr;
 
  protected:
-  detail::Relaxed<std::int16_t> worker_ = kNoWorker;  // Last, so that subclasses use the padding.
+  // The small members come last, so that subclasses use the padding.
+  detail::Relaxed<std::int16_t> worker_ = kNoWorker;
+  detail::Relaxed<std::int16_t> pin_ = kNoWorker;
+  std::int16_t group_ = 0;
+  bool is_movable_ = false;
 };
 
 // An intrusive list of fibers, for one thread at a time. A fiber is in at most one.

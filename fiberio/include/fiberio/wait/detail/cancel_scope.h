@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include <fiberio/runtime/clock.h>
+#include <fiberio/schedulers/detail/cancel_state.h>
 #include <fiberio/schedulers/detail/spin_lock.h>
-#include <fiberio/wait/detail/cancel_state.h>
 
 namespace fiberio::detail {
 

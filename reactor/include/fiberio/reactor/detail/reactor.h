@@ -3,8 +3,8 @@
 #include <sys/epoll.h>
 
 #include <array>
-#include <chrono>
 #include <memory>
+#include <span>
 
 #include <fiberio/reactor/detail/poller.h>
 #include <fiberio/reactor/detail/process_stamp.h>
@@ -21,28 +21,25 @@ class Dispatcher;
 // there.
 class Reactor final : public Poller {
  public:
-  using TimePoint = std::chrono::steady_clock::time_point;
-
   struct Delivered {
     int events = 0;
-    bool ticked = false;  // The descriptor given to add_tick was among them.
+    bool took_own_event = false;  // A tickle or an alarm.
   };
 
   // These throw std::system_error.
   Reactor(ReactorGroup& group, const Dispatcher* dispatcher, bool always_driven);
   void add_ring(bool sqpoll) { ring_ = Ring::make(*this, sqpoll); }
-  // Watches a periodic timer that several reactors share. A tick wakes one of those that sleep.
-  void add_tick(int fd);
 
   Reactor(const Reactor&) = delete;
   Reactor& operator=(const Reactor&) = delete;
   ~Reactor();
 
   // These are for the worker's thread. collect takes events from the kernel, and deliver wakes
-  // their waiters. deliver_for does both on behalf of another worker, which is stuck.
+  // their waiters and says how many events there were.
   void collect(bool block);
-  Delivered deliver();
-  Delivered deliver_for(Reactor& other);
+  int deliver();
+  // Both at once, for the epoll set alone, by a thread that stands in for the worker.
+  Delivered deliver_from_afar();
 
   // Makes sure that collect returns by `time`; it may return earlier. The worker must call this
   // before every sleep, even if the time is the same, and note_time after every collect.
@@ -66,8 +63,8 @@ class Reactor final : public Poller {
   [[nodiscard]] int fd() const { return ring_ != nullptr ? ring_->fd() : epoll_fd(); }
 
  private:
-  void collect_from(const Reactor& source, bool block);
-  Delivered deliver_collected();
+  std::span<epoll_event> take_events(std::span<epoll_event> room, bool block) const;
+  Delivered deliver(std::span<const epoll_event> events);
 
   ReactorGroup& group_;
   const Dispatcher* dispatcher_;
@@ -75,10 +72,10 @@ class Reactor final : public Poller {
   const ProcessStamp process_;
   const UniqueFd epoll_{epoll_fd()};
   const int member_;  // Its index in the group.
-  int tick_fd_ = -1;
   std::unique_ptr<Ring> ring_;
   TimePoint collected_at_ = TimePoint::min();
-  int collected_ = 0;
+  bool has_entered_ring_ = false;  // In the last collect.
+  std::span<epoll_event> collected_;
   std::array<epoll_event, 256> events_ = {};
 };
 

@@ -18,20 +18,18 @@
 // that is set to a past time expires at once, or is dropped together with a tickle for that sharer.
 // The timer's mutex orders all of this. tests/models/shared_timer.pml checks it.
 
-#include <chrono>
 #include <deque>
 #include <mutex>
 #include <vector>
 
 #include <fiberio/reactor/detail/poller.h>
+#include <fiberio/reactor/detail/timer_fd.h>
 #include <fiberio/reactor/detail/unique_fd.h>
 
 namespace fiberio::detail {
 
 class ReactorGroup {
  public:
-  using TimePoint = std::chrono::steady_clock::time_point;
-
   static constexpr int kMaxTimers = 64;
 
   ReactorGroup();  // Throws std::system_error.
@@ -55,10 +53,7 @@ class ReactorGroup {
     TimePoint deadline = TimePoint::max();
   };
   struct alignas(64) SharedTimer {
-    SharedTimer();
-    void program(TimePoint time);
-
-    const UniqueFd fd;
+    const TimerFd timer_fd;
     std::mutex mutex;  // Guards the expiry and the deadlines, and is held while programming.
     TimePoint expiry = TimePoint::max();
     std::vector<Sharer> sharers;

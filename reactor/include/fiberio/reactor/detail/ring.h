@@ -45,6 +45,7 @@ class Ring {
     bool epoll_is_ready = false;
   };
   virtual Reaped reap() = 0;
+  [[nodiscard]] virtual bool is_idle() const = 0;  // Whether every operation has been reaped.
   // Leaves nothing that the kernel has not heard of, for a thread that is going elsewhere.
   virtual void flush() = 0;
   // Has cancellations take effect now, where the kernel can do that without waiting.

@@ -1,7 +1,7 @@
 #pragma once
 
 // The dispatcher stands between whoever makes a fiber ready and the policy. It keeps pinned fibers
-// to itself, and sees to it that no worker sleeps while work waits for it.
+// on their workers, and sees to it that no worker sleeps while work waits for it.
 //
 // Each worker has a slot, in one of four states:
 //
@@ -31,6 +31,7 @@
 #include <memory>
 #include <vector>
 
+#include <fiberio/schedulers/detail/delay_sampler.h>
 #include <fiberio/schedulers/detail/observer.h>
 #include <fiberio/schedulers/detail/wait_word.h>
 #include <fiberio/schedulers/policy.h>
@@ -51,8 +52,14 @@ class Wakeable : public Runnable {
   // The worker where the fiber last ran. Before it starts, it is the one that the fiber is pinned
   // to, or else its spawner's.
   [[nodiscard]] WorkerSlot* home() const { return home_; }
-  [[nodiscard]] int pin() const { return pin_; }
+
+  // These are for the fiber itself, or for before its launch.
   void set_pin(int worker) { pin_ = static_cast<std::int16_t>(worker); }
+  // Says that the pin is the library's, so that the fiber's wakeups go through the policy anyway.
+  void set_tied(bool is_tied) { is_tied_ = is_tied; }
+  void set_movable(bool is_movable) { is_movable_ = is_movable; }
+  void set_priority(int priority) { priority_ = priority; }
+  void set_group(int group) { group_ = static_cast<std::int16_t>(group); }
 
   // Ends a suspension. Any thread may call it, once the WaitWord has given it the right.
   void schedule(Wakeup wakeup);
@@ -64,16 +71,24 @@ class Wakeable : public Runnable {
   explicit Wakeable(WakeDirectly wake_directly) : wake_directly_(wake_directly) {}
   ~Wakeable() = default;
 
-  Relaxed<std::int16_t> pin_ = kNoWorker;
+ private:
+  friend class Dispatcher;
+  friend class WorkerSlot;
+
+  void schedule_from_afar(Wakeup wakeup);
+
+  // Set while it is queued, if the worker that takes it must see to its pin or its sample.
+  bool is_marked_ = false;
+  std::uint32_t sampled_at_ = 0;
+
+ protected:
   WaitWord wait_word_;
   Relaxed<WorkerSlot*> home_;
 
  private:
-  friend class WorkerSlot;  // It moves a fiber to the worker that takes it.
-
-  void schedule_from_afar(Wakeup wakeup);
-
   WakeDirectly wake_directly_ = nullptr;
+  std::uint16_t sample_weight_ = 0;
+  bool is_tied_ = false;
 };
 
 class Dispatcher {
@@ -114,16 +129,17 @@ class Dispatcher {
     }
   }
 
-  // Gives the policy pinned fibers too. Only with one worker, and before its first fiber.
-  void ignore_pins() { ignores_pins_ = true; }
-
   [[nodiscard]] Policy& policy() const { return *policy_; }
+  // Whether there are several workers, and the policy moves started fibers between them.
+  [[nodiscard]] bool moves_fibers() const { return moves_fibers_; }
+  // Throws std::invalid_argument unless the policy knows the group.
+  void check_group(int group) const;
 
  private:
   friend class WorkerSlot;  // The two are the halves of one protocol.
 
   // Queues the fiber and says which worker to wake.
-  int place(Wakeable& fiber, Wakeup wakeup);
+  int place(Wakeable& fiber, Wakeup wakeup, DelaySampler::Sample sample);
   void announce(int worker);
   void wake_any();
   void share_spare_work();
@@ -133,7 +149,10 @@ class Dispatcher {
   std::array<std::atomic<Observer*>, static_cast<int>(Observer::Tool::count)> observers_ = {};
   std::vector<WorkerSlot*> slots_;
   std::vector<const WorkerStatus*> statuses_;
-  bool ignores_pins_ = false;
+  bool moves_fibers_ = false;
+  bool policy_sees_pinned_ = false;
+  int groups_ = 0;
+  Relaxed<int> stuck_;  // How many workers are.
 
   // Summaries of the slots' states, updated just after them. `searching_` may lag low, even below
   // zero, which only costs a needless tickle.
@@ -154,6 +173,7 @@ class WorkerSlot {
     inspected = 4,   // A dump is reading the stacks of suspended fibers.
     recalled = 8,    // The thread is wanted back.
     simulated = 16,  // Each operation offers the simulation a switch.
+    timed = 32,      // The policy hears of each turn's length.
   };
 
   WorkerSlot(const WorkerSlot&) = delete;
@@ -168,13 +188,14 @@ class WorkerSlot {
   [[nodiscard]] int index() const { return index_; }
   [[nodiscard]] bool has_peers() const { return has_peers_; }
   [[nodiscard]] Dispatcher& dispatcher() const { return dispatcher_; }
-  WorkerStatus& status() { return status_; }  // Any thread.
+  WorkerStatus& status() { return status_; }                                    // Any thread.
+  [[nodiscard]] DelayHistogram delays() const { return sampler_.histogram(); }  // Any thread.
 
   // Queues a ready fiber of this runtime, and wakes a worker for it if need be.
   void dispatch(Wakeable& fiber, Wakeup wakeup) {
     wakeup.waker = index_;
     const int worker = place(fiber, wakeup);
-    if (worker != index_ && has_peers_) dispatcher_.announce(worker);
+    if (has_peers_ && may_leave(worker, wakeup)) dispatcher_.announce(worker);
   }
 
   // Any thread. Makes the worker look again at whatever the caller has just changed.
@@ -187,29 +208,53 @@ class WorkerSlot {
   }
   [[nodiscard]] bool is_recalled() const { return (slow_path() & recalled) != 0; }
 
+  // For the Monitor. While it is stuck, each call offers its queue to an idle worker.
+  void set_stuck(bool is_stuck);
+  // Lets the policy take over fibers from the workers that are stuck.
+  void relieve_stuck_peers();
+
   Runnable* next() {
     if (!pinned_.empty()) [[unlikely]] {
       return next_with_pinned();
     }
-    return policy_.dequeue(index_);
+    return admit(policy_.dequeue(index_));
   }
 
-  // These queue the running fiber and return the next, which may be the same. Nobody is woken for a
-  // fiber that simply carries on. rotate is the shortcut, and may give up with null.
+  // These queue the running fiber and find the next, which may be the same. Nobody is woken for a
+  // fiber that simply carries on. rotate is the shortcut, and may give up with null; what it does
+  // return still has to be admitted.
   Runnable* rotate(Wakeable& fiber) {
-    return fiber.pin() == kNoWorker && pinned_.empty() ? policy_.rotate(fiber, index_) : nullptr;
+    if (fiber.pin() != kNoWorker || !pinned_.empty() || sampler_.is_next_due()) return nullptr;
+    Runnable* successor = policy_.rotate(fiber, index_);
+    if (successor != nullptr) sampler_.count();
+    return successor;
   }
   Runnable* requeue(Wakeable& fiber) {
-    const int worker = place(fiber, {.reason = Wakeup::Reason::yield, .waker = index_});
+    const Wakeup wakeup = {.reason = Wakeup::Reason::yield, .waker = index_};
+    const int worker = place(fiber, wakeup);
     Runnable* successor = next();
-    if (worker != index_ && has_peers_ && successor != &fiber) dispatcher_.announce(worker);
+    if (has_peers_ && successor != &fiber && may_leave(worker, wakeup))
+      dispatcher_.announce(worker);
     return successor;
   }
 
-  // Only while searching.
-  Runnable* steal() { return has_peers_ ? policy_.steal(index_) : nullptr; }
+  // Each fiber that comes out of the policy passes through this, which returns the one to run. That
+  // is another, or null, if this one is pinned elsewhere.
+  Runnable* admit(Runnable* fiber) {
+    if (fiber != nullptr && static_cast<Wakeable*>(fiber)->is_marked_) [[unlikely]] {
+      return admit_marked(static_cast<Wakeable&>(*fiber));
+    }
+    return fiber;
+  }
 
-  bool withdraw(Runnable& fiber) { return policy_.withdraw(fiber, index_); }
+  // These two are only for a worker that is searching.
+  Runnable* steal() { return has_peers_ ? admit(policy_.steal(index_)) : nullptr; }
+  TimePoint next_release() { return policy_.next_release(index_); }
+
+  // Not for a pinned fiber.
+  bool withdraw(Runnable& fiber) {
+    return policy_.withdraw(fiber, index_) && admit(&fiber) != nullptr;
+  }
 
   // The moves between states. After begin_sleep and go_away, look once more.
   void begin_search();
@@ -252,12 +297,21 @@ class WorkerSlot {
   using State = WorkerStatus::State;
 
   int place(Wakeable& fiber, Wakeup wakeup) {
-    if (fiber.pin() != kNoWorker || slow_path() != 0) [[unlikely]] {
-      return dispatcher_.place(fiber, wakeup);
+    sampler_.count();
+    if (sampler_.is_due() || fiber.pin() != kNoWorker || slow_path() != 0) [[unlikely]] {
+      return place_slow(fiber, wakeup);
     }
     return policy_.enqueue(fiber, wakeup);
   }
+  int place_slow(Wakeable& fiber, Wakeup wakeup);
 
+  // Whether a fiber that was queued for `worker` might be run by another than this one.
+  [[nodiscard]] bool may_leave(int worker, Wakeup wakeup) const {
+    return worker != index_ || dispatcher_.moves_fibers() || wakeup.reason == Wakeup::Reason::spawn;
+  }
+
+  Runnable* admit_marked(Wakeable& fiber);
+  bool keep_or_pass_on(Wakeable& fiber);
   Runnable* next_with_pinned();
   bool wake_if(State state);
 
@@ -269,7 +323,8 @@ class WorkerSlot {
   std::atomic<std::uint8_t> slow_path_ = 0;
   WorkerQueue pinned_;
   WorkerStatus status_;
-  bool policys_turn_ = false;
+  alignas(64) bool policys_turn_ = false;
+  DelaySampler sampler_;
 };
 
 }  // namespace fiberio::detail

@@ -42,6 +42,7 @@ class WorkerStatus {
  public:
   alignas(64) std::atomic<State> state = State::running;
   Relaxed<bool> is_absent;  // Whether its borrowed thread is doing something else.
+  Relaxed<bool> is_stuck;   // Written by the Monitor alone.
 };
 
 }  // namespace fiberio::detail

@@ -20,8 +20,8 @@
 #include <atomic>
 #include <cstdint>
 
-#include <fiberio/runtime/clock.h>
 #include <fiberio/schedulers/detail/wait_word.h>
+#include <fiberio/schedulers/time_point.h>
 
 namespace fiberio::detail {
 
