@@ -165,7 +165,7 @@ bool WorkerSlot::wake_if(State state) {
 }
 
 void WorkerSlot::set_stuck(bool is_stuck) {
-  dispatcher_.stuck_ += int{is_stuck} - int{status_.is_stuck};
+  dispatcher_.stuck_ += is_stuck ? 1 : -1;
   status_.is_stuck = is_stuck;
   if (!is_stuck) return;
   fence();

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -22,6 +23,8 @@ class RecordingPolicy : public Policy {
     bool started;
     int priority;
     int fd;
+    int group;
+    TimePoint deadline;
   };
 
   void start(Workers workers) override { workers_ = workers; }
@@ -29,13 +32,15 @@ class RecordingPolicy : public Policy {
   int enqueue(Runnable& fiber, Wakeup wakeup) override {
     {
       const std::scoped_lock lock(mutex_);
-      calls_.push_back({wakeup, fiber.started(), fiber.priority(), fiber.fd()});
+      calls_.push_back(
+          {wakeup, fiber.started(), fiber.priority(), fiber.fd(), fiber.group(), fiber.deadline()});
     }
     queue_.push(fiber);
     return kAnyWorker;
   }
 
   Runnable* dequeue(int /*worker*/) override { return queue_.pop(); }
+  [[nodiscard]] int groups() const override { return 4; }
 
   [[nodiscard]] Workers workers() const { return workers_; }
   std::vector<Call> calls() {
@@ -68,6 +73,75 @@ TEST_F(CustomPolicyTest, ASpawnComesWithItsOptions) {
   EXPECT_FALSE(calls[0].started);
   EXPECT_EQ(calls[0].priority, 7);
   EXPECT_EQ(calls[0].fd, pipe.reader.get());
+}
+
+TEST_F(CustomPolicyTest, ChildrenAndConnectionsInheritPriorityAndGroup) {
+  TcpListener listener = TcpListener::bind("127.0.0.1:0").value();
+  const TcpStream client = TcpStream::connect(listener.local_address()).value();
+  const auto parent = [&] {
+    spawn([] { spawn({.name = "grandchild"}, [] {}).join(); }).join();
+    EXPECT_OK(with_scope([](Scope& scope) { scope.spawn([] {}); }));
+    EXPECT_OK(serve(listener, [&](TcpStream& /*stream*/) { listener.close(); }));
+  };
+  runtime_.spawn({.priority = 7, .group = 2}, parent).join();
+  int spawns = 0;
+  for (const auto& call : policy_->calls()) {
+    spawns += call.wakeup.reason == Reason::spawn ? 1 : 0;
+    // Closing a connection may leave work to a fiber of the runtime's.
+    if (spawns > 6) break;
+    EXPECT_EQ(std::pair(call.priority, call.group), std::pair(7, 2));
+  }
+  EXPECT_GE(spawns, 6);
+}
+
+TEST_F(CustomPolicyTest, AFiberChangesItsOwnPriorityAndGroupAndAnOptionOverridesThem) {
+  const auto last = [&] {
+    return std::pair(policy_->calls().back().priority, policy_->calls().back().group);
+  };
+  const StuckWorker stuck(runtime_, 0);
+  runtime_.run([&] {
+    this_fiber::set_priority(-3);
+    this_fiber::set_group(3);
+    this_fiber::yield();
+    EXPECT_EQ(last(), std::pair(-3, 3));
+    const Fiber<> heir = spawn([] {});
+    EXPECT_EQ(last(), std::pair(-3, 3));
+    const Fiber<> other = spawn({.priority = 0}, [] {});
+    EXPECT_EQ(last(), std::pair(0, 3));
+  });
+}
+
+TEST_F(CustomPolicyTest, AnUnknownGroupIsRefusedByName) {
+  const auto expect_refusal = [](auto call) {
+    EXPECT_MENTIONS(what_is_thrown<std::invalid_argument>(call),
+                    "unknown; the policy has groups 0 to 3");
+  };
+  expect_refusal([&] { runtime_.spawn({.group = 4}, [] {}).join(); });
+  runtime_.run([&] {
+    expect_refusal([] { this_fiber::set_group(4); });
+    expect_refusal([] { this_fiber::set_group(-1); });
+  });
+}
+
+TEST_F(CustomPolicyTest, AFiberComesWithTheDeadlineThatItIsUnder) {
+  const auto after_a_yield = [&] {
+    this_fiber::yield();
+    return policy_->calls().back().deadline;
+  };
+  const StuckWorker stuck(runtime_, 0);
+  runtime_.run([&] {
+    EXPECT_EQ(after_a_yield(), TimePoint::max());
+    const TimePoint deadline = now() + 1h;
+    const Timeout outer(deadline);
+    const Timeout inner(2h);
+    EXPECT_EQ(after_a_yield(), deadline);
+    EXPECT_OK(with_scope([&](Scope& scope) {
+      scope.spawn([] {});
+      EXPECT_EQ(policy_->calls().back().deadline, deadline);
+    }));
+    const Shield shield;
+    EXPECT_EQ(after_a_yield(), TimePoint::max());
+  });
 }
 
 TEST_F(CustomPolicyTest, AYieldComesWithItsWorker) {
@@ -185,14 +259,14 @@ class OneWatcherPolicy : public Policy {
   explicit OneWatcherPolicy(int watcher) : watcher_(watcher) {}
 
   int enqueue(Runnable& fiber, Wakeup wakeup) override {
-    const int worker = wakeup.reason == Reason::io ? wakeup.waker : 0;
+    const int worker = wakeup.reason == Reason::io ? std::max<int>(wakeup.waker, 0) : 0;
     queues_[worker].push(fiber);
     return worker;
   }
   void start(Workers workers) override { queues_ = std::vector<SharedQueue>(workers.count()); }
   Runnable* dequeue(int worker) override { return queues_[worker].pop(); }
   int worker_for(int /*fd*/) override { return watcher_; }
-  [[nodiscard]] bool moves_fibers() const override { return false; }  // So that none stands in.
+  [[nodiscard]] bool moves_fibers() const override { return false; }
 
  private:
   int watcher_;

@@ -161,18 +161,18 @@ TEST(FdAffinityTest, AFiberMovesToTheDescriptorThatWakesItAndStaysAfterOtherWait
   roamer.join();
 }
 
-TEST(FdAffinityTest, NothingIsStolenFromAStuckWorker) {
+TEST(FdAffinityTest, ANewFiberLeavesAStuckWorkerAndTakesItsDescriptorAlong) {
   Runtime runtime({.workers = 2, .policy = fd_affinity()});
   const Pipe pipe;
   const int owner = worker_of(runtime, pipe);
-  Fiber<int> fiber;
-  {
-    const StuckWorker stuck(runtime, owner);
-    fiber = runtime.spawn({.fd = pipe.reader.get()}, this_fiber::worker);
-    runtime.spawn({.worker = 1 - owner}, [] {}).join();
-    settle();
-  }
-  EXPECT_EQ(fiber.join(), owner);
+  const StuckWorker stuck(runtime, owner);
+  Fiber<int> fiber = runtime.spawn({.fd = pipe.reader.get()}, [&] {
+    EXPECT_OK(wait_readable(pipe.reader.get()));
+    return this_fiber::worker();
+  });
+  settle();
+  pipe.put();
+  EXPECT_EQ(fiber.join(), 1 - owner);
 }
 
 TEST(StickyTest, ByDefaultAFiberNeverChangesThread) {
@@ -220,6 +220,33 @@ TEST(StickyTest, AStartedFiberWaitsForItsStuckWorker) {
 
 TEST(StickyTest, FibersThatHaveNotStartedLeaveAStuckWorker) {
   expect_new_fibers_to_leave_a_stuck_worker(sticky());
+}
+
+// A worker may be held up just as a fiber comes, and then a thief rightly takes it.
+TEST(StickyTest, APoolOfConsumersSpreadsOverTheWorkers) {
+  constexpr int kRuns = 20;
+  int runs_on_one_worker = 0;
+  for (int run = 0; run < kRuns; ++run) {
+    Runtime({.workers = 2}).run([&] {
+      settle();
+      std::array<int, 2> homes = {};
+      WaitGroup started;
+      started.add(2);
+      EXPECT_OK(with_scope([&](Scope& pool) {
+        for (int& home : homes) {
+          pool.spawn([&] {
+            home = this_fiber::worker();
+            started.done();
+            return sleep_for_ever();
+          });
+        }
+        EXPECT_OK(started.wait());
+        pool.cancel();
+      }));
+      runs_on_one_worker += homes[0] == homes[1] ? 1 : 0;
+    });
+  }
+  EXPECT_LT(runs_on_one_worker, kRuns * 3 / 4);
 }
 
 TEST(StickyTest, NoFiberIsPlacedOnACallerThatIsElsewhere) {

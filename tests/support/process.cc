@@ -43,6 +43,8 @@ class ThreadStatus {
 
   [[nodiscard]] bool asleep() const { return text_.find("\nState:\tS") != std::string::npos; }
 
+  [[nodiscard]] bool is_monitor() const { return text_.starts_with("Name:\tfiberio-monitor"); }
+
   [[nodiscard]] std::int64_t number(std::string_view field) const {
     const std::string key = "\n" + std::string(field) + ":";
     const std::size_t at = text_.find(key);
@@ -58,14 +60,15 @@ class ThreadStatus {
   std::string text_;
 };
 
-// Each other thread's count of switches, if all of them are asleep.
+// Each other thread's count of switches, if all of them are asleep. A monitor has none, since it
+// ticks for as long as a worker is stuck.
 std::optional<std::map<pid_t, std::int64_t>> sleepers() {
   std::map<pid_t, std::int64_t> switches;
   for (const pid_t thread : threads()) {
     if (thread == gettid()) continue;
     const ThreadStatus status(thread);
     if (!status.asleep()) return std::nullopt;
-    switches[thread] = status.switches();
+    if (!status.is_monitor()) switches[thread] = status.switches();
   }
   return switches;
 }

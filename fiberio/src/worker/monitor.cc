@@ -75,11 +75,11 @@ void Monitor::tick(TimePoint time) {
   ticker_.acknowledge();
   for (const std::unique_ptr<Worker>& worker : workers_) {
     worker->hurry();
-    if (seems_stuck(*worker, time)) {
-      if (!worker->status().is_stuck) stuck_.push_back({.worker = worker.get()});
-      worker->set_stuck(true);
-      alert_until_ = time + kAlertFor;
-    }
+    if (!seems_stuck(*worker, time)) continue;
+    alert_until_ = time + kAlertFor;
+    if (worker->status().is_stuck) continue;
+    stuck_.push_back({.worker = worker.get()});
+    worker->set_stuck(true);
   }
   ticker_.is_alert = time < alert_until_;
   for (const std::unique_ptr<Worker>& worker : workers_) worker->driver().ask_for_tick(time);

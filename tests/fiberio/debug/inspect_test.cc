@@ -230,6 +230,21 @@ TEST(Prometheus, GivesEachCounterItsTypeAndASampleForEachWorker) {
   }
 }
 
+TEST(Prometheus, GivesTheDelaysAsACumulativeHistogram) {
+  std::vector<WorkerStats> stats(2);
+  DelayHistogram& delays = stats[1].ready_delay;
+  delays = {.counts = {2, 0, 3}, .sum = 2500ms};
+  delays.counts.back() = 1;
+  const std::string text = debug::prometheus_text(stats);
+  EXPECT_MENTIONS(text, "# TYPE fiberio_ready_delay_seconds histogram\n");
+  for (const std::string line :
+       {R"(bucket{worker="1",le="1e-06"} 2)", R"(bucket{worker="1",le="1e-05"} 5)",
+        R"(bucket{worker="1",le="1"} 5)", R"(bucket{worker="1",le="+Inf"} 6)",
+        R"(sum{worker="1"} 2.500000)", R"(count{worker="1"} 6)", R"(count{worker="0"} 0)"}) {
+    EXPECT_MENTIONS(text, "\nfiberio_ready_delay_seconds_" + line + "\n");
+  }
+}
+
 TEST(Words, KeepValidTextAndEscapeTheRest) {
   EXPECT_EQ(detail::printable("añ€😀"), "añ€😀");
   EXPECT_EQ(detail::printable(std::string_view("\0\n\x7f", 3)), R"(\x00\x0a\x7f)");

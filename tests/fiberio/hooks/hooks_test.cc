@@ -35,6 +35,7 @@ using Call = std::function<long()>;
 
 // Whether the caller's sleep lets another fiber of its worker run.
 bool sleep_parks() {
+  const Pin pin;  // So that the two wait in the same queue.
   bool ran = false;
   Fiber<> other = spawn({.worker = this_fiber::worker()}, [&] { ran = true; });
   usleep(1);
@@ -464,6 +465,37 @@ TEST(HooksOptIn, AFibersChoiceOverridesTheRuntimesAndPassesToItsChildren) {
     EXPECT_EQ(runtime.spawn({.hooks = on}, sleep_parks).join(), on);
     EXPECT_EQ(runtime.spawn({.hooks = on}, parks_in_descendants).join(), on);
   }
+}
+
+// It sends each fiber on to another worker than the one where it last ran.
+class Restless final : public Policy {
+ public:
+  explicit Restless(std::atomic<int>& wakeups) : wakeups_(wakeups) {}
+  void start(Workers /*workers*/) override {}
+  int enqueue(Runnable& fiber, Wakeup /*wakeup*/) override {
+    wakeups_ += fiber.started() ? 1 : 0;
+    const int worker = fiber.worker() == 0 ? 1 : 0;
+    queues_[worker].push(fiber);
+    return worker;
+  }
+  Runnable* dequeue(int worker) override { return queues_[worker].pop(); }
+
+ private:
+  std::atomic<int>& wakeups_;
+  std::array<SharedQueue, 2> queues_;
+};
+
+TEST(HooksAndPolicies, AHookedWaitEndsThroughThePolicyAndOnItsOwnThread) {
+  constexpr int kSleeps = 5;
+  std::atomic<int> wakeups = 0;
+  Runtime({.workers = 2, .policy = std::make_unique<Restless>(wakeups), .hooks = true}).run([] {
+    const int worker = this_fiber::worker();
+    for (int sleep = 0; sleep < kSleeps; ++sleep) {
+      usleep(1000);
+      EXPECT_EQ(this_fiber::worker(), worker);
+    }
+  });
+  EXPECT_GE(wakeups, kSleeps);
 }
 
 TEST(HooksOptIn, BlocksNestAndDoNotReachSpawnedFibers) {

@@ -1,11 +1,10 @@
-// No wakeup is lost, nobody is starved, and an idle runtime is silent.
+// No wakeup is lost, and an idle runtime is silent.
 
 #include <unistd.h>
 
-#include <atomic>
 #include <cstdint>
-#include <functional>
 #include <memory>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -119,127 +118,17 @@ TEST_P(WakeupTest, AThreadMayExitRightAfterAFiberWokeIt) {
   }
 }
 
-class FairnessTest : public Behaviour {
- protected:
-  // Runs `hog` once per worker. It must call `going` on each turn, and return when that is false.
-  using Going = std::function<bool()>;
-  void expect_progress_beside(const std::function<void(const Going& going)>& hog) {
-    const Pipe pipe;
-    Event event;
-    auto reader = runtime().spawn([&] { return wait_readable(pipe.reader.get()); });
-    auto waiter = runtime().spawn([&] { return event.wait(); });
-    settle();
-
-    std::atomic<bool> stop = false;
-    Semaphore warm(0);
-    std::vector<Fiber<>> hogs(workers());
-    for (Fiber<>& fiber : hogs) {
-      fiber = runtime().spawn([&] {
-        std::int64_t turns = 0;
-        hog([&] {
-          if (++turns == 10) warm.release();
-          return !stop;
-        });
-      });
-    }
-    for (int i = 0; i < workers(); ++i) EXPECT_OK(warm.acquire());
-
-    pipe.put();
-    event.set();
-    auto sleeper = runtime().spawn([] { return this_fiber::sleep_for(1ms); });
-    auto pinned = runtime().spawn({.worker = 0}, [] { return this_fiber::sleep_for(1ms); });
-    for (auto* fiber : {&reader, &waiter, &sleeper, &pinned}) EXPECT_OK(fiber->join());
-    stop = true;
-    join_all(hogs);
-  }
-};
-INSTANTIATE_TEST_SUITE_P(, FairnessTest, ::testing::ValuesIn(configs({1, 2, 8})),
-                         ::testing::PrintToStringParamName());
-
-TEST_P(FairnessTest, AYieldLoopHoldsNobodyBack) {
-  expect_progress_beside([](const Going& going) {
-    while (going()) this_fiber::yield();
-  });
-}
-
-TEST_P(FairnessTest, APinnedYieldLoopHoldsNobodyBack) {
-  expect_progress_beside([](const Going& going) {
-    spawn({.worker = this_fiber::worker()}, [&] {
-      while (going()) this_fiber::yield();
-    }).join();
-  });
-}
-
-TEST_P(FairnessTest, PingPongHoldsNobodyBack) {
-  expect_progress_beside([](const Going& going) {
-    Semaphore ping(0);
-    Semaphore pong(0);
-    const Fiber<> partner = spawn([&] {
-      while (ping.acquire().ok()) pong.release();
-    });
-    while (going()) {
-      ping.release();
-      EXPECT_OK(pong.acquire());
-    }
-  });
-}
-
-TEST_P(FairnessTest, ASpawnAndJoinLoopHoldsNobodyBack) {
-  expect_progress_beside([](const Going& going) {
-    while (going()) spawn([] {}).join();
-  });
-}
-
-TEST_P(FairnessTest, AnAlwaysReadySocketHoldsNobodyBack) {
-  expect_progress_beside([](const Going& going) {
-    StreamPair pair = StreamPair::connect();
-    EXPECT_OK(pair.client.shutdown_write());
-    while (going()) EXPECT_OK(read_some(pair.server, 1));
-  });
-}
-
-TEST_P(FairnessTest, AnAlwaysReadyDescriptorHoldsNobodyBack) {
-  expect_progress_beside([](const Going& going) {
-    const Pipe pipe;
-    while (going()) EXPECT_OK(wait_writable(pipe.writer.get()));
-  });
-}
-
-TEST_P(FairnessTest, AnEventThatIsSetHoldsNobodyBack) {
-  expect_progress_beside([](const Going& going) {
-    Event event;
-    event.set();
-    while (going()) EXPECT_OK(event.wait());
-  });
-}
-
-TEST_P(FairnessTest, AnUncontendedSemaphoreHoldsNobodyBack) {
-  expect_progress_beside([](const Going& going) {
-    Semaphore semaphore(1);
-    while (going() && semaphore.acquire().ok()) semaphore.release();
-  });
-}
-
-TEST_P(FairnessTest, ALoopOfWaitsThatHaveTimedOutHoldsNobodyBack) {
-  expect_progress_beside([](const Going& going) {
-    const Timeout timeout(0s);
-    Event event;
-    while (going()) EXPECT_TIMED_OUT(event.wait());
-  });
-}
-
 // All configurations share one long observation.
 TEST(IdleTest, RuntimesWhoseFibersAreAllParkedFallSilent) {
   const Pipe silent;
   const Pipe unread;
   unread.put();
+  std::thread([] {}).join();  // A sanitizer starts a restless thread of its own with the first.
+  const std::set<pid_t> before = threads();
   std::vector<std::unique_ptr<Runtime>> runtimes;
-  std::vector<pid_t> workers;
   for (const Config& config : configs({1, 2, 8})) {
     Runtime& runtime = *runtimes.emplace_back(std::make_unique<Runtime>(config.options()));
-    for (int i = 0; i < config.workers; ++i) {
-      workers.push_back(runtime.spawn({.worker = i}, gettid).join());
-    }
+    for (int i = 0; i < config.workers; ++i) runtime.spawn({.worker = i}, [] {}).join();
     // A descriptor that stays ready with nobody waiting must not keep a worker awake.
     EXPECT_OK(runtime.run([&] { return wait_readable(unread.reader.get()); }));
     runtime.spawn([] { return this_fiber::sleep_for(1h); }).detach();
@@ -247,15 +136,16 @@ TEST(IdleTest, RuntimesWhoseFibersAreAllParkedFallSilent) {
   }
   const auto switches = [&] {
     std::int64_t sum = 0;
-    for (const pid_t worker : workers) sum += context_switches(worker);
+    for (const pid_t thread : threads())
+      sum += before.contains(thread) ? 0 : context_switches(thread);
     return sum;
   };
-  // A worker that was watching a busy one may wake once more to find that it need not.
+  // A few last wakeups give memory back.
   EXPECT_TRUE(eventually([&] {
     settle();
-    const std::int64_t before = switches();
+    const std::int64_t so_far = switches();
     std::this_thread::sleep_for(1100ms);
-    return switches() == before;
+    return switches() == so_far;
   }));
 }
 

@@ -186,7 +186,7 @@ int threads_started_since(const std::set<pid_t>& before) {
 TEST_P(RuntimeTest, DestructionEndsItsThreads) {
   const auto before = threads_after_warming_up();
   runtime();
-  EXPECT_EQ(threads_started_since(before), workers());
+  EXPECT_EQ(threads_started_since(before), workers() + 1);  // And the monitor.
   destroy_runtime();
   // /proc lists a thread for a moment after it has been joined.
   EXPECT_TRUE(eventually([&] { return threads_started_since(before) == 0; }));
@@ -209,7 +209,8 @@ TEST_P(UseCallerTest, TheCallerIsWorkerZeroAndOnlyTheOthersGetThreads) {
   for (int i = 0; i < workers(); ++i) {
     EXPECT_EQ(own.spawn({.worker = i}, gettid).join() == gettid(), i == 0);
   }
-  EXPECT_EQ(threads_started_since(before), workers() - 1);
+  const int monitors = workers() > 1 ? 1 : 0;
+  EXPECT_EQ(threads_started_since(before), workers() - 1 + monitors);
 }
 
 TEST_P(UseCallerTest, WorkerZeroRunsInDrainAndInTheDestructorButNotBetweenWaits) {

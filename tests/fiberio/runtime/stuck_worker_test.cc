@@ -1,3 +1,7 @@
+#include <atomic>
+#include <optional>
+#include <vector>
+
 #include "support/behaviour.h"
 #include "support/descriptors.h"
 #include "support/gate.h"
@@ -20,9 +24,20 @@ class StuckWorkerTest : public Behaviour {
 
   std::optional<StuckWorker> stuck_;
 };
+
+std::vector<Config> two_workers_under(std::initializer_list<Config> policies) {
+  std::vector<Config> all;
+  for (const Backend backend : backends()) {
+    for (const Config& each : policies) all.push_back({each.policy, each.make, 2, backend});
+  }
+  return all;
+}
+
+constexpr Config kFifo = {"fifo", fifo};
+constexpr Config kStealing = {"work_stealing", work_stealing};
+
 INSTANTIATE_TEST_SUITE_P(, StuckWorkerTest,
-                         ::testing::Values(Config{"fifo", fifo, 2},
-                                           Config{"work_stealing", work_stealing, 2}),
+                         ::testing::ValuesIn(two_workers_under({kFifo, kStealing})),
                          ::testing::PrintToStringParamName());
 
 TEST_P(StuckWorkerTest, ItsDescriptorsAreServedByAnIdleOne) {
@@ -44,9 +59,75 @@ TEST_P(StuckWorkerTest, ItsTimersAreFiredByAnIdleOneAndLaterOnesStillWakeIt) {
   });
   EXPECT_EQ(sleeper.join(), 0);
   stuck_.reset();
-  // The other worker has taken the event of this one's alarm.
+  // The monitor has taken the event of this one's alarm.
   EXPECT_OK(runtime().spawn({.worker = 0}, [] { return this_fiber::sleep_for(1ms); }).join());
 }
+
+// Keeps a worker from ever being idle.
+Fiber<> keep_busy(Runtime& runtime, int worker) {
+  return runtime.spawn({.worker = worker}, [] {
+    while (this_fiber::check().ok()) this_fiber::yield();
+  });
+}
+
+TEST_P(StuckWorkerTest, ItsDescriptorsAreServedByABusyOne) {
+  StreamPair pair = StreamPair::connect();
+  auto echo = park_and_get_stuck([&] { return copy(pair.server, pair.server); });
+  const Fiber<> busy = keep_busy(runtime(), 1);
+  ASSERT_OK(pair.client.write_all("one"));
+  EXPECT_EQ(read_some(pair.client).value(), "one");
+}
+
+// What has not started, or is the library's own, leaves a stuck worker under every policy.
+class NewWorkTest : public Behaviour {
+ protected:
+  void expect_new_fibers_to_leave() {
+    Gate all_have_run;
+    const auto spawn_and_get_stuck = [&] {
+      std::atomic<int> left = 8;
+      std::vector<Fiber<>> fibers(left);
+      for (Fiber<>& fiber : fibers) {
+        fiber = spawn([&] {
+          EXPECT_EQ(this_fiber::worker(), 1);
+          if (--left == 0) all_have_run.open();
+        });
+      }
+      all_have_run.block_until_open();
+    };
+    runtime().spawn({.worker = 0}, spawn_and_get_stuck).join();
+  }
+
+  // Wherever the accepting fiber is, one of the two rounds finds its worker stuck.
+  void expect_connections_to_be_served(bool is_other_busy) {
+    TcpListener listener = TcpListener::bind("127.0.0.1:0").value();
+    const auto greet = [](TcpStream& stream) { return stream.write_all("hello"); };
+    const auto server = runtime().spawn([&] { return serve(listener, greet); });
+    const auto dial = [&] {
+      TcpStream client = TcpStream::connect(listener.local_address()).value();
+      EXPECT_EQ(read_some(client).value(), "hello");
+    };
+    dial();
+    for (const int worker : {0, 1, 0}) {
+      const StuckWorker stuck(runtime(), worker);
+      const Fiber<> busy = is_other_busy ? keep_busy(runtime(), 1 - worker) : Fiber<>();
+      for (int connection = 0; connection < 4; ++connection) dial();
+    }
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, NewWorkTest,
+                         ::testing::ValuesIn(two_workers_under(
+                             {kFifo, kStealing, {"sticky", sticky}, {"fd_affinity", fd_affinity}})),
+                         ::testing::PrintToStringParamName());
+
+TEST_P(NewWorkTest, FibersGoToAnIdleWorker) { expect_new_fibers_to_leave(); }
+
+TEST_P(NewWorkTest, FibersGoToABusyWorker) {
+  const Fiber<> busy = keep_busy(runtime(), 1);
+  expect_new_fibers_to_leave();
+}
+
+TEST_P(NewWorkTest, ConnectionsGoToAnIdleWorker) { expect_connections_to_be_served(false); }
+TEST_P(NewWorkTest, ConnectionsGoToABusyWorker) { expect_connections_to_be_served(true); }
 
 }  // namespace
 }  // namespace fiberio::test

@@ -208,7 +208,7 @@ class WorkerSlot {
   }
   [[nodiscard]] bool is_recalled() const { return (slow_path() & recalled) != 0; }
 
-  // For the Monitor. While it is stuck, each call offers its queue to an idle worker.
+  // For the Monitor, at each change. It offers a stuck worker's queue to an idle one.
   void set_stuck(bool is_stuck);
   // Lets the policy take over fibers from the workers that are stuck.
   void relieve_stuck_peers();
