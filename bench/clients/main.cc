@@ -56,7 +56,7 @@ Workload slow_requests(const test::Client& client) {
   return {
       .name = std::string("requests/") + client.name,
       .operations = kRequests,
-      .contenders = {{kDefaultPolicy, measure}},
+      .contenders = {{kDefaultPolicy, measure, Side::fiberio}},
       .rows = {{.label = std::string("50 requests of 200 ms, ") + client.name,
                 .figure = "ms",
                 .unit = "ms",
@@ -109,7 +109,7 @@ Workload hooked_calls() {
   Workload workload = {
       .name = "outside",
       .operations = 200'000,
-      .contenders = {{kDefaultPolicy, call_outside_fibers}},
+      .contenders = {{kDefaultPolicy, call_outside_fibers, Side::fiberio}},
       .rows = {},
   };
   for (const std::string call : {"read", "poll", "close"}) {

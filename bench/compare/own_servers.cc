@@ -43,6 +43,11 @@ void run_server(const Job& job) {
   server.serve(job.size);
 }
 
+void compute_with_maybe_yield(std::chrono::nanoseconds duration) {
+  const auto end = Clock::now() + duration;
+  while (Clock::now() < end) this_fiber::maybe_yield();
+}
+
 // Echoes through fiberio::serve until it is killed. A heavy request first calls `compute`.
 void serve_light_and_heavy(void (*compute)(std::chrono::nanoseconds)) {
   TcpListener listener = require_ok(TcpListener::bind(require_ok(Address::parse("127.0.0.1:0"))));
@@ -67,6 +72,8 @@ void serve_with_fibers(const Job& job) {
     run_server<FiberEchoServer<read_and_compute>>(job);
   } else if (job.work == "heavy") {
     serve_light_and_heavy(compute_for);
+  } else if (job.work == "heavy-yielding") {
+    serve_light_and_heavy(compute_with_maybe_yield);
   } else {
     fail("no server does the work " + job.work);
   }

@@ -51,14 +51,20 @@ std::vector<std::string> moving_contenders() {
   return names;
 }
 
-// The latencies of light requests, with targets that hold `policies` to the best peer's tail.
-std::vector<Row> light_rows(const std::string& label, const std::vector<std::string>& policies) {
-  const Target best = {.at_most = 1, .times = kBestPeer, .policies = policies};
+// The latencies of light requests. `tail` limits p90 and p99, and `skew` p90 over p50.
+std::vector<Row> light_rows(const std::string& label, const std::optional<Target>& tail,
+                            const Target& skew) {
   return {{label + ", p50", "p50_us", "us"},
-          {label + ", p90", "p90_us", "us", best},
-          {label + ", p99", "p99_us", "us", best},
-          {label + ", p90 over p50", "p90_over_p50", "x",
-           Target{.at_most = 2.5, .policies = policies}}};
+          {label + ", p90", "p90_us", "us", tail},
+          {label + ", p99", "p99_us", "us", tail},
+          {label + ", p90 over p50", "p90_over_p50", "x", skew}};
+}
+
+// For the policies that should keep light requests from noticing a heavy one.
+std::vector<Row> unhindered_rows(const std::string& label,
+                                 const std::vector<std::string>& policies) {
+  return light_rows(label, Target{.at_most = 1, .times = kBestPeer, .policies = policies},
+                    {.at_most = 2.5, .policies = policies});
 }
 
 class Plan {
@@ -218,12 +224,17 @@ class Plan {
 
   void add_heavy() {
     std::vector<std::string> bound = moving_contenders();
-    add(beside_heavy("kept", "heavy", false, light_rows("Light beside heavy", bound)));
+    add(beside_heavy("kept", "heavy", false, unhindered_rows("Light beside heavy", bound)));
 
     // The default policy moves no started fiber, but it may place a new one.
     bound.insert(bound.begin(), {kDefaultPolicy, name_of(Backend::io_uring)});
     add(beside_heavy("new", "heavy", true,
-                     light_rows("Light beside heavy, new connections", bound)));
+                     unhindered_rows("Light beside heavy, new connections", bound)));
+
+    bound.emplace_back("fd-affinity");
+    add(beside_heavy("yielding", "heavy-yielding", false,
+                     light_rows("Light beside heavy, maybe_yield", std::nullopt,
+                                {.at_most = 4, .policies = bound})));
   }
 
   void add_sizes() {

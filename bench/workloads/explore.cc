@@ -51,7 +51,7 @@ Workload exploring() {
   return {
       .name = "explore",
       .operations = 10'000,
-      .contenders = {{kDefaultPolicy, explore_schedules}},
+      .contenders = {{kDefaultPolicy, explore_schedules, Side::fiberio}},
       .rows = {{.label = "Explore a small program", .figure = "rate", .unit = "schedules/s"}},
   };
 }

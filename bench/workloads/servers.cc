@@ -165,7 +165,7 @@ Workload proxy_backpressure() {
   return {
       .name = "proxy",
       .operations = 1'000'000'000,
-      .contenders = {{kDefaultPolicy, pass_through_proxy}},
+      .contenders = {{kDefaultPolicy, pass_through_proxy, Side::fiberio}},
       .rows = {{.label = "Proxy, 1 GB to a slow reader, growth",
                 .figure = "mb",
                 .unit = "MB",
@@ -178,7 +178,7 @@ Workload pipelined_kv() {
   Workload workload = {
       .name = "kv",
       .operations = 400'000,
-      .contenders = {{kDefaultPolicy, load_kv}, {kRedis, load_redis}},
+      .contenders = {{kDefaultPolicy, load_kv, Side::fiberio}, {kRedis, load_redis}},
       .rows = {},
   };
   for (const std::string command : {"SET", "GET"}) {
@@ -198,7 +198,7 @@ Workload idle_connections(int connections) {
   return {
       .name = "idle/" + count,
       .operations = connections,
-      .contenders = {{kDefaultPolicy, hold_idle_connections}},
+      .contenders = {{kDefaultPolicy, hold_idle_connections, Side::fiberio}},
       .rows = {{.label = "Idle, " + count + " echo connections",
                 .figure = "kib",
                 .unit = "KiB each",

@@ -21,7 +21,7 @@ Workload linked_size() {
     checked(stat(MINIMAL_ECHO, &file), "stat " MINIMAL_ECHO);
     return {{kTime, 0}, {"kib", static_cast<double>(file.st_size) / 1024}};
   };
-  workload.contenders.push_back({kDefaultPolicy, weigh});
+  workload.contenders.push_back({kDefaultPolicy, weigh, Side::fiberio});
 #endif
   return workload;
 }
