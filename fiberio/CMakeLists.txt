@@ -56,6 +56,7 @@ fiberio_add_layer(fiberio fiberio
   src/runtime/wait_description.cc
   src/sync/barrier.cc
   src/sync/blocking_call.cc
+  src/sync/blocking_pool.cc
   src/sync/channel_core.cc
   src/sync/condition_variable.cc
   src/sync/event.cc

@@ -190,6 +190,7 @@ constexpr auto kReady = std::to_array<Wait>({
     {"Channel::receive", ready_receive},
     {"select", ready_select},
     {"select with a default", [] { return select(otherwise()).status(); }},
+    {"BlockingPool::run", [] { return BlockingPool(1).run([] {}); }},
     {"Fiber::wait", ready_fiber},
     {"Runtime::drain", [] { return Runtime({.workers = 1}).drain(); }},
     {"wait_readable", ready_readable},

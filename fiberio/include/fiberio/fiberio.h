@@ -38,6 +38,7 @@
 #include <fiberio/schedulers/shared_queue.h>
 #include <fiberio/schedulers/worker_queue.h>
 #include <fiberio/sync/barrier.h>
+#include <fiberio/sync/blocking_pool.h>
 #include <fiberio/sync/call_once.h>
 #include <fiberio/sync/channel.h>
 #include <fiberio/sync/condition_variable.h>

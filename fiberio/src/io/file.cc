@@ -39,11 +39,9 @@ IoResult off_the_worker(Call call) try {
     until_done();
     return result;
   }
-  const detail::Outcome outcome =
+  const IoResult offloaded =
       offload_unless_interrupted(detail::RuntimeState::of(fiber->host()), until_done);
-  return outcome == detail::Outcome::ok ? result : IoResult::of(outcome);
-} catch (const std::system_error& error) {
-  return IoResult::failure(error.code().value());
+  return offloaded.ok() ? result : offloaded;
 } catch (const std::bad_alloc&) {
   return IoResult::failure(ENOMEM);
 }

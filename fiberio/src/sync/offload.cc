@@ -23,11 +23,17 @@ struct OffloadPool final : Service, ThreadPool {
 
 // Wraps a function so that its thread knows which runtime is waiting for it, if any. The result is
 // small enough for a BlockingCall to hold without allocating.
-auto on_behalf_of(const RuntimeState* runtime, const absl::FunctionRef<void()>* function) {
+auto on_behalf_of_caller(const absl::FunctionRef<void()>* function) {
+  const Worker* worker = Worker::current();
+  const RuntimeState* runtime = worker != nullptr ? &RuntimeState::of(*worker) : offloading_for;
   return [runtime, function] {
     watch_for_exit();
     offloading_for = runtime;
-    const absl::Cleanup forget = [] { offloading_for = nullptr; };
+    is_in_offloaded_call = true;
+    const absl::Cleanup forget = [] {
+      offloading_for = nullptr;
+      is_in_offloaded_call = false;
+    };
     (*function)();
   };
 }
@@ -50,9 +56,9 @@ void run_offloaded(absl::FunctionRef<void()> call, const absl::FunctionRef<void(
   try {
     if (const Worker* worker = Worker::current()) {
       RuntimeState& runtime = RuntimeState::of(*worker);
-      runtime.service<OffloadPool>().submit(pooled.emplace(on_behalf_of(&runtime, &call)));
+      runtime.service<OffloadPool>().submit(pooled.emplace(on_behalf_of_caller(&call)));
     } else {
-      own_thread.emplace(kOffloadThreadName, on_behalf_of(offloading_for, &call));
+      own_thread.emplace(kOffloadThreadName, on_behalf_of_caller(&call));
     }
   } catch (const std::system_error& error) {
     throw std::system_error(error.code(), "starting a thread for offload");
@@ -62,14 +68,40 @@ void run_offloaded(absl::FunctionRef<void()> call, const absl::FunctionRef<void(
   started.rethrow();
 }
 
-Outcome offload_unless_interrupted(RuntimeState& runtime, absl::FunctionRef<void()> function) {
-  BlockingCall call(on_behalf_of(&runtime, &function));
-  ThreadPool& pool = runtime.service<OffloadPool>();
-  pool.submit(call);
-  const Outcome outcome = interruption_in(call.finished.wait());
-  if (outcome == Outcome::ok || pool.withdraw(call)) return outcome;
-  call.wait_until_finished();
-  return Outcome::ok;
+IoResult offload_unless_interrupted(ThreadPool& pool, absl::FunctionRef<void()> function) {
+  // The pool's thread looks for an interruption too, since a caller whose worker is busy may come
+  // too late to withdraw the call.
+  Waiter& caller = Waiter::current();
+  const CancelState cancel_state = caller.cancel_state();
+  bool has_started = false;
+  const auto start = [&] {
+    has_started = interruption_of(cancel_state) == Outcome::ok;
+    if (has_started) function();
+  };
+  const absl::FunctionRef<void()> reference = start;
+
+  // It goes round again only if a Timeout that made the thread drop the call has since been reset.
+  for (;;) {
+    BlockingCall call(on_behalf_of_caller(&reference));
+    try {
+      pool.submit(call);
+    } catch (const std::system_error& error) {
+      return IoResult::failure(error.code().value());
+    }
+    if (const Outcome outcome = interruption_in(call.finished.wait()); outcome != Outcome::ok) {
+      if (pool.withdraw(call)) return IoResult::of(outcome);
+      call.wait_until_finished();
+    }
+    call.rethrow();
+    if (has_started) return {};
+    if (const Outcome outcome = caller.interruption(); outcome != Outcome::ok) {
+      return IoResult::of(outcome);
+    }
+  }
+}
+
+IoResult offload_unless_interrupted(RuntimeState& runtime, absl::FunctionRef<void()> function) {
+  return offload_unless_interrupted(runtime.service<OffloadPool>(), function);
 }
 
 }  // namespace fiberio::detail

@@ -7,6 +7,11 @@
 #include <utility>
 
 namespace fiberio::detail {
+namespace {
+
+constinit thread_local const ThreadPool* owner_of_this_thread = nullptr;
+
+}  // namespace
 
 ThreadPool::~ThreadPool() {
   {
@@ -42,7 +47,13 @@ bool ThreadPool::withdraw(BlockingCall& call) {
   return true;
 }
 
+// It is never inlined, since a fiber may have changed threads in its caller.
+[[gnu::noinline]] bool ThreadPool::owns_calling_thread() const {
+  return owner_of_this_thread == this;
+}
+
 void ThreadPool::work(Threads::iterator self) {
+  owner_of_this_thread = this;
   pthread_setname_np(pthread_self(), kOffloadThreadName);
   std::unique_lock lock(mutex_);
   while (wait_for_call(*self, lock)) {

@@ -31,6 +31,8 @@ class ThreadPool {
   // Takes the call off the queue. Returns false if a thread has already taken it.
   bool withdraw(BlockingCall& call);
 
+  [[nodiscard]] bool owns_calling_thread() const;
+
  private:
   struct Thread : boost::intrusive::list_base_hook<> {
     std::thread handle;

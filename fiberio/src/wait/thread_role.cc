@@ -28,14 +28,14 @@ Waiter& calling_waiter() {
 // too, but not from within a fiber or an offloaded call.
 struct ExitWatch {
   ~ExitWatch() {
-    if (Worker::current() != nullptr || offloading_for != nullptr)
-      calling_waiter().is_exiting = true;
+    if (Worker::current() != nullptr || is_in_offloaded_call) calling_waiter().is_exiting = true;
   }
 };
 
 }  // namespace
 
 constinit thread_local const RuntimeState* offloading_for = nullptr;
+constinit thread_local bool is_in_offloaded_call = false;
 
 bool has_memory_for_a_thread_local() {
   // Too large for malloc's per-thread cache, from which glibc's calloc would not get it back.

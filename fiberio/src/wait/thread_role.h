@@ -8,6 +8,8 @@ class RuntimeState;
 
 // While the thread runs a call that one of a runtime's fibers has offloaded: that runtime.
 extern constinit thread_local const RuntimeState* offloading_for;
+// Whether it runs an offloaded call at all, which may be a plain thread's.
+extern constinit thread_local bool is_in_offloaded_call;
 
 // glibc aborts if it has no memory to register a thread_local's destructor, so ask this first.
 bool has_memory_for_a_thread_local();

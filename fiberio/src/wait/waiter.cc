@@ -62,11 +62,16 @@ void Waiter::renew_budget() {
   yield_after_long_turn();
 }
 
-Outcome Waiter::interruption_under(const CancelState& state) {
-  Outcome outcome = outcome_of(state.verdict->load());
+Outcome interruption_of(const CancelState& state) {
+  const Outcome outcome = outcome_of(state.verdict->load());
   if (outcome == Outcome::ok && state.deadline != nullptr && has_expired(*state.deadline)) {
-    outcome = Outcome::deadline_exceeded;
+    return Outcome::deadline_exceeded;
   }
+  return outcome;
+}
+
+[[gnu::flatten]] Outcome Waiter::interruption_under(const CancelState& state) {
+  const Outcome outcome = interruption_of(state);
   saw_interruption_ |= outcome != Outcome::ok;
   return outcome;
 }

@@ -30,6 +30,9 @@ class CancelGroup;
 
 enum class Interruptible : bool { no, yes };
 
+// What a wait under `state` would fail with now, or ok. Any thread may ask while the scope lasts.
+Outcome interruption_of(const CancelState& state);
+
 // The stack of a running Coroutine.
 struct NestedStack {
   Stack stack;

@@ -140,6 +140,7 @@ void SyscallFaults::start_and_stop() {
   start(*runtime, [] {
     EXPECT_EQ(INSIST(spawn({.stack_size = 1 << 20}, [] { return 1; })).join(), 1);
     EXPECT_EQ(INSIST(offload([] { return 2; })), 2);
+    EXPECT_EQ(INSIST(BlockingPool(1).run([] { return 3; })), 3);
     INSIST(detail::run_lookup("look up", [] {}));
     INSIST(this_fiber::sleep_for(1us));
   }).join();

@@ -409,6 +409,7 @@ TEST(Refusal, NamesTheOperationAndUnwinds) {
   char buffer[1];
   const std::vector<std::pair<std::string, std::function<void()>>> operations = {
       {"offload", [] { offload([] { ADD_FAILURE(); }); }},
+      {"BlockingPool", [] { std::ignore = BlockingPool(1).run([] { ADD_FAILURE(); }); }},
       {"opening a socket", [] { std::ignore = TcpListener::bind("127.0.0.1:0"); }},
       {"pair of sockets", [] { std::ignore = UnixStream::pair(); }},
       {"looking up", [] { std::ignore = resolve("localhost:80"); }},
