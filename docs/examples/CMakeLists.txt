@@ -20,6 +20,7 @@ function(fiberio_add_example name)
 endfunction()
 
 fiberio_add_example(callback_echo example_common)
+fiberio_add_example(deadline)
 fiberio_add_example(echo example_common)
 fiberio_add_example(explore fiberio::testing)
 fiberio_add_example(fanout example_common)

@@ -91,7 +91,7 @@ Dispatcher::Visit::~Visit() {
 }
 
 void Dispatcher::wait_for_visitors() const {
-  for (Backoff backoff; visitors_.load(std::memory_order_acquire) != 0;) backoff.pause();
+  for (Backoff backoff; has_visitors();) backoff.pause();
   tsan_acquire(&visitors_);
 }
 

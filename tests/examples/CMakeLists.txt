@@ -12,7 +12,8 @@ set_target_properties(examples_test PROPERTIES UNITY_BUILD ON)
 target_compile_options(examples_test PRIVATE -O0)  # It only waits.
 target_link_libraries(examples_test PRIVATE
   fiberio::fiberio test_processes GTest::gmock GTest::gtest_main)
-foreach(name callback_echo echo explore fanout hello http kv libuv pipeline priority proxy)
+foreach(name callback_echo deadline echo explore fanout hello http kv libuv pipeline priority
+    proxy)
   add_dependencies(examples_test example_${name})
 endforeach()
 

@@ -35,6 +35,14 @@ TEST(PriorityExample, RunsTheHighestFirstAndEqualsInArrivalOrder) {
                 "1: compact the log\n");
 }
 
+TEST(DeadlineExample, RunsTheEarliestDeadlineFirst) {
+  expect_output("deadline",
+                "1 min: send a heartbeat\n"
+                "5 min: renew the lease\n"
+                "15 min: write a snapshot\n"
+                "60 min: compact the log\n");
+}
+
 TEST(PipelineExample, PassesEveryNumberThroughItsStages) {
   expect_output("pipeline", "1229 primes below 10000; the largest is 9973\n");
 }

@@ -112,6 +112,7 @@ class Dispatcher {
   };
   // Call this before destroying any slot.
   void wait_for_visitors() const;
+  [[nodiscard]] bool has_visitors() const { return visitors_.load(std::memory_order_acquire) != 0; }
 
   // Queues a ready fiber and wakes a worker for it, on a thread that is none of the workers.
   void dispatch_from_outside(Wakeable& fiber, Wakeup wakeup);
