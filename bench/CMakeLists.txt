@@ -43,10 +43,13 @@ endif()
 add_executable(fiberio_benchmarks
   main.cc
   support/call_counter.cc
+  workloads/deadlines.cc
   workloads/debug.cc
   workloads/echo.cc
-  workloads/explore.cc)
+  workloads/explore.cc
+  workloads/fair_share.cc)
 set_property(SOURCE support/call_counter.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+target_include_directories(fiberio_benchmarks PRIVATE ../docs/examples)  # For its deadline policy.
 target_link_libraries(fiberio_benchmarks PRIVATE bench_workloads fiberio::debug fiberio::testing)
 
 add_executable(fiberio_compare EXCLUDE_FROM_ALL
@@ -63,6 +66,10 @@ target_include_directories(fiberio_compare PRIVATE ../fiberio/src)  # For debug/
 
 add_executable(asio_peer EXCLUDE_FROM_ALL peers/asio/main.cc)
 target_link_libraries(asio_peer PRIVATE bench_program Boost::headers)
+
+# tests/package builds this against an installation. Naming it here gives clang-tidy its flags.
+add_executable(odd_policies EXCLUDE_FROM_ALL ../tests/package/bench/odd_policies.cc)
+target_link_libraries(odd_policies PRIVATE fiberio::bench)
 
 # A program of its own, since the hooks and the call counter define the same libc functions.
 if(TARGET real_clients)

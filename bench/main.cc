@@ -30,7 +30,8 @@ std::vector<Family> families(const ProgramOptions& options) {
   return {
       {"yield",
        {yielding(2, Arithmetic::none), yielding(2, Arithmetic::floating_point),
-        yielding(1000, Arithmetic::none), yielding(1000, Arithmetic::floating_point)}},
+        yielding(1000, Arithmetic::none), yielding(1000, Arithmetic::floating_point),
+        maybe_yielding()}},
       {"instructions", {instructions()}},
       {"spawn",
        {spawn_and_join(1), wave(50, 1), wave(1000, 1), wave(10'000, 1), deep_wave(1000),
@@ -45,12 +46,13 @@ std::vector<Family> families(const ProgramOptions& options) {
       {"timer", {arm_and_cancel()}},
       {"dispatch", {dispatch()}},
       {"wakeup", {wakeup_from_thread(), wakeup_by_descriptor(), wakeup_by_timer()}},
-      {"fairness", {stuck_worker()}},
       {"echo", {echo_on_epoll(100), echo_on_io_uring(100)}},
       {"file", {random_reads_on_io_uring(), random_reads_on_epoll()}},
       {"servers", {pipelined_kv(), proxy_backpressure()}},
       {"memory", {idle_connections(15'000), parked(options.parked), linked_size()}},
       {"tools", {exploring(), tracing(false), tracing(true), dumping(100'000)}},
+      {"fairness",
+       {stuck_worker(), shares_of_cpu(1), shares_of_cpu(2), deadlines_under_overload()}},
   };
 }
 

@@ -39,8 +39,7 @@ Grid figures_grid(std::span<const Line> lines, std::span<const std::string> cont
   return grid;
 }
 
-// Columns that do not fit the page go on in a further table.
-void print_columns(std::span<const Line> lines, std::ostream& out) {
+std::vector<std::string> columns_of(std::span<const Line> lines) {
   std::vector<std::string> contenders;
   for (const Line& line : lines) {
     for (const Entry& entry : line.entries) {
@@ -49,11 +48,37 @@ void print_columns(std::span<const Line> lines, std::ostream& out) {
       }
     }
   }
+  return contenders;
+}
+
+bool fits_the_page(std::span<const Line> lines, std::span<const std::string> contenders) {
+  return printed_width(figures_grid(lines, contenders)) <= kPageWidth;
+}
+
+// Columns that do not fit the page go on in a further table.
+void print_in_parts(std::span<const Line> lines, std::ostream& out) {
+  const std::vector<std::string> contenders = columns_of(lines);
   for (std::span<const std::string> left = contenders; !left.empty();) {
     std::size_t count = left.size();
-    while (count > 1 && printed_width(figures_grid(lines, left.first(count))) > kPageWidth) --count;
+    while (count > 1 && !fits_the_page(lines, left.first(count))) --count;
     print_grid(figures_grid(lines, left.first(count)), 2, out);
     left = left.subspan(count);
+  }
+}
+
+// A line that would add a column too many waits for a further table, so that it stays in one piece.
+void print_columns(std::vector<Line> lines, std::ostream& out) {
+  while (!lines.empty()) {
+    std::vector<Line> table;
+    for (const Line& line : std::exchange(lines, {})) {
+      const std::size_t had = columns_of(table).size();
+      table.push_back(line);
+      const std::vector<std::string> columns = columns_of(table);
+      if (had == 0 || columns.size() == had || fits_the_page(table, columns)) continue;
+      table.pop_back();
+      lines.push_back(line);
+    }
+    print_in_parts(table, out);
   }
 }
 

@@ -51,6 +51,23 @@ Workload predicted_yielding() {
   };
 }
 
+Workload maybe_yielding() {
+  // The fiber is alone, so the rare call that ends its turn adds only a yield to itself.
+  const auto call = [](Fiberio& /*subject*/, std::int64_t calls) {
+    return Figures{{kTime, time_repeats(calls, this_fiber::maybe_yield)}};
+  };
+  const auto read_clock = [](BareThread& /*subject*/, std::int64_t readings) {
+    return Figures{{kTime, time_repeats(readings, Clock::now)}};
+  };
+  const Contender clock = {"steady_clock", peer<BareThread>(read_clock).measure};
+  return {
+      .name = "maybe-yield",
+      .operations = 1'000'000,
+      .contenders = policies_and({clock}, call),
+      .rows = {time_row("maybe_yield while the turn lasts", times(0.5, "steady_clock"))},
+  };
+}
+
 Workload ingredients() {
   return {
       .name = "ingredients",

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <stdexcept>
 #include <vector>
 
 #include "harness/workload.h"
@@ -49,7 +50,9 @@ struct WaveDriver {
         if (workers == 1) --alive;
       });
     }
-    require(workers > 1 || most_alive >= fibers * 9 / 10, "a wave was not alive all together");
+    if (workers == 1 && most_alive < fibers * 9 / 10) {
+      throw std::runtime_error("a wave was not alive all together");
+    }
 
     const std::int64_t waves = std::max<std::int64_t>(1, operations / fibers);
     const auto start = Clock::now();

@@ -10,6 +10,7 @@ namespace fiberio::bench {
 Workload yielding(int fibers, Arithmetic arithmetic);
 Workload mixed_yielding(int fibers);
 Workload predicted_yielding();
+Workload maybe_yielding();
 Workload instructions();
 Workload ingredients();
 Workload spawn_and_join(int workers);
@@ -33,6 +34,8 @@ Workload arm_and_cancel_timeout(int pending);
 Workload dispatch();
 Workload stuck_worker();
 Workload fair_turns();
+Workload shares_of_cpu(int workers);
+Workload deadlines_under_overload();
 Workload echo_on_epoll(int connections);
 Workload echo_on_io_uring(int connections);
 Workload random_reads_on_io_uring();

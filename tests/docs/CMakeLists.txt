@@ -9,6 +9,9 @@ foreach(page IN LISTS pages)
   target_sources(doc_snippets PRIVATE ${name}.cc)
 endforeach()
 target_link_libraries(doc_snippets PRIVATE fiberio_test_support)
+# For the page on benchmarks. The header needs no Google Benchmark.
+target_include_directories(doc_snippets PRIVATE
+  ${PROJECT_SOURCE_DIR}/bench/library/include ${PROJECT_SOURCE_DIR}/docs/examples/deadline)
 target_precompile_headers(doc_snippets REUSE_FROM fiberio_test_support)
 
 add_test(NAME docs/every_public_name_is_in_the_reference

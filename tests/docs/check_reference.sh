@@ -17,5 +17,6 @@ while read -r header; do
     echo "docs/reference.md lacks $name, from $header"
     status=1
   done < <(awk -f tests/docs/public_names.awk "$header")
-done < <(find {fiberio,reactor,schedulers,timers}/include -name '*.h' -not -path '*/detail/*')
+done < <(find {bench/library,fiberio,reactor,schedulers,timers}/include -name '*.h' \
+  -not -path '*/detail/*')
 exit "$status"

@@ -37,9 +37,12 @@ link() {
   xargs g++ -o "$scratch/$1" "${@:2}" <<<"$flags"
 }
 
-# The README's first program, on a port that is sure to be free.
-awk '/^```$/ && inside { exit } inside { print } /^```cpp$/ { inside = 1 }' "$checkout/README.md" |
-  sed -E 's/"127\.0\.0\.1:[0-9]+"/"127.0.0.1:0"/' >"$readme"
+first_program() {
+  awk '/^```$/ && inside { exit } inside { print } /^```cpp$/ { inside = 1 }' "$checkout/$1"
+}
+
+# On a port that is sure to be free.
+first_program README.md | sed -E 's/"127\.0\.0\.1:[0-9]+"/"127.0.0.1:0"/' >"$readme"
 grep -qF '"127.0.0.1:0"' "$readme" || fail "the README's first program does not listen on loopback"
 
 cpack --config "$library/CPackConfig.cmake" -G TGZ -B "$scratch" >&2
@@ -65,6 +68,21 @@ for name in debug testing; do  # All that they need must be there, whatever a pr
   link "fiberio-$name" "$(find "$objects/readme.dir" -name '*.o')" \
     -Wl,--whole-archive "$prefix"/lib*/"libfiberio_$name.a" -Wl,--no-whole-archive
 done
+
+# The other consumers show that nothing else needs Google Benchmark.
+echo "package: bench"
+first_program docs/benchmarks.md >"$scratch/manual.cc"
+configure_bench() {
+  cmake -S "$here/bench" -B "$scratch/bench" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=g++ \
+    -DCMAKE_PREFIX_PATH="$prefix" -DMANUAL_PROGRAM="$scratch/manual.cc" "$@"
+}
+refusal=$(configure_bench -DCMAKE_DISABLE_FIND_PACKAGE_benchmark=ON 2>&1) || true
+[[ $refusal == *"fiberio::bench needs Google Benchmark"* ]] || fail "no cause is named in: $refusal"
+configure_bench -DCMAKE_DISABLE_FIND_PACKAGE_benchmark=OFF >&2
+cmake --build "$scratch/bench" >&2
+timeout 120 "$here/bench/check.sh" "$scratch/bench"
+link fiberio-bench "$(find "$scratch/bench/CMakeFiles/manual.dir" -name '*.o')"
+"$scratch/fiberio-bench" --help >/dev/null
 
 # The installed library is not instrumented, so it has to notice the sanitizer when it runs.
 for sanitizer in address thread; do

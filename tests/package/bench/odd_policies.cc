@@ -1,0 +1,48 @@
+// odd_policies KIND NAME [FLAG...] measures a policy of that kind under that name.
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include <fiberio/bench.h>
+#include <fiberio/schedulers/policies.h>
+
+namespace {
+
+// The newest fiber runs first, so one that yields keeps its worker.
+class Lifo final : public fiberio::Policy {
+ public:
+  void start(fiberio::Workers /*workers*/) override {}
+
+  int enqueue(fiberio::Runnable& fiber, fiberio::Wakeup /*wakeup*/) override {
+    const std::lock_guard lock(mutex_);
+    queue_.push_front(fiber);
+    return fiberio::kAnyWorker;
+  }
+
+  fiberio::Runnable* dequeue(int /*worker*/) override {
+    const std::lock_guard lock(mutex_);
+    if (queue_.empty()) return nullptr;
+    fiberio::Runnable& fiber = queue_.front();
+    queue_.pop_front();
+    return &fiber;
+  }
+
+ private:
+  std::mutex mutex_;
+  fiberio::RunQueue queue_;
+};
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc < 3) return 2;
+  const std::map<std::string, decltype(fiberio::bench::NamedPolicy::make)> kinds = {
+      {"sound", fiberio::fifo},
+      {"lifo", [] { return std::make_unique<Lifo>(); }},
+      {"null", [] { return nullptr; }},
+      {"empty", nullptr},
+  };
+  return fiberio::bench::run(argc - 2, argv + 2, {{argv[2], kinds.at(argv[1])}});
+}
