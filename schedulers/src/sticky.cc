@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <limits>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -123,15 +124,20 @@ class Sticky final : public Policy {
   // reviews seldom, which spares reading the others' cache lines.
   [[gnu::noinline]] int review(int spawner) {
     Home& home = homes_[spawner];
+    if (workers_.count() == 1) {
+      home.spawns_until_review = std::numeric_limits<int>::max();
+      return spawner;
+    }
     const int lightest = unbound_.least_loaded();
     if (spawns_seldom(home)) {
       home.spawns_until_review = 0;
       return unbound_.load(spawner) - 1 > unbound_.load(lightest) ? lightest : spawner;
     }
-    const int headroom = most_beside(unbound_.load(lightest)) - workers_.started_fibers(spawner);
-    const bool is_lightest = lightest == spawner;
+    const int started = workers_.started_fibers(spawner);
+    const int headroom = most_beside(unbound_.load(lightest)) - started;
+    const bool is_far_from_full = lightest == spawner || started <= most_beside(0);
     home.spawns_until_review =
-        is_lightest ? kLongestReviewGap : std::min(headroom, kLongestReviewGap);
+        is_far_from_full ? kLongestReviewGap : std::min(headroom, kLongestReviewGap);
     return headroom >= 0 ? spawner : lightest;
   }
 
