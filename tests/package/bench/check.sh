@@ -36,7 +36,7 @@ shows '^Work +Unit +a-name-that'
 fits_the_page
 
 # A run that fails leaves the others alone.
-run 1 ./odd_policies lifo mine --benchmark_filter='^yield/2/(mine|floor)'
+run 1 ./odd_policies starving mine --benchmark_filter='^yield/2/(mine|floor)'
 shows '^FAILED yield/2/mine: yielding fibers did not take turns'
 shows "^Yield among 2 fibers +ns$figure$"
 run 1 ./odd_policies null mine --benchmark_filter='^yield/2/mine'

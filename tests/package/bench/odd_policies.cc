@@ -10,14 +10,18 @@
 
 namespace {
 
-// The newest fiber runs first, so one that yields keeps its worker.
-class Lifo final : public fiberio::Policy {
+// A fiber that yields gives way only to one that has not started, and so starves the others.
+class Starving final : public fiberio::Policy {
  public:
   void start(fiberio::Workers /*workers*/) override {}
 
   int enqueue(fiberio::Runnable& fiber, fiberio::Wakeup /*wakeup*/) override {
     const std::lock_guard lock(mutex_);
-    queue_.push_front(fiber);
+    if (queue_.empty() || queue_.front().started()) {
+      queue_.push_front(fiber);
+    } else {
+      queue_.push_back(fiber);
+    }
     return fiberio::kAnyWorker;
   }
 
@@ -40,7 +44,7 @@ int main(int argc, char** argv) {
   if (argc < 3) return 2;
   const std::map<std::string, decltype(fiberio::bench::NamedPolicy::make)> kinds = {
       {"sound", fiberio::fifo},
-      {"lifo", [] { return std::make_unique<Lifo>(); }},
+      {"starving", [] { return std::make_unique<Starving>(); }},
       {"null", [] { return nullptr; }},
       {"empty", nullptr},
   };
