@@ -34,6 +34,7 @@ fiberio_add_layer(fiberio fiberio
   src/io/readiness.cc
   src/io/stream.cc
   src/io/stream_target.cc
+  src/io/write_lock.cc
   src/io/write_queue.cc
   src/net/address.cc
   src/net/blocking_accept.cc
@@ -88,6 +89,7 @@ fiberio_add_layer(fiberio fiberio
   src/wait/waiter.cc
   src/worker/backend.cc
   src/worker/driver.cc
+  src/worker/handoff.cc
   src/worker/idler.cc
   src/worker/monitor.cc
   src/worker/switcher.cc

@@ -142,6 +142,7 @@ bool cancel_all_in(WaitList& list, WakeList& chosen) {
 bool FdContext::cancel_waiters(Direction direction, WakeList& chosen) {
   side(direction).cancellations += 1;
   bool any = cancel_all_in(waiters(direction), chosen);
+  any |= cancel_all_in(followers(direction), chosen);
   for (WaitNode& each : ring_operations_) {
     auto& operation = static_cast<RingOperation&>(each);
     if (operation.direction != direction) continue;
@@ -192,6 +193,7 @@ void FdContext::register_afresh(WakeList& chosen) {
   for (const Registration& registration : registrations_) registration.poller->unwatch(fd_);
   registrations_.clear();
   for (Side& each : sides_) each.waiters.choose_all(chosen);
+  for (WaitList& each : followers_) each.choose_all(chosen);
 }
 
 void FdContext::forget(const Poller& poller) {

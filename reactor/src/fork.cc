@@ -35,6 +35,7 @@ void FdContext::reset_in_child() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   for (Side& each : sides_) std::construct_at(&each);
   std::construct_at(&ring_operations_);
   std::construct_at(&releasers_);
+  std::construct_at(&followers_);
   std::construct_at(&registrations_);
   watchers_ = 0;
   const auto former = static_cast<std::uint32_t>(state_.fetch_and(~kUses));

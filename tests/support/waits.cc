@@ -74,6 +74,22 @@ absl::Status endless_notification() {
   return ConditionVariable().wait(lock);
 }
 
+absl::Status endless_lock() {
+  Mutex mutex;
+  Event held;
+  Runtime other({.workers = 1});
+  const Fiber<> holder = other.spawn([&] {
+    const std::lock_guard guard(mutex);
+    held.set();
+    sleep_for_ever().IgnoreError();
+  });
+  {
+    const Shield shield;
+    EXPECT_OK(held.wait());
+  }
+  return mutex.lock_interruptibly();
+}
+
 absl::Status endless_select() {
   Channel<int> channel(0);
   Event event;
@@ -100,6 +116,13 @@ absl::Status ready_select() {
   Event event;
   event.set();
   return select(on_event(event)).status();
+}
+
+absl::Status ready_lock() {
+  Mutex mutex;
+  absl::Status status = mutex.lock_interruptibly();
+  if (status.ok()) mutex.unlock();
+  return status;
 }
 
 absl::Status ready_event() {
@@ -155,6 +178,7 @@ constexpr auto kEndless = std::to_array<Wait>({
     {"Event::wait", [] { return Event().wait(); }},
     {"Semaphore::acquire", [] { return Semaphore(0).acquire(); }},
     {"Semaphore::acquire_permit", [] { return Semaphore(0).acquire_permit().status(); }},
+    {"Mutex::lock_interruptibly", endless_lock},
     {"ConditionVariable::wait", endless_notification},
     {"ConditionVariable::wait with a predicate", [] { return wait_on_condition(false); }},
     {"WaitGroup::wait", [] { return WaitGroup(1).wait(); }},
@@ -181,6 +205,7 @@ constexpr auto kReady = std::to_array<Wait>({
     {"Event::wait", ready_event},
     {"Semaphore::acquire", [] { return Semaphore(1).acquire(); }},
     {"Semaphore::acquire_permit", [] { return Semaphore(1).acquire_permit().status(); }},
+    {"Mutex::lock_interruptibly", ready_lock},
     {"ConditionVariable::wait with a predicate", [] { return wait_on_condition(true); }},
     {"WaitGroup::wait", [] { return WaitGroup().wait(); }},
     {"Barrier::arrive_and_wait", [] { return Barrier(1).arrive_and_wait(); }},

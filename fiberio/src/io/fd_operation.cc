@@ -23,7 +23,13 @@ namespace {
     options.polled = polled->entries();
   }
   wait.runnable = &waiter;
-  const Outcome outcome = waiter.wait_in(wait.list(), wait, guard, options);
+  waiter.open_wait(Interruptible::yes);
+  wait.join();
+  guard.unlock();
+  const Outcome outcome = waiter.park(options);
+  if (wait.must_leave()) [[unlikely]] {
+    wait.leave();
+  }
   return IoResult::of(wait.cancelled ? waiter.note_cancellation() : outcome);
 }
 
@@ -71,6 +77,13 @@ Poller* poller_for(Waiter& waiter, const FdRef& ref) {
 IoResult park_on(Waiter& waiter, FdWait& wait, TimePoint until) {
   if (FiberState::of(waiter) == nullptr) return park_thread(waiter, wait, until);
   return prepare_and_park(waiter, wait, until, nullptr);
+}
+
+IoResult watch_until_ready(FdRef ref, Direction direction) {
+  FdOperation operation(Waiter::current(), ref, direction);
+  operation.wait().is_consumer = false;
+  const IoResult started = operation.cancellation_point();
+  return started.ok() ? operation.retry([&] { return probe(ref.fd, direction); }) : started;
 }
 
 IoResult FdOperation::park() {

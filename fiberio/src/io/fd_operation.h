@@ -35,12 +35,17 @@ IoResult park_on(Waiter& waiter, FdWait& wait, TimePoint until = TimePoint::max(
 
 // One read, write, accept or connect, which may wait many times. Make it before the caller can
 // first yield, so that it misses no cancel_event, and pass a cancellation point before using it.
+// It waits as a consumer, so others may be waiting for it to be destroyed.
 class FdOperation {
  public:
   FdOperation(Waiter& waiter, FdRef ref, Direction direction)
       : waiter_(waiter), wait_(ref, direction) {
     refuse_in_simulation("I/O on a real socket or descriptor");
+    wait_.is_consumer = true;
   }
+  FdOperation(const FdOperation&) = delete;
+  FdOperation& operator=(const FdOperation&) = delete;
+  ~FdOperation() { wait_.pass_turn(); }
 
   IoResult cancellation_point() { return IoResult::of(waiter_.cancellation_point()); }
 
@@ -100,5 +105,8 @@ IoResult call_when_ready(FdRef ref, Direction direction, Syscall syscall) {
   const IoResult started = operation.cancellation_point();
   return started.ok() ? operation.retry(syscall) : started;
 }
+
+// The same, for a caller that only watches the descriptor and consumes nothing.
+IoResult watch_until_ready(FdRef ref, Direction direction);
 
 }  // namespace fiberio::detail

@@ -13,8 +13,7 @@ absl::Status wait_until_ready(int fd, Direction direction, const char* operation
   refuse_in_simulation(operation);
   // The reference is taken before the cancellation point, which may yield: by then the number could
   // be another file's.
-  const IoResult result =
-      call_when_ready(FdState::borrow(fd), direction, [&] { return probe(fd, direction); });
+  const IoResult result = watch_until_ready(FdState::borrow(fd), direction);
   return to_status(result, [&] { return absl::StrCat(operation, " on descriptor ", fd); });
 }
 

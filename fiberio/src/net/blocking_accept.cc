@@ -28,8 +28,7 @@ IoResult wait_for_thread(Event& finished, FdRef listener) {
     if (finished.wait().ok()) return {};
   }
   // A listener is writable only once it has been shut down. The thread ends this wait by a Timeout.
-  const IoResult waited = call_when_ready(listener, Direction::write,
-                                          [&] { return probe(listener.fd, Direction::write); });
+  const IoResult waited = watch_until_ready(listener, Direction::write);
   return waited.ok() ? IoResult::failure(EINVAL) : waited;
 }
 

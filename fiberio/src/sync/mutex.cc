@@ -6,6 +6,13 @@
 // goes back to the front, and the next unlock does hand over to it, so nobody loses twice. The
 // woken waiter, not the unlocker, restores kWaiters for those behind it; until it does, others lock
 // and unlock at full speed.
+//
+// So others depend on a woken waiter until it runs. If its worker is stuck, the Monitor revokes its
+// Handoff, and does for it what it would have done: takes the mutex if that is free, and unlocks.
+//
+// An interruption ends only a wait that no unlock has chosen. A waiter that was chosen goes on to
+// take the mutex or to restore kWaiters, as any other does, so neither the lock nor a wakeup is
+// lost.
 
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/sync/mutex.h>
@@ -20,15 +27,28 @@ constexpr const char* kLockMutex = "lock a Mutex";
 constexpr std::uintptr_t kWaiters = 1;
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
-struct MutexNode : detail::WaitNode {
-  explicit MutexNode(detail::Waiter& waiter) : WaitNode(waiter), identity(waiter.identity()) {}
-  std::uintptr_t identity;
-  bool has_lost = false;
-};
-
 std::uintptr_t owner_in(std::uintptr_t state) { return state & ~kWaiters; }
 
 }  // namespace
+
+class Mutex::Request final : public detail::WaitNode, public detail::Handoff {
+ public:
+  Request(Mutex& mutex, detail::Waiter& waiter)
+      : WaitNode(waiter),
+        Handoff(mutex.lock_, mutex.waiters_, Order::any),
+        identity(waiter.identity()),
+        mutex_(mutex) {}
+
+  const std::uintptr_t identity;
+  bool has_lost = false;
+
+ private:
+  void revoke(detail::WakeList& next) override ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    if (mutex_.take_or_mark_waiters(identity)) mutex_.release_to_next(next);
+  }
+
+  Mutex& mutex_;
+};
 
 Mutex::~Mutex() {
   const detail::SpinGuard guard(lock_);
@@ -85,54 +105,85 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
 [[gnu::noinline]] void Mutex::lock_slow() {
   detail::Waiter& waiter = detail::Waiter::current_on_entry();
   waiter.spend_budget();
-  const std::uintptr_t self = waiter.identity();
-  if (try_take(self)) return;
-  if (owner_in(state_.load(kRelaxed)) == self) detail::fatal("a Mutex is locked by its own holder");
+  if (try_take(waiter.identity())) return;
+  // Only a simulation ends this wait early, to break a deadlock.
+  if (contend(waiter, detail::Interruptible::no) != detail::Outcome::ok) [[unlikely]] {
+    detail::simulation->unwind(kLockMutex);
+  }
+}
 
-  if ((!waiter.is_fiber() || waiter.host().has_peers()) && spin_for(self)) return;
+[[gnu::noinline]] absl::Status Mutex::lock_interruptibly() {
+  detail::Waiter& waiter = detail::Waiter::current_on_entry();
+  detail::Outcome outcome = waiter.cancellation_point();
+  if (outcome == detail::Outcome::ok && !try_take(waiter.identity())) {
+    outcome = contend(waiter, detail::Interruptible::yes);
+  }
+  return detail::to_status(outcome, kLockMutex);
+}
 
-  MutexNode wait_node(waiter);
-  detail::SpinGuard guard(lock_);
-  ++contenders_;
-  for (bool woken = false;;) {
-    std::uintptr_t state = state_.load(kRelaxed);
-    if (owner_in(state) == self) break;
+// Returns true if `self` now owns the mutex. Otherwise the owner's unlock will look for a waiter.
+inline bool Mutex::take_or_mark_waiters(std::uintptr_t self) {
+  for (std::uintptr_t state = state_.load(kRelaxed); owner_in(state) != self;) {
     const std::uintptr_t others = waiters_.empty() ? 0 : kWaiters;
     const std::uintptr_t wanted = state == 0 ? self | others : state | kWaiters;
     if (!state_.compare_exchange_weak(state, wanted, std::memory_order_acquire)) continue;
-    if (state == 0) break;
+    if (state != 0) return false;
+    break;
+  }
+  detail::tsan_acquire(&state_);
+  return true;
+}
 
-    waiter.open_wait(detail::Interruptible::no);
-    wait_node.has_lost = std::exchange(woken, true);
-    wait_node.has_lost ? waiters_.push_front(wait_node) : waiters_.push(wait_node);
+detail::Outcome Mutex::contend(detail::Waiter& waiter, detail::Interruptible interruptible) {
+  const std::uintptr_t self = waiter.identity();
+  if (owner_in(state_.load(kRelaxed)) == self) detail::fatal("a Mutex is locked by its own holder");
+  if ((!waiter.is_fiber() || waiter.host().has_peers()) && spin_for(self)) {
+    return detail::Outcome::ok;
+  }
+
+  Request request(*this, waiter);
+  detail::Outcome outcome = detail::Outcome::ok;
+  detail::SpinGuard guard(lock_);
+  ++contenders_;
+  for (bool woken = false; outcome == detail::Outcome::ok && !take_or_mark_waiters(self);) {
+    waiter.open_wait(interruptible);
+    request.expect(detail::handoffs_for(waiter));
+    request.has_lost = std::exchange(woken, true);
+    request.has_lost ? waiters_.push_front(request) : waiters_.push(request);
     guard.unlock();
-    const detail::Outcome outcome = waiter.park({detail::Awaited::lock(kLockMutex, state_)});
+    outcome = waiter.park({detail::Awaited::lock(kLockMutex, state_)});
     guard.lock();
-    // Only a simulation ends this wait early, to break a deadlock.
-    if (outcome != detail::Outcome::ok) [[unlikely]] {
-      waiters_.leave(wait_node);
-      if (waiters_.empty()) state_.fetch_and(~kWaiters, kRelaxed);
-      --contenders_;
-      detail::simulation->unwind(kLockMutex);
-    }
+    request.take_up();
+  }
+  if (outcome != detail::Outcome::ok) [[unlikely]] {
+    waiters_.leave(request);
+    if (waiters_.empty()) state_.fetch_and(~kWaiters, kRelaxed);
   }
   --contenders_;
-  detail::tsan_acquire(&state_);
+  return outcome;
 }
 
 [[gnu::noinline]] void Mutex::unlock_slow() {
   const std::uintptr_t self = detail::Waiter::current_on_entry().identity();
   const detail::SimulationPoints points;
   if (try_give_up(self)) return;
-  detail::SpinGuard guard(lock_);
+  detail::WakeList chosen;
+  const detail::SpinGuard guard(lock_);
   if (owner_in(state_.load(kRelaxed)) != self) {
     detail::fatal("a Mutex is unlocked by other than its holder");
   }
-  const auto& next = static_cast<MutexNode&>(*waiters_.choose_one());
+  release_to_next(chosen);
+}
+
+// There may be no next, since waiters can be interrupted.
+inline void Mutex::release_to_next(detail::WakeList& chosen) {
+  auto* next = static_cast<Request*>(waiters_.choose_one());
   const std::uintptr_t others = waiters_.empty() ? 0 : kWaiters;
-  state_.store(next.has_lost ? next.identity | others : 0, std::memory_order_release);
-  guard.unlock();
-  next.wake();
+  const bool hands_over = next != nullptr && next->has_lost;
+  state_.store(hands_over ? next->identity | others : 0, std::memory_order_release);
+  if (next == nullptr) return;
+  if (hands_over || others != 0) next->begin();
+  chosen.add(*next);
 }
 
 }  // namespace fiberio

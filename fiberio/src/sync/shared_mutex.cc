@@ -8,11 +8,29 @@ namespace fiberio {
 
 using detail::Waiter;
 
-struct SharedMutex::Request : detail::WaitNode {
-  Request(Waiter& waiter, Access wanted)
-      : WaitNode(waiter), access(wanted), identity(waiter.identity()) {}
-  Access access;
-  std::uintptr_t identity;
+class SharedMutex::Request final : public detail::WaitNode, public detail::Handoff {
+ public:
+  Request(SharedMutex& mutex, Waiter& waiter, Access wanted)
+      : WaitNode(waiter),
+        Handoff(mutex.lock_, mutex.waiters_, Order::arrival),
+        access(wanted),
+        identity(waiter.identity()),
+        mutex_(mutex) {}
+
+  const Access access;
+  const std::uintptr_t identity;
+
+ private:
+  void revoke(detail::WakeList& next) override ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    if (access == Access::shared) {
+      --mutex_.readers_;
+    } else {
+      mutex_.writer_.store(0, std::memory_order_relaxed);
+    }
+    mutex_.grant_to_waiters(next);
+  }
+
+  SharedMutex& mutex_;
 };
 
 SharedMutex::~SharedMutex() {
@@ -75,16 +93,29 @@ void SharedMutex::unlock() {
   detail::SpinGuard guard(lock_);
   if (waiters_.empty() && grant(access, waiter.identity())) return;
   if (writer_ == waiter.identity()) detail::fatal("a SharedMutex is locked by its own holder");
-  Request request(waiter, access);
+  park_for(waiter, access, guard);
+}
+
+// The guard holds the lock on entry. A waiter whose grant was revoked is ahead of all the others.
+inline void SharedMutex::park_for(Waiter& waiter, Access access,
+                                  detail::SpinGuard& guard) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   const char* what = access == Access::shared ? "lock_shared a SharedMutex" : "lock a SharedMutex";
-  const detail::Outcome outcome = waiter.wait_in(
-      waiters_, request, guard, {detail::Awaited::lock(what, writer_)}, detail::Interruptible::no);
-  // Only a simulation ends this wait early, to break a deadlock.
-  if (outcome != detail::Outcome::ok) [[unlikely]] {
-    detail::WakeList chosen;
-    const detail::SpinGuard again(lock_);
-    grant_to_waiters(chosen);
-    detail::simulation->unwind(what);
+  Request request(*this, waiter, access);
+  for (waiters_.push(request);; waiters_.push_front(request)) {
+    waiter.open_wait(detail::Interruptible::no);
+    request.expect(detail::handoffs_for(waiter));
+    guard.unlock();
+    // Only a simulation ends this wait early, to break a deadlock.
+    if (waiter.park({detail::Awaited::lock(what, writer_)}) != detail::Outcome::ok) [[unlikely]] {
+      detail::WakeList chosen;
+      const detail::SpinGuard again(lock_);
+      waiters_.leave(request);
+      grant_to_waiters(chosen);
+      detail::simulation->unwind(what);
+    }
+    if (!request.is_revocable()) return;
+    guard.lock();
+    if (request.take_up() || grant(access, request.identity)) return;
   }
 }
 
@@ -109,7 +140,9 @@ void SharedMutex::grant_to_waiters(detail::WakeList& chosen) {
   while (!waiters_.empty()) {
     const auto& first = static_cast<const Request&>(waiters_.waiters().front());
     if (!grant(first.access, first.identity)) return;
-    chosen.add(*waiters_.choose_one());
+    auto& next = static_cast<Request&>(*waiters_.choose_one());
+    next.begin();
+    chosen.add(next);
   }
 }
 

@@ -254,6 +254,14 @@ class ThreadWaiter final : public Waiter {
   ThreadWaiter();
 };
 
+// The handoffs of the worker that can keep this waiter from running, or null if no Monitor watches
+// such a worker. A plain thread is held up by the worker that has borrowed it.
+inline HandoffList* handoffs_for(Waiter& waiter) {
+  Worker* worker =
+      waiter.is_fiber() ? &waiter.host() : static_cast<ThreadWaiter&>(waiter).parker.lent_to();
+  return worker != nullptr && worker->has_peers() ? &worker->handoffs() : nullptr;
+}
+
 // Waiter::cancellation_point for the caller, as a status.
 inline absl::Status cancellation_point(const What& what) {
   const Outcome outcome = Waiter::current().cancellation_point();

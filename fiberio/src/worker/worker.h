@@ -4,6 +4,7 @@
 
 #include "worker/block_cache.h"
 #include "worker/driver.h"
+#include "worker/handoff.h"
 #include "worker/idler.h"
 #include "worker/switcher.h"
 
@@ -70,6 +71,7 @@ class Worker final : public Switcher {
   Reactor& reactor() { return driver_.reactor; }
   TimerQueue& timers() { return driver_.timers; }
   BlockCache& blocks() { return blocks_; }
+  HandoffList& handoffs() { return handoffs_; }
 
   Worker* next_on_thread = nullptr;  // ThreadParker's list of the workers that borrow its thread.
 
@@ -89,6 +91,7 @@ class Worker final : public Switcher {
   BlockCache blocks_;
   Driver driver_;
   Idler idler_{*this, driver_};
+  HandoffList handoffs_;
 };
 
 }  // namespace fiberio::detail

@@ -191,6 +191,34 @@ TEST_P(Hooks, AWaitOnADescriptorThatIsReadyInAnotherWayDoesNotSpin) {
   EXPECT_EQ(peeker.join(), "3");
 }
 
+TEST_P(HooksOnOneWorker, ReadersAndAcceptorsTakeTurnsAndAllAreServed) {
+  constexpr int kWaiters = 100;
+  const Link link = Link::local(SOCK_DGRAM);
+  Bound listener(SOCK_STREAM, kWaiters);
+  const auto expect_turns = [&](const Call& wait, const Call& event) {
+    std::atomic<int> served = 0;
+    std::vector<Fiber<>> waiters(kWaiters);
+    for (Fiber<>& waiter : waiters) waiter = runtime().spawn([&] { served += wait() >= 0; });
+    settle();
+    const std::uint64_t before = runtime().stats().workers[0].switches;
+    for (int count = 1; count <= kWaiters / 2; ++count) {
+      EXPECT_GE(event(), 0);
+      settle();
+      EXPECT_EQ(served, count);
+    }
+    EXPECT_LT(runtime().stats().workers[0].switches - before, 10 * kWaiters);
+    for (int count = 0; count < kWaiters / 2; ++count) EXPECT_GE(event(), 0);
+    join_all(waiters);
+    EXPECT_EQ(served, kWaiters);
+  };
+  expect_turns(waits_on(link)[0], [&] { return write(link.out.get(), "x", 1); });
+  expect_turns([&] { return Fd(accept(listener.fd.get(), nullptr, nullptr)).get(); },
+               [&] {
+                 const Fd client(socket(AF_INET, SOCK_STREAM, 0));
+                 return connect(client.get(), listener.address(), listener.size);
+               });
+}
+
 TEST_P(Hooks, TakingANumberAwayWakesItsWaitersAndSparesItsNextFile) {
   const std::vector<std::function<void(int, int)>> takers = {
       [](int fd, int) { close(fd); }, [](int fd, int next) { dup2(next, fd); },

@@ -10,6 +10,7 @@
 
 #include "races.h"
 #include "support/behaviour.h"
+#include "support/gate.h"
 
 namespace fiberio::test {
 namespace {
@@ -88,6 +89,90 @@ TEST_P(MutexTest, NoWakeupIsLostUnderTimeoutAndCancel) {
     add_slowly(total);
   };
   compete_under_interruption(runtime(), add, add);
+  EXPECT_EQ(total, expected);
+}
+
+TEST_P(MutexTest, WhicheverWaiterIsInterruptedTheRestGetTheLock) {
+  for (int interrupted = 0; interrupted < 3; ++interrupted) {
+    Mutex mutex;
+    std::unique_lock held(mutex);
+    std::vector<Fiber<absl::Status>> waiters;
+    for (int index = 0; index < 3; ++index) {
+      waiters.push_back(runtime().spawn([&] {
+        absl::Status status = mutex.lock_interruptibly();
+        if (status.ok()) mutex.unlock();
+        return status;
+      }));
+      settle();
+    }
+    waiters[interrupted].cancel();
+    const absl::Status status = waiters[interrupted].join();
+    EXPECT_CANCELLED(status);
+    EXPECT_MENTIONS(status, "lock a Mutex");
+    held.unlock();
+    for (auto& waiter : waiters) {
+      if (!waiter.joinable()) continue;
+      EXPECT_OK(waiter.join());
+    }
+  }
+}
+
+TEST_P(MutexTest, AWokenWaiterThatLosesAndIsInterruptedLeavesTheWakeupToTheNext) {
+  Mutex mutex;
+  std::unique_lock held(mutex);
+  auto first = runtime().spawn({.worker = 0}, [&] { return mutex.lock_interruptibly(); });
+  settle();
+  Fiber<> second = runtime().spawn({.worker = 0}, [&] { const std::lock_guard guard(mutex); });
+  settle();
+  {
+    const StuckWorker stuck(runtime(), 0);
+    held.unlock();
+    held.lock();
+    first.cancel();
+  }
+  EXPECT_CANCELLED(first.join());
+  held.unlock();
+  second.join();
+}
+
+TEST_P(MutexTest, AnUnlockThatRacesWithInterruptionLosesNeitherTheLockNorAWakeup) {
+  runtime().run([] {
+    for (int round = 0; round < kRaces; ++round) {
+      Mutex mutex;
+      mutex.lock();
+      Fiber<> next;
+      const auto wait = [&] {
+        next = spawn([&] { const std::lock_guard guard(mutex); });
+        absl::Status status = mutex.lock_interruptibly();
+        if (status.ok()) mutex.unlock();
+        return status;
+      };
+      race(round, wait, [&] { mutex.unlock(); }).IgnoreError();
+      if (next.joinable()) next.join();
+      ASSERT_TRUE(mutex.try_lock());
+      mutex.unlock();
+    }
+  });
+}
+
+TEST_P(MutexTest, LockInterruptiblyExcludesUnderTimeoutAndCancel) {
+  Mutex mutex;
+  int total = 0;
+  std::atomic<int> expected = 0;
+  const auto add_and_unlock = [&] {
+    ++expected;
+    add_slowly(total);
+    mutex.unlock();
+  };
+  compete_under_interruption(
+      runtime(),
+      [&] {
+        if (mutex.lock_interruptibly().ok()) add_and_unlock();
+      },
+      [&] {
+        mutex.lock();
+        add_and_unlock();
+      });
   EXPECT_EQ(total, expected);
 }
 

@@ -227,6 +227,38 @@ TEST(Primitives, MutexAndSharedMutexExclude) {
   }));
 }
 
+TEST(Primitives, AnInterruptedLockLosesNeitherTheMutexNorAWakeup) {
+  std::set<absl::StatusCode> codes;
+  EXPECT_OK(explore(kRuns, [&] {
+    Mutex mutex;
+    int holders = 0;
+    const auto hold_and_unlock = [&] {
+      EXPECT_EQ(++holders, 1);
+      dawdle();
+      --holders;
+      mutex.unlock();
+    };
+    const auto attempt = [&] {
+      const Timeout timeout(a_while());
+      const absl::Status status = mutex.lock_interruptibly();
+      codes.insert(status.code());
+      if (status.ok()) hold_and_unlock();
+    };
+    Fiber<> cancelled = spawn(attempt);
+    EXPECT_OK(together(4, [&](int index) {
+      for (int round = 0; round < 2; ++round) {
+        if (index == 0) cancelled.cancel();
+        index < 2 ? attempt() : (mutex.lock(), hold_and_unlock());
+      }
+    }));
+    cancelled.join();
+    const std::unique_lock last(mutex, std::try_to_lock);
+    return holds(last.owns_lock(), "the lock was lost");
+  }));
+  EXPECT_EQ(codes, (std::set{absl::StatusCode::kOk, absl::StatusCode::kCancelled,
+                             absl::StatusCode::kDeadlineExceeded}));
+}
+
 TEST(Primitives, AConditionWaitThatTimesOutTakesNoNotification) {
   EXPECT_OK(explore(kRuns, [] {
     Mutex mutex;

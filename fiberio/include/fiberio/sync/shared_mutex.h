@@ -8,11 +8,14 @@
 #include <fiberio/schedulers/detail/wait_list.h>
 
 namespace fiberio {
+namespace detail {
+class Waiter;
+}  // namespace detail
 
 // A lock for one writer or many readers. It works with std::shared_lock too. Waiters are served in
 // arrival order, so neither kind starves; a reader must therefore not lock again, since a writer
-// may have come between. Locking ignores interruption. A writer's misuse stops the process, as for
-// Mutex; readers are only counted.
+// may have come between. Only a waiter whose worker is stuck is overtaken. Locking ignores
+// interruption. A writer's misuse stops the process, as for Mutex; readers are only counted.
 class SharedMutex {
  public:
   SharedMutex() = default;
@@ -30,9 +33,10 @@ class SharedMutex {
 
  private:
   enum class Access : bool { shared, exclusive };
-  struct Request;
+  class Request;
 
   void wait_for(Access access);
+  void park_for(detail::Waiter& waiter, Access access, detail::SpinGuard& guard);
   bool try_for(Access access);
   void unlock_shared_slow();
   bool grant(Access access, std::uintptr_t identity) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);

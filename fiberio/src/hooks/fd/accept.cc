@@ -40,6 +40,7 @@ IoResult accept_beside_rivals(FdCall& call, Accept plain) {
 }
 
 IoResult accept_connection(FdCall& call, Accept plain) {
+  call.consume();
   for (;;) {
     const bool has_rivals = listeners_may_be_shared.load(std::memory_order_relaxed) ||
                             !has_listened.load(std::memory_order_relaxed);

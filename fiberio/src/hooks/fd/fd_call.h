@@ -71,6 +71,7 @@ class FdCall : public Call {
   // would block.
   IoResult when_ready(absl::FunctionRef<IoResult()> action);
 
+  void consume() { wait_.consume(); }  // See Wait.
   // Returns ok when it is worth trying again, and kWouldBlock when the time is up.
   IoResult wait();
   // Does the same by sleeping, for the few conditions that the kernel has no event for.

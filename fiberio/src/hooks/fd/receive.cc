@@ -101,6 +101,7 @@ std::size_t peek_again(FdCall& call, msghdr& message, std::size_t control_size, 
 
 IoResult receive_from_socket(FdCall& call, msghdr& message, int flags, SocketCall whole) {
   const std::size_t control_size = message.msg_controllen;
+  if ((flags & (MSG_PEEK | MSG_OOB | MSG_ERRQUEUE)) == 0) call.consume();
   if (flags == 0) call.wait_if_likely_empty();
   const IoResult first = receive_some(call, flags, whole);
   if (first.error == EBADF) return first;

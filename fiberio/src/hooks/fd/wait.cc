@@ -20,11 +20,12 @@ void Wait::count_as_watcher(int change) {
 }
 
 IoResult Wait::park(TimePoint until) {
-  constexpr int kMostFruitlessWakeups = 2;
+  // A consumer is often woken for nothing, to look for what another may have left.
+  const int most_fruitless = !waits_.empty() && waits_.front().is_consumer ? 32 : 2;
   if (!waits_.empty()) refuse_in_simulation("a hooked call that waits for a descriptor");
   const Pin pin;
   this_thread.calls_without_a_wait = 0;
-  const bool needs_edges = wants_edges_ || fruitless_wakeups_ >= kMostFruitlessWakeups;
+  const bool needs_edges = wants_edges_ || fruitless_wakeups_ >= most_fruitless;
   if (needs_edges && !is_watcher_) count_as_watcher(1);
   ++fruitless_wakeups_;
 

@@ -21,11 +21,17 @@ class Wait {
   Wait(const Wait&) = delete;
   Wait& operator=(const Wait&) = delete;
   ~Wait() {
+    for (FdWait& each : waits_) each.pass_turn();
     if (is_watcher_) count_as_watcher(-1);
   }
 
   // The descriptor must have a context. Add them all before the first attempt.
   void add(FdRef ref, Direction direction) { waits_.emplace_back(ref, direction); }
+  // Says that the call takes what it waits for, and would block only if any other such call would.
+  // It then takes turns with those. It must have at most one descriptor.
+  void consume() {
+    for (FdWait& each : waits_) each.is_consumer = true;
+  }
   // Asks to hear of urgent data, which only an edge-triggered registration reports.
   void want_edges() { wants_edges_ = true; }
 

@@ -71,6 +71,7 @@ struct FdWaitNode : WaitNode {
   Poller* poller = nullptr;  // It is null for a plain thread, which polls for itself.
   bool is_callback = false;  // A callback waits, and not a fiber or a thread.
   bool cancelled = false;    // It was chosen by a cancellation, and not by an event.
+  bool is_consumer = false;  // It is an FdWait that takes turns with others.
 };
 
 // Chooses every waiter in a list of FdWaitNodes as cancelled, and says whether any was a fiber's
@@ -144,8 +145,10 @@ class alignas(64) FdContext {
 
   // Whether any generation is open, for a context that was found by its number.
   [[nodiscard]] bool is_open() const { return is_open(generation()); }
-  // The lock guards these lists. The releasers wait for the last use of a released descriptor.
+  // The lock guards these lists. An event wakes the waiters, and not their followers, which
+  // fd_wait.h explains. The releasers wait for the last use of a released descriptor.
   WaitList& waiters(Direction direction) { return side(direction).waiters; }
+  WaitList& followers(Direction direction) { return followers_[static_cast<int>(direction)]; }
   WaitList& releasers() { return releasers_; }
 
   // Lists the operation and holds a use until complete. It fails if the descriptor is closed.
@@ -253,6 +256,7 @@ class alignas(64) FdContext {
   absl::InlinedVector<Registration, 1> registrations_ ABSL_GUARDED_BY(lock_);
   WaitNodeList ring_operations_ ABSL_GUARDED_BY(lock_);
   WaitList releasers_;
+  std::array<WaitList, 2> followers_;  // Apart from the sides, since no event touches them.
 };
 
 inline bool FdRef::is_open() const { return context != nullptr && context->is_open(generation); }

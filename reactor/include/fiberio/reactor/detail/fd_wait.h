@@ -11,8 +11,28 @@
 // Events, closes and cancellations are all recorded, and their waiters chosen, under that lock. So
 // one that comes after the syscall is either seen in step 3 or finds the waiter in the list. A
 // wakeup is only a hint to start again.
+//
+// Taking turns. An event wakes every waiter that only watches, such as a select. But a consumer,
+// such as an accept, uses the event up, so to wake a thousand would waste 999 syscalls. Consumers
+// therefore form a line. Only its leader is among the context's waiters. The others are among its
+// followers, which a close or a cancellation wakes and an event does not.
+//
+// A leader has two ways to go on. It may wait again, by the steps above: it has then seen that
+// there is nothing to consume, and will hear of the next event. Or it may leave, for whatever
+// reason, and must then call pass_turn. That wakes the next in line, as the new leader, to look for
+// what may remain. So a line always has a leader that is either listed or yet to look, and no event
+// is lost on it, whether the registration is edge-triggered or one-shot.
+//
+// A follower waits for its leader to run, so a fiber joins only a line of those that the scheduler
+// treats as it treats that one: on the same worker, and with the same pin, priority and group. An
+// event wakes the leader of each line, so none waits for a fiber that is bound to another's worker,
+// which may be stuck. A policy that moves a leader would move its followers too, so they go along.
+//
+// The context's lock guards the lines.
 
 #include <cstdint>
+
+#include <boost/intrusive/circular_list_algorithms.hpp>
 
 #include <fiberio/reactor/detail/fd_context.h>
 
@@ -56,12 +76,57 @@ class FdWait : public FdWaitNode {
 
   [[nodiscard]] WaitList& list() const { return ref.context->waiters(direction); }
 
+  // A consumer must wait through these two, and anything else may. Call join after prepare, and
+  // leave once the wait has ended, if must_leave says so.
+  void join() ABSL_EXCLUSIVE_LOCKS_REQUIRED(ref.context->lock()) {
+    if (is_consumer && !list().empty()) [[unlikely]] {
+      return join_line();
+    }
+    list().push(*this);
+  }
+  void leave() ABSL_LOCKS_EXCLUDED(ref.context->lock());
+  // Others change the role only while the wait is in a list, so one that was chosen can read it.
+  [[nodiscard]] bool must_leave() const { return !chosen || role_ == Role::follower; }
+
+  // A consumer must call this before it is destroyed.
+  void pass_turn() ABSL_LOCKS_EXCLUDED(ref.context->lock()) {
+    if (role_ == Role::leader) [[unlikely]] {
+      pass_turn_slow();
+    }
+  }
+
   const FdRef ref;
   const Direction direction;
 
  private:
+  enum class Role : std::uint8_t { alone, leader, follower };
+
+  // A line is a ring of waits with no head, so that it needs no room in the context.
+  struct Links {
+    using node = FdWait;
+    using node_ptr = FdWait*;
+    using const_node_ptr = const FdWait*;
+    static FdWait* get_next(const FdWait* wait) { return wait->next_; }
+    static void set_next(FdWait* wait, FdWait* next) { wait->next_ = next; }
+    static FdWait* get_previous(const FdWait* wait) { return wait->previous_; }
+    static void set_previous(FdWait* wait, FdWait* previous) { wait->previous_ = previous; }
+  };
+  using Line = boost::intrusive::circular_list_algorithms<Links>;
+
+  // These need the context's lock.
+  [[nodiscard]] bool can_share_line_with(const FdWait& other) const;
+  [[nodiscard]] FdWait* find_leader() const;
+  void join_line();
+  void follow(FdWait& leader);
+
+  void pass_turn_slow();
+
   const std::uint32_t cancellations_;
   std::uint32_t edges_ = 0;
+  Role role_ = Role::alone;
+  // These mean nothing while it is alone.
+  FdWait* next_ = nullptr;
+  FdWait* previous_ = nullptr;
 };
 
 }  // namespace fiberio::detail

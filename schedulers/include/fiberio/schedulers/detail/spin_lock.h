@@ -52,6 +52,12 @@ class ABSL_LOCKABLE SpinLock {
     tsan_acquire(this);
   }
 
+  bool try_lock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) {
+    if (locked_.exchange(true, std::memory_order_acquire)) return false;
+    tsan_acquire(this);
+    return true;
+  }
+
   void unlock() ABSL_UNLOCK_FUNCTION() {
     tsan_release(this);
     locked_.store(false, std::memory_order_release);

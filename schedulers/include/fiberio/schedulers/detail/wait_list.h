@@ -72,20 +72,32 @@ class WaitList {
   WaitNode* choose_one() {
     while (!empty()) {
       WaitNode& wait_node = waiters_.front();
-      waiters_.pop_front();
-      if (wait_node.runnable->wait_word().claim()) [[likely]] {
-        wait_node.state = WaitNode::State::unlisted;
-        wait_node.chosen = true;
+      if (choose(wait_node)) [[likely]] {
         return &wait_node;
       }
-      wait_node.state = WaitNode::State::passed_over;
-      ++passed_over_;
     }
     return nullptr;
+  }
+  // Takes a listed waiter out, and claims its wait. It fails if the wait has ended some other way.
+  bool choose(WaitNode& wait_node) {
+    waiters_.erase(waiters_.iterator_to(wait_node));
+    if (wait_node.runnable->wait_word().claim()) [[likely]] {
+      wait_node.state = WaitNode::State::unlisted;
+      wait_node.chosen = true;
+      return true;
+    }
+    wait_node.state = WaitNode::State::passed_over;
+    ++passed_over_;
+    return false;
   }
 
   void choose_all(WakeList& chosen) {
     while (WaitNode* wait_node = choose_one()) chosen.add(*wait_node);
+  }
+
+  // Moves a listed waiter to the end of another list under the same lock.
+  void move_to(WaitList& other, WaitNode& wait_node) {
+    other.waiters_.splice(other.waiters_.end(), waiters_, waiters_.iterator_to(wait_node));
   }
 
   // For a waiter whose wait ended some other way. A chosen one need not come back.
@@ -99,6 +111,7 @@ class WaitList {
   // Whether any waiter will touch the list again.
   [[nodiscard]] bool in_use() const { return !empty() || passed_over_ != 0; }
   [[nodiscard]] const WaitNodeList& waiters() const { return waiters_; }
+  [[nodiscard]] WaitNodeList& waiters() { return waiters_; }
 
  private:
   WaitNodeList waiters_;

@@ -1,0 +1,72 @@
+#include <utility>
+
+#include <fiberio/reactor/detail/fd_wait.h>
+
+namespace fiberio::detail {
+
+bool FdWait::can_share_line_with(const FdWait& other) const {
+  const Wakeable& one = *runnable;
+  const Wakeable& another = *other.runnable;
+  return poller == other.poller && one.home() == another.home() && one.pin() == another.pin() &&
+         one.priority() == another.priority();
+}
+
+FdWait* FdWait::find_leader() const {
+  if (poller == nullptr) return nullptr;  // A plain thread polls for itself.
+  for (WaitNode& each : list().waiters()) {
+    if (!static_cast<FdWaitNode&>(each).is_consumer) continue;
+    if (auto& other = static_cast<FdWait&>(each); can_share_line_with(other)) return &other;
+  }
+  return nullptr;
+}
+
+// Puts this wait, with any followers of its own, at the end of the leader's line.
+void FdWait::follow(FdWait& leader) {
+  if (std::exchange(leader.role_, Role::leader) == Role::alone) Line::init_header(&leader);
+  if (std::exchange(role_, Role::follower) == Role::alone) Line::init_header(this);
+  std::swap(leader.previous_->next_, previous_->next_);
+  std::swap(leader.previous_, previous_);
+}
+
+void FdWait::join_line() {
+  WaitList& followers = ref.context->followers(direction);
+  FdWait* leader = find_leader();
+  if (leader == nullptr) {
+    list().push(*this);
+  } else if (!chosen) {
+    follow(*leader);
+    followers.push(*this);
+  } else {
+    // This one has been woken before, so it has waited longer than a leader that came meanwhile.
+    leader->follow(*this);
+    list().move_to(followers, *leader);
+    list().push(*this);
+  }
+}
+
+void FdWait::leave() {
+  const SpinGuard guard(ref.context->lock());
+  if (role_ != Role::follower) return list().leave(*this);
+  ref.context->followers(direction).leave(*this);
+  Line::unlink(this);
+  role_ = Role::alone;
+}
+
+void FdWait::pass_turn_slow() {
+  WakeList next_leader({.reason = Wakeup::Reason::io, .fd = ref.fd});
+  const SpinGuard guard(ref.context->lock());
+  role_ = Role::alone;
+  while (!Line::unique(this)) {
+    FdWait& next = *next_;
+    if (next.state == State::listed && ref.context->followers(direction).choose(next)) {
+      Line::unlink(this);
+      next.role_ = Line::unique(&next) ? Role::alone : Role::leader;
+      return next_leader.add(next);
+    }
+    // Its wait has ended some other way, and it has yet to leave.
+    Line::unlink(&next);
+    Line::init_header(&next);
+  }
+}
+
+}  // namespace fiberio::detail
