@@ -8,7 +8,8 @@ bool FdWait::can_share_line_with(const FdWait& other) const {
   const Wakeable& one = *runnable;
   const Wakeable& another = *other.runnable;
   return poller == other.poller && one.home() == another.home() && one.pin() == another.pin() &&
-         one.priority() == another.priority();
+         one.is_movable() == another.is_movable() && one.priority() == another.priority() &&
+         one.group() == another.group();
 }
 
 FdWait* FdWait::find_leader() const {

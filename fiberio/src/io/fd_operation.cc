@@ -66,7 +66,7 @@ Poller* poller_for(Waiter& waiter, const FdRef& ref) {
   if (runtime.worker_count() == 1 || fiber->pin() != kNoWorker) return &own;
   if (Worker* owner = runtime.owner_of(ref.fd)) return &owner->reactor();
   // A one-shot registration is made again for each wait, so sharing one would save no syscall.
-  if (runtime.dispatcher().policy().moves_fibers() && ref.context->is_edge_triggered()) {
+  if (runtime.dispatcher().moves_fibers() && ref.context->is_edge_triggered()) {
     for (const FdContext::Registration& each : ref.context->registrations()) {
       if (static_cast<Reactor*>(each.poller)->can_stand_in_for(own)) return each.poller;
     }
@@ -84,6 +84,12 @@ IoResult watch_until_ready(FdRef ref, Direction direction) {
   operation.wait().is_consumer = false;
   const IoResult started = operation.cancellation_point();
   return started.ok() ? operation.retry([&] { return probe(ref.fd, direction); }) : started;
+}
+
+// No other thread can reap a ring, so a wait there would tie the fiber to a worker that may get
+// stuck. An operation on a file ends soon, and has no other way to be asynchronous.
+bool FdOperation::should_avoid_ring(const FiberState& fiber) const {
+  return fiber.pin() == kNoWorker && RuntimeState::of(fiber.host()).owner_of(ref().fd) == nullptr;
 }
 
 IoResult FdOperation::park() {

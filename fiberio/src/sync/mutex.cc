@@ -43,9 +43,7 @@ class Mutex::Request final : public detail::WaitNode, public detail::Handoff {
   bool has_lost = false;
 
  private:
-  void revoke(detail::WakeList& next) override ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    if (mutex_.take_or_mark_waiters(identity)) mutex_.release_to_next(next);
-  }
+  void revoke(detail::WakeList& next) override;
 
   Mutex& mutex_;
 };
@@ -102,27 +100,8 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
   return false;
 }
 
-[[gnu::noinline]] void Mutex::lock_slow() {
-  detail::Waiter& waiter = detail::Waiter::current_on_entry();
-  waiter.spend_budget();
-  if (try_take(waiter.identity())) return;
-  // Only a simulation ends this wait early, to break a deadlock.
-  if (contend(waiter, detail::Interruptible::no) != detail::Outcome::ok) [[unlikely]] {
-    detail::simulation->unwind(kLockMutex);
-  }
-}
-
-[[gnu::noinline]] absl::Status Mutex::lock_interruptibly() {
-  detail::Waiter& waiter = detail::Waiter::current_on_entry();
-  detail::Outcome outcome = waiter.cancellation_point();
-  if (outcome == detail::Outcome::ok && !try_take(waiter.identity())) {
-    outcome = contend(waiter, detail::Interruptible::yes);
-  }
-  return detail::to_status(outcome, kLockMutex);
-}
-
 // Returns true if `self` now owns the mutex. Otherwise the owner's unlock will look for a waiter.
-inline bool Mutex::take_or_mark_waiters(std::uintptr_t self) {
+[[gnu::always_inline]] inline bool Mutex::take_or_mark_waiters(std::uintptr_t self) {
   for (std::uintptr_t state = state_.load(kRelaxed); owner_in(state) != self;) {
     const std::uintptr_t others = waiters_.empty() ? 0 : kWaiters;
     const std::uintptr_t wanted = state == 0 ? self | others : state | kWaiters;
@@ -134,7 +113,8 @@ inline bool Mutex::take_or_mark_waiters(std::uintptr_t self) {
   return true;
 }
 
-detail::Outcome Mutex::contend(detail::Waiter& waiter, detail::Interruptible interruptible) {
+[[gnu::always_inline]] inline detail::Outcome Mutex::contend(detail::Waiter& waiter,
+                                                             detail::Interruptible interruptible) {
   const std::uintptr_t self = waiter.identity();
   if (owner_in(state_.load(kRelaxed)) == self) detail::fatal("a Mutex is locked by its own holder");
   if ((!waiter.is_fiber() || waiter.host().has_peers()) && spin_for(self)) {
@@ -163,27 +143,51 @@ detail::Outcome Mutex::contend(detail::Waiter& waiter, detail::Interruptible int
   return outcome;
 }
 
-[[gnu::noinline]] void Mutex::unlock_slow() {
-  const std::uintptr_t self = detail::Waiter::current_on_entry().identity();
-  const detail::SimulationPoints points;
-  if (try_give_up(self)) return;
-  detail::WakeList chosen;
-  const detail::SpinGuard guard(lock_);
-  if (owner_in(state_.load(kRelaxed)) != self) {
-    detail::fatal("a Mutex is unlocked by other than its holder");
+[[gnu::noinline]] void Mutex::lock_slow() {
+  detail::Waiter& waiter = detail::Waiter::current_on_entry();
+  waiter.spend_budget();
+  if (try_take(waiter.identity())) return;
+  // Only a simulation ends this wait early, to break a deadlock.
+  if (contend(waiter, detail::Interruptible::no) != detail::Outcome::ok) [[unlikely]] {
+    detail::simulation->unwind(kLockMutex);
   }
-  release_to_next(chosen);
 }
 
-// There may be no next, since waiters can be interrupted.
-inline void Mutex::release_to_next(detail::WakeList& chosen) {
+[[gnu::noinline]] absl::Status Mutex::lock_interruptibly() {
+  detail::Waiter& waiter = detail::Waiter::current_on_entry();
+  detail::Outcome outcome = waiter.cancellation_point();
+  if (outcome == detail::Outcome::ok && !try_take(waiter.identity())) {
+    outcome = contend(waiter, detail::Interruptible::yes);
+  }
+  return detail::to_status(outcome, kLockMutex);
+}
+
+// Returns the waiter to wake. There may be none, since waiters can be interrupted.
+[[gnu::always_inline]] inline Mutex::Request* Mutex::release_to_next() {
   auto* next = static_cast<Request*>(waiters_.choose_one());
   const std::uintptr_t others = waiters_.empty() ? 0 : kWaiters;
   const bool hands_over = next != nullptr && next->has_lost;
   state_.store(hands_over ? next->identity | others : 0, std::memory_order_release);
-  if (next == nullptr) return;
   if (hands_over || others != 0) next->begin();
-  chosen.add(*next);
+  return next;
+}
+
+[[gnu::noinline]] void Mutex::unlock_slow() {
+  const std::uintptr_t self = detail::Waiter::current_on_entry().identity();
+  const detail::SimulationPoints points;
+  if (try_give_up(self)) return;
+  detail::SpinGuard guard(lock_);
+  if (owner_in(state_.load(kRelaxed)) != self) {
+    detail::fatal("a Mutex is unlocked by other than its holder");
+  }
+  const Request* next = release_to_next();
+  guard.unlock();
+  if (next != nullptr) next->wake();
+}
+
+void Mutex::Request::revoke(detail::WakeList& next) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  if (!mutex_.take_or_mark_waiters(identity)) return;
+  if (Request* request = mutex_.release_to_next()) next.add(*request);
 }
 
 }  // namespace fiberio

@@ -81,8 +81,7 @@ class Handoff : public HandoffHook {
 // The handoffs to one worker's fibers. Other workers write it, so it has a cache line of its own.
 class alignas(64) HandoffList {
  public:
-  // For the Monitor, while the worker is stuck. Returns whether it revoked any. The next waiter may
-  // be on another stuck worker, so the Monitor goes round those again until none returns true.
+  // For the Monitor, while the worker is stuck. Returns whether it revoked any.
   bool revoke_overdue(TimePoint now) ABSL_LOCKS_EXCLUDED(lock_);
 
  private:

@@ -44,7 +44,7 @@ class Mutex {
   void lock_slow();
   detail::Outcome contend(detail::Waiter& waiter, detail::Interruptible interruptible);
   void unlock_slow();
-  void release_to_next(detail::WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  Request* release_to_next() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   std::atomic<std::uintptr_t> state_ = 0;
   detail::SpinLock lock_;
