@@ -33,7 +33,7 @@ std::uintptr_t owner_in(std::uintptr_t state) { return state & ~kWaiters; }
 
 class Mutex::Request final : public detail::WaitNode, public detail::Handoff {
  public:
-  Request(Mutex& mutex, detail::Waiter& waiter)
+  [[gnu::always_inline]] Request(Mutex& mutex, detail::Waiter& waiter)
       : WaitNode(waiter),
         Handoff(mutex.lock_, mutex.waiters_, Order::any),
         identity(waiter.identity()),

@@ -10,7 +10,7 @@ using detail::Waiter;
 
 class SharedMutex::Request final : public detail::WaitNode, public detail::Handoff {
  public:
-  Request(SharedMutex& mutex, Waiter& waiter, Access wanted)
+  [[gnu::always_inline]] Request(SharedMutex& mutex, Waiter& waiter, Access wanted)
       : WaitNode(waiter),
         Handoff(mutex.lock_, mutex.waiters_, Order::arrival),
         access(wanted),
@@ -87,18 +87,9 @@ void SharedMutex::unlock() {
   grant_to_waiters(chosen);
 }
 
-[[gnu::noinline]] void SharedMutex::wait_for(Access access) {
-  Waiter& waiter = Waiter::current_on_entry();
-  waiter.spend_budget();
-  detail::SpinGuard guard(lock_);
-  if (waiters_.empty() && grant(access, waiter.identity())) return;
-  if (writer_ == waiter.identity()) detail::fatal("a SharedMutex is locked by its own holder");
-  park_for(waiter, access, guard);
-}
-
 // The guard holds the lock on entry. A waiter whose grant was revoked is ahead of all the others.
-inline void SharedMutex::park_for(Waiter& waiter, Access access,
-                                  detail::SpinGuard& guard) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+[[gnu::always_inline]] inline void SharedMutex::park_for(
+    Waiter& waiter, Access access, detail::SpinGuard& guard) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   const char* what = access == Access::shared ? "lock_shared a SharedMutex" : "lock a SharedMutex";
   Request request(*this, waiter, access);
   for (waiters_.push(request);; waiters_.push_front(request)) {
@@ -117,6 +108,15 @@ inline void SharedMutex::park_for(Waiter& waiter, Access access,
     guard.lock();
     if (request.take_up() || grant(access, request.identity)) return;
   }
+}
+
+[[gnu::noinline]] void SharedMutex::wait_for(Access access) {
+  Waiter& waiter = Waiter::current_on_entry();
+  waiter.spend_budget();
+  detail::SpinGuard guard(lock_);
+  if (waiters_.empty() && grant(access, waiter.identity())) return;
+  if (writer_ == waiter.identity()) detail::fatal("a SharedMutex is locked by its own holder");
+  park_for(waiter, access, guard);
 }
 
 bool SharedMutex::try_for(Access access) {
