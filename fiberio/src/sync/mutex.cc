@@ -33,7 +33,7 @@ std::uintptr_t owner_in(std::uintptr_t state) { return state & ~kWaiters; }
 
 class Mutex::Request final : public detail::WaitNode, public detail::Handoff {
  public:
-  [[gnu::always_inline]] Request(Mutex& mutex, detail::Waiter& waiter)
+  Request(Mutex& mutex, detail::Waiter& waiter)
       : WaitNode(waiter),
         Handoff(mutex.lock_, mutex.waiters_, Order::any),
         identity(waiter.identity()),
@@ -101,7 +101,7 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
 }
 
 // Returns true if `self` now owns the mutex. Otherwise the owner's unlock will look for a waiter.
-[[gnu::always_inline]] inline bool Mutex::take_or_mark_waiters(std::uintptr_t self) {
+inline bool Mutex::take_or_mark_waiters(std::uintptr_t self) {
   for (std::uintptr_t state = state_.load(kRelaxed); owner_in(state) != self;) {
     const std::uintptr_t others = waiters_.empty() ? 0 : kWaiters;
     const std::uintptr_t wanted = state == 0 ? self | others : state | kWaiters;
@@ -113,8 +113,7 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
   return true;
 }
 
-[[gnu::always_inline]] inline detail::Outcome Mutex::contend(detail::Waiter& waiter,
-                                                             detail::Interruptible interruptible) {
+inline detail::Outcome Mutex::contend(detail::Waiter& waiter, detail::Interruptible interruptible) {
   const std::uintptr_t self = waiter.identity();
   if (owner_in(state_.load(kRelaxed)) == self) detail::fatal("a Mutex is locked by its own holder");
   if ((!waiter.is_fiber() || waiter.host().has_peers()) && spin_for(self)) {
@@ -143,7 +142,7 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
   return outcome;
 }
 
-[[gnu::noinline]] void Mutex::lock_slow() {
+[[gnu::noinline, gnu::flatten]] void Mutex::lock_slow() {
   detail::Waiter& waiter = detail::Waiter::current_on_entry();
   waiter.spend_budget();
   if (try_take(waiter.identity())) return;
@@ -153,7 +152,7 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
   }
 }
 
-[[gnu::noinline]] absl::Status Mutex::lock_interruptibly() {
+[[gnu::noinline, gnu::flatten]] absl::Status Mutex::lock_interruptibly() {
   detail::Waiter& waiter = detail::Waiter::current_on_entry();
   detail::Outcome outcome = waiter.cancellation_point();
   if (outcome == detail::Outcome::ok && !try_take(waiter.identity())) {
@@ -163,7 +162,7 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
 }
 
 // Returns the waiter to wake. There may be none, since waiters can be interrupted.
-[[gnu::always_inline]] inline Mutex::Request* Mutex::release_to_next() {
+inline Mutex::Request* Mutex::release_to_next() {
   auto* next = static_cast<Request*>(waiters_.choose_one());
   const std::uintptr_t others = waiters_.empty() ? 0 : kWaiters;
   const bool hands_over = next != nullptr && next->has_lost;
@@ -172,7 +171,7 @@ inline bool Mutex::spin_for(std::uintptr_t self) {
   return next;
 }
 
-[[gnu::noinline]] void Mutex::unlock_slow() {
+[[gnu::noinline, gnu::flatten]] void Mutex::unlock_slow() {
   const std::uintptr_t self = detail::Waiter::current_on_entry().identity();
   const detail::SimulationPoints points;
   if (try_give_up(self)) return;

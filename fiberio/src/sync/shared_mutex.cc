@@ -10,7 +10,7 @@ using detail::Waiter;
 
 class SharedMutex::Request final : public detail::WaitNode, public detail::Handoff {
  public:
-  [[gnu::always_inline]] Request(SharedMutex& mutex, Waiter& waiter, Access wanted)
+  Request(SharedMutex& mutex, Waiter& waiter, Access wanted)
       : WaitNode(waiter),
         Handoff(mutex.lock_, mutex.waiters_, Order::arrival),
         access(wanted),
@@ -88,8 +88,8 @@ void SharedMutex::unlock() {
 }
 
 // The guard holds the lock on entry. A waiter whose grant was revoked is ahead of all the others.
-[[gnu::always_inline]] inline void SharedMutex::park_for(
-    Waiter& waiter, Access access, detail::SpinGuard& guard) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+inline void SharedMutex::park_for(Waiter& waiter, Access access,
+                                  detail::SpinGuard& guard) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   const char* what = access == Access::shared ? "lock_shared a SharedMutex" : "lock a SharedMutex";
   Request request(*this, waiter, access);
   for (waiters_.push(request);; waiters_.push_front(request)) {
@@ -110,7 +110,7 @@ void SharedMutex::unlock() {
   }
 }
 
-[[gnu::noinline]] void SharedMutex::wait_for(Access access) {
+[[gnu::noinline, gnu::flatten]] void SharedMutex::wait_for(Access access) {
   Waiter& waiter = Waiter::current_on_entry();
   waiter.spend_budget();
   detail::SpinGuard guard(lock_);
@@ -136,7 +136,7 @@ inline bool SharedMutex::grant(Access access, std::uintptr_t identity) {
 }
 
 // These waits cannot be interrupted, so the first is always the one that is chosen.
-void SharedMutex::grant_to_waiters(detail::WakeList& chosen) {
+[[gnu::flatten]] void SharedMutex::grant_to_waiters(detail::WakeList& chosen) {
   while (!waiters_.empty()) {
     const auto& first = static_cast<const Request&>(waiters_.waiters().front());
     if (!grant(first.access, first.identity)) return;

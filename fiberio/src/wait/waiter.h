@@ -256,7 +256,7 @@ class ThreadWaiter final : public Waiter {
 
 // The handoffs of the worker that can keep this waiter from running, or null if no Monitor watches
 // such a worker. A plain thread is held up by the worker that has borrowed it.
-[[gnu::always_inline]] inline HandoffList* handoffs_for(Waiter& waiter) {
+inline HandoffList* handoffs_for(Waiter& waiter) {
   Worker* worker =
       waiter.is_fiber() ? &waiter.host() : static_cast<ThreadWaiter&>(waiter).parker.lent_to();
   return worker != nullptr && worker->has_peers() ? &worker->handoffs() : nullptr;

@@ -51,7 +51,7 @@ class Handoff : public HandoffHook {
   bool take_up();
 
  protected:
-  [[gnu::always_inline]] Handoff(SpinLock& lock, const WaitList& others, Order order)
+  Handoff(SpinLock& lock, const WaitList& others, Order order)
       : lock_(lock),
         others_(others),
         patience_(order == Order::arrival ? kPatienceForOrder : std::chrono::milliseconds()) {}
@@ -94,7 +94,7 @@ class alignas(64) HandoffList {
   List handoffs_ ABSL_GUARDED_BY(lock_);
 };
 
-[[gnu::always_inline]] inline void Handoff::begin() {
+inline void Handoff::begin() {
   if (list_ == nullptr) return;
   state_ = State::listed;
   deadline_ = TimePoint::max();
@@ -102,7 +102,7 @@ class alignas(64) HandoffList {
   list_->handoffs_.push_back(*this);
 }
 
-[[gnu::always_inline]] inline bool Handoff::take_up() {
+inline bool Handoff::take_up() {
   if (state_ == State::listed) {
     const SpinGuard guard(list_->lock_);
     unlink();

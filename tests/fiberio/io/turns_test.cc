@@ -224,6 +224,7 @@ TEST_P(TurnsOnTwoWorkersTest, AConsumerDoesNotWaitForEarlierOnesOnAStuckWorker) 
 // It takes a fiber's `fd` as the worker to keep it on, and yet says that it moves fibers.
 class Dealer final : public Policy {
  public:
+  void start(Workers /*workers*/) override {}
   int enqueue(Runnable& fiber, Wakeup wakeup) override {
     const int worker = fiber.started() ? fiber.worker() : fiber.fd();
     queues_[worker].push(fiber, worker == wakeup.waker);
