@@ -3,15 +3,32 @@
 #include <algorithm>
 
 namespace fiberio::detail {
+namespace {
 
-bool Handoff::is_overdue(TimePoint now) {
-  if (others_.empty()) return false;
-  deadline_ = std::min(deadline_, now + patience_);
-  return now >= deadline_;
+bool any_can_run_without(const WorkerSlot& worker, const WaitList& list) {
+  return std::ranges::any_of(list.waiters(), [&](const WaitNode& node) {
+    const Wakeable& waiter = *node.runnable;
+    const bool may_move = waiter.is_movable() || worker.dispatcher().moves_fibers();
+    return waiter.home() != &worker || (may_move && waiter.pin() == kNoWorker);
+  });
 }
 
+}  // namespace
+
 // clang cannot follow a lock that is taken by try_lock and released after the one around it.
-bool HandoffList::revoke_overdue(TimePoint now) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+bool HandoffList::revoke_overdue(const WorkerSlot& worker, std::chrono::nanoseconds stuck_for)
+    ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  // A lock may have a long run of handoffs here, and its queue is searched once for them all.
+  const WaitList* searched = nullptr;
+  bool would_help = false;
+  const auto is_overdue = [&](const Handoff& handoff) {
+    if (stuck_for < handoff.patience_) return false;
+    if (std::exchange(searched, &handoff.others_) != &handoff.others_) {
+      would_help = any_can_run_without(worker, handoff.others_);
+    }
+    return would_help;
+  };
+
   bool any = false;
   List standing;  // Their waiters can still unlink them, under lock_.
   SpinGuard guard(lock_);
@@ -25,7 +42,7 @@ bool HandoffList::revoke_overdue(TimePoint now) ABSL_NO_THREAD_SAFETY_ANALYSIS {
       continue;
     }
     handoffs_.pop_front();
-    if (!handoff.is_overdue(now)) {
+    if (!is_overdue(handoff)) {
       standing.push_back(handoff);
       its_lock.unlock();
       continue;

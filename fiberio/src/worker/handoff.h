@@ -5,10 +5,10 @@
 // An unlock wakes one waiter, and the rest then wait for that one to run. Its worker may be stuck,
 // or get stuck first, and no unlock will come to notice. So until the waiter runs, its Handoff is
 // in a list on its worker. At each tick the Monitor goes through the list of each stuck worker, and
-// revokes the handoffs that others are waiting on: the lock takes back whatever it gave, and wakes
-// its next waiter. The first one finds out when it does run, and asks again from the head of the
-// queue. Each revocation doubles the time that its next handoff is left to stand, so that it cannot
-// starve on a worker that is stuck again and again.
+// revokes the handoffs that hold up a waiter who could run elsewhere: the lock takes back whatever
+// it gave, and wakes its next waiter. The first one finds out when it does run, and asks again from
+// the head of the queue. Each revocation doubles how long its worker must be stuck for the next, so
+// it cannot starve on a worker that is stuck again and again.
 //
 // The lock's own SpinLock guards a handoff, and is taken before the list's. The Monitor comes from
 // the other side, so it only tries that one. A listed handoff's waiter cannot return before it has
@@ -20,7 +20,6 @@
 
 #include <boost/intrusive/list.hpp>
 
-#include <fiberio/runtime/clock.h>
 #include <fiberio/schedulers/detail/spin_lock.h>
 #include <fiberio/schedulers/detail/wait_list.h>
 
@@ -68,13 +67,11 @@ class Handoff : public HandoffHook {
 
   // Takes back what the waiter was given, and chooses the waiters that can then go on.
   virtual void revoke(WakeList& next) = 0;
-  bool is_overdue(TimePoint now);
 
   SpinLock& lock_;
   const WaitList& others_;
   HandoffList* list_ = nullptr;
-  std::chrono::milliseconds patience_;  // How long it may keep others waiting on a stuck worker.
-  TimePoint deadline_;                  // TimePoint::max() until it is seen to do so.
+  std::chrono::milliseconds patience_;  // It stands until the worker has been stuck this long.
   State state_ = State::none;
 };
 
@@ -82,7 +79,8 @@ class Handoff : public HandoffHook {
 class alignas(64) HandoffList {
  public:
   // For the Monitor, while the worker is stuck. Returns whether it revoked any.
-  bool revoke_overdue(TimePoint now) ABSL_LOCKS_EXCLUDED(lock_);
+  bool revoke_overdue(const WorkerSlot& worker, std::chrono::nanoseconds stuck_for)
+      ABSL_LOCKS_EXCLUDED(lock_);
 
  private:
   friend class Handoff;
@@ -97,7 +95,6 @@ class alignas(64) HandoffList {
 inline void Handoff::begin() {
   if (list_ == nullptr) return;
   state_ = State::listed;
-  deadline_ = TimePoint::max();
   const SpinGuard guard(list_->lock_);
   list_->handoffs_.push_back(*this);
 }

@@ -89,7 +89,9 @@ void Monitor::tick(TimePoint time) {
 // A lock may pass from one stuck worker to another, and back.
 void Monitor::revoke_handoffs(TimePoint time) {
   const auto revoke = [time](const Stuck& stuck) {
-    return seems_stuck(*stuck.worker, time) && stuck.worker->handoffs().revoke_overdue(time);
+    Worker& worker = *stuck.worker;
+    return seems_stuck(worker, time) &&
+           worker.handoffs().revoke_overdue(worker, worker.meter().stretch_at(time));
   };
   while (std::ranges::count_if(stuck_, revoke) > 0) continue;
 }

@@ -179,11 +179,12 @@ TEST_P(HandoffTest, AWriterOvertakesReadersThatCannotRunAndTheyKeepTheirPlace) {
     inside.set();
     EXPECT_OK(done.wait());
   });
-  Fiber<> later_writer = queue_on(2, mutex);
+  Fiber<> later_writer;
   {
     const StuckWorker stuck(runtime(), 0);
     held.unlock();
     EXPECT_OK(inside.wait());
+    later_writer = queue_on(2, mutex);
   }
   settle();
   EXPECT_TRUE(order_.empty());
@@ -257,37 +258,38 @@ TEST(BorrowedThreadHandoffTest, AThreadThatIsKeptByAFiberOfItsWorkerIsOvertaken)
 }
 
 // The Monitor's part is played here, with made-up times.
-TEST(HandoffListTest, EachRevocationDoublesTheTimeThatTheNextHandoffStands) {
+TEST(HandoffListTest, OneIsRevokedOnlyIfThatHelpsAndEachTimeAfterTwiceAsLong) {
   struct Counting final : detail::Handoff {
     Counting(detail::SpinLock& lock, const detail::WaitList& others)
         : Handoff(lock, others, Order::any) {}
     void revoke(detail::WakeList& /*next*/) override { ++revocations; }
     int revocations = 0;
   };
-  detail::SpinLock lock;
-  detail::WaitList others;
-  detail::HandoffList list;
-  Counting handoff(lock, others);
-  handoff.expect(&list);
-  const TimePoint start = now();
+  detail::WaitNode elsewhere(detail::Waiter::current());
+  Runtime({.workers = 1}).run([&] {
+    const detail::Worker& worker = *detail::Worker::current();
+    detail::SpinLock lock;
+    detail::WaitList others;
+    detail::HandoffList list;
+    Counting handoff(lock, others);
+    handoff.expect(&list);
 
-  handoff.begin();
-  EXPECT_FALSE(list.revoke_overdue(start));  // Nobody else wants the lock.
-  EXPECT_TRUE(handoff.take_up());
-
-  detail::WaitNode other;
-  others.push(other);
-  EXPECT_FALSE(list.revoke_overdue(start));
-  for (const auto patience : {0ms, 1ms, 2ms, 4ms, 8ms}) {
+    detail::WaitNode on_the_same_worker(detail::Waiter::current());
+    others.push(on_the_same_worker);
     handoff.begin();
-    if (patience > 0ms) {
-      EXPECT_FALSE(list.revoke_overdue(start));
-      EXPECT_FALSE(list.revoke_overdue(start + patience - 1ns));
+    EXPECT_FALSE(list.revoke_overdue(worker, 1h));
+    EXPECT_TRUE(handoff.take_up());
+
+    others.push(elsewhere);
+    EXPECT_FALSE(list.revoke_overdue(worker, 1h));
+    for (const auto patience : {0ms, 1ms, 2ms, 4ms, 8ms}) {
+      handoff.begin();
+      EXPECT_FALSE(list.revoke_overdue(worker, patience - 1ns));
+      EXPECT_TRUE(list.revoke_overdue(worker, patience));
+      EXPECT_FALSE(handoff.take_up());
     }
-    EXPECT_TRUE(list.revoke_overdue(start + patience));
-    EXPECT_FALSE(handoff.take_up());
-  }
-  EXPECT_EQ(handoff.revocations, 5);
+    EXPECT_EQ(handoff.revocations, 5);
+  });
 }
 
 }  // namespace

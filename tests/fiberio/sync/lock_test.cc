@@ -221,7 +221,8 @@ TEST_P(SharedMutexTest, WaitersAreServedInArrivalOrderEvenIfCancelled) {
   std::shared_lock first_reader(mutex);
   std::vector<Fiber<>> waiters;
   for (int index = 0; index < 4; ++index) {
-    waiters.push_back(runtime().spawn([&, index] {
+    // Across workers, a waiter is overtaken if the kernel keeps its thread from running for long.
+    waiters.push_back(runtime().spawn({.worker = 0}, [&, index] {
       const bool writer = index % 2 == 0;
       writer ? mutex.lock() : mutex.lock_shared();
       order.push_back(index);
