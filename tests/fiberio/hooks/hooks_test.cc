@@ -200,13 +200,13 @@ TEST_P(HooksOnOneWorker, ReadersAndAcceptorsTakeTurnsAndAllAreServed) {
     std::vector<Fiber<>> waiters(kWaiters);
     for (Fiber<>& waiter : waiters) waiter = runtime().spawn([&] { served += wait() >= 0; });
     settle();
-    const std::uint64_t before = runtime().stats().workers[0].switches;
+    const std::uint64_t before = runtime().stats()[0].switches;
     for (int count = 1; count <= kWaiters / 2; ++count) {
       EXPECT_GE(event(), 0);
       settle();
       EXPECT_EQ(served, count);
     }
-    EXPECT_LT(runtime().stats().workers[0].switches - before, 10 * kWaiters);
+    EXPECT_LT(runtime().stats()[0].switches - before, 10 * kWaiters);
     for (int count = 0; count < kWaiters / 2; ++count) EXPECT_GE(event(), 0);
     join_all(waiters);
     EXPECT_EQ(served, kWaiters);
