@@ -91,7 +91,7 @@ Dispatcher::Visit::~Visit() {
 }
 
 void Dispatcher::wait_for_visitors() const {
-  for (Backoff backoff; visitors_.load(std::memory_order_acquire) != 0;) backoff.pause();
+  for (Backoff backoff; has_visitors();) backoff.pause();
   tsan_acquire(&visitors_);
 }
 
@@ -165,7 +165,7 @@ bool WorkerSlot::wake_if(State state) {
 }
 
 void WorkerSlot::set_stuck(bool is_stuck) {
-  dispatcher_.stuck_ += int{is_stuck} - int{status_.is_stuck};
+  dispatcher_.stuck_ += is_stuck ? 1 : -1;
   status_.is_stuck = is_stuck;
   if (!is_stuck) return;
   fence();
