@@ -1,3 +1,4 @@
+#include <initializer_list>
 #include <utility>
 
 #include <fiberio/reactor/detail/fd_wait.h>
@@ -23,10 +24,19 @@ FdWait* FdWait::find_leader() const {
 
 // Puts this wait, with any followers of its own, at the end of the leader's line.
 void FdWait::follow(FdWait& leader) {
-  if (std::exchange(leader.role_, Role::leader) == Role::alone) Line::init_header(&leader);
-  if (std::exchange(role_, Role::follower) == Role::alone) Line::init_header(this);
+  for (FdWait* each : {&leader, this}) {
+    if (each->role_ == Role::alone) each->next_ = each->previous_ = each;
+  }
+  leader.role_ = Role::leader;
+  role_ = Role::follower;
   std::swap(leader.previous_->next_, previous_->next_);
   std::swap(leader.previous_, previous_);
+}
+
+void FdWait::step_out_of_line() {
+  previous_->next_ = next_;
+  next_->previous_ = previous_;
+  next_ = previous_ = this;
 }
 
 void FdWait::join_line() {
@@ -49,7 +59,7 @@ void FdWait::leave() {
   const SpinGuard guard(ref.context->lock());
   if (role_ != Role::follower) return list().leave(*this);
   ref.context->followers(direction).leave(*this);
-  Line::unlink(this);
+  step_out_of_line();
   role_ = Role::alone;
 }
 
@@ -57,16 +67,15 @@ void FdWait::pass_turn_slow() {
   WakeList next_leader({.reason = Wakeup::Reason::io, .fd = ref.fd});
   const SpinGuard guard(ref.context->lock());
   role_ = Role::alone;
-  while (!Line::unique(this)) {
+  while (next_ != this) {
     FdWait& next = *next_;
     if (next.state == State::listed && ref.context->followers(direction).choose(next)) {
-      Line::unlink(this);
-      next.role_ = Line::unique(&next) ? Role::alone : Role::leader;
+      step_out_of_line();
+      next.role_ = next.next_ == &next ? Role::alone : Role::leader;
       return next_leader.add(next);
     }
     // Its wait has ended some other way, and it has yet to leave.
-    Line::unlink(&next);
-    Line::init_header(&next);
+    next.step_out_of_line();
   }
 }
 

@@ -9,6 +9,7 @@
 //
 // So others depend on a woken waiter until it runs. If its worker is stuck, the Monitor revokes its
 // Handoff, and does for it what it would have done: takes the mutex if that is free, and unlocks.
+// Only then can a waiter lose more than once.
 //
 // An interruption ends only a wait that no unlock has chosen. A waiter that was chosen goes on to
 // take the mutex or to restore kWaiters, as any other does, so neither the lock nor a wakeup is

@@ -32,8 +32,6 @@
 
 #include <cstdint>
 
-#include <boost/intrusive/circular_list_algorithms.hpp>
-
 #include <fiberio/reactor/detail/fd_context.h>
 
 namespace fiberio::detail {
@@ -101,30 +99,20 @@ class FdWait : public FdWaitNode {
  private:
   enum class Role : std::uint8_t { alone, leader, follower };
 
-  // A line is a ring of waits with no head, so that it needs no room in the context.
-  struct Links {
-    using node = FdWait;
-    using node_ptr = FdWait*;
-    using const_node_ptr = const FdWait*;
-    static FdWait* get_next(const FdWait* wait) { return wait->next_; }
-    static void set_next(FdWait* wait, FdWait* next) { wait->next_ = next; }
-    static FdWait* get_previous(const FdWait* wait) { return wait->previous_; }
-    static void set_previous(FdWait* wait, FdWait* previous) { wait->previous_ = previous; }
-  };
-  using Line = boost::intrusive::circular_list_algorithms<Links>;
-
   // These need the context's lock.
   [[nodiscard]] bool can_share_line_with(const FdWait& other) const;
   [[nodiscard]] FdWait* find_leader() const;
   void join_line();
   void follow(FdWait& leader);
+  void step_out_of_line();
 
   void pass_turn_slow();
 
   const std::uint32_t cancellations_;
   std::uint32_t edges_ = 0;
   Role role_ = Role::alone;
-  // These mean nothing while it is alone.
+  // A line is a ring with no head, so it needs no room in the context. These mean nothing while
+  // the wait is alone.
   FdWait* next_ = nullptr;
   FdWait* previous_ = nullptr;
 };
