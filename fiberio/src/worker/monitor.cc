@@ -81,8 +81,19 @@ void Monitor::tick(TimePoint time) {
     stuck_.push_back({.worker = worker.get()});
     worker->set_stuck(true);
   }
+  revoke_handoffs(time);
   ticker_.is_alert = time < alert_until_;
   for (const std::unique_ptr<Worker>& worker : workers_) worker->driver().ask_for_tick(time);
+}
+
+// A lock may pass from one stuck worker to another, and back.
+void Monitor::revoke_handoffs(TimePoint time) {
+  const auto revoke = [time](const Stuck& stuck) {
+    Worker& worker = *stuck.worker;
+    return seems_stuck(worker, time) &&
+           worker.handoffs().revoke_overdue(worker, worker.meter().stretch_at(time));
+  };
+  while (std::ranges::count_if(stuck_, revoke) > 0) continue;
 }
 
 void Monitor::release_unstuck(TimePoint time) {

@@ -7,7 +7,8 @@
 // It marks a worker as stuck that has gone long without a poll. Policies then place new fibers
 // elsewhere, and the other workers take from its queue what may move. Until the worker polls again,
 // the monitor sleeps on its epoll set and its next deadline, and makes the wakeups. Only operations
-// in its Ring are beyond help, since no other thread can reap them.
+// in its Ring are beyond help, since no other thread can reap them. A lock that was meant for one
+// of its fibers is passed on (see Handoff).
 //
 // Polling another's set may take a tickle or an alarm that was meant to end its next sleep. So the
 // monitor tickles it when it stops standing in. It cannot do so earlier, as it would wake itself.
@@ -42,6 +43,7 @@ class Monitor {
   void run();
   void sleep();
   void tick(TimePoint time);
+  void revoke_handoffs(TimePoint time);
   void release_unstuck(TimePoint time);
 
   Ticker& ticker_;
