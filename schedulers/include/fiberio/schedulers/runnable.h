@@ -70,7 +70,7 @@ class Runnable : public detail::UncheckedHook {
 
   // The place on its stack where it is suspended, or null. This layer only prefetches from it.
   std::atomic<void*> continuation_ = nullptr;
-  const detail::CancelState* innermost_scope = nullptr;
+  const detail::CancelState* innermost_scope = nullptr;  // NOLINT(readability-identifier-naming)
   int fd_ = -1;
   int priority_ = 0;
 
