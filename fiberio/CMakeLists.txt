@@ -105,7 +105,11 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_UNITY_BUILD)  # It halves the time that a 
 endif()
 
 fiberio_add_library(fiberio_testing testing
+  src/testing/check_policy.cc
   src/testing/pct_policy.cc
+  src/testing/policy_auditor.cc
+  src/testing/policy_trial.cc
+  src/testing/policy_workloads.cc
   src/testing/scheduler.cc
   src/testing/simulator.cc
   src/testing/testing.cc)

@@ -78,6 +78,7 @@ add_dependencies(hooks_tests sleepy_library)
 target_compile_definitions(hooks_tests PRIVATE SLEEPY_LIBRARY="$<TARGET_FILE:sleepy_library>")
 target_link_libraries(hooks_tests PRIVATE fiberio::hooks)
 target_link_libraries(io_tests PRIVATE fiberio::testing)
+target_link_libraries(schedulers_tests PRIVATE fiberio::testing)
 target_link_libraries(testing_tests PRIVATE fiberio::testing)
 target_link_libraries(debug_tests PRIVATE fiberio::debug)
 target_compile_definitions(debug_tests PRIVATE

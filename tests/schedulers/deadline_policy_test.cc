@@ -1,8 +1,11 @@
 #include "deadline/deadline_policy.h"
 
 #include <array>
+#include <deque>
 #include <memory>
 #include <string>
+
+#include <fiberio/testing.h>
 
 #include "support/behaviour.h"
 
@@ -69,6 +72,53 @@ TEST_F(DeadlinePolicyTest, AFiberWithoutADeadlineIsNotStarved) {
     has_run = true;
     urgent.join();
   });
+}
+
+// What a policy sees of a request that makes its Timeout in its first turn.
+struct PretendRequest final : Runnable {
+  explicit PretendRequest(TimePoint time) : timeout(time) {
+    timeout.nest_in(nullptr);
+    scope.deadline = &timeout;
+  }
+  void begin_turn() {
+    worker_ = 0;
+    innermost_scope = &scope;
+  }
+
+  detail::Deadline timeout;
+  detail::CancelState scope;
+  int turns_left = 10;
+};
+
+// Plays one worker, on a virtual clock. Requests of 1 ms come twice as fast as it can serve them.
+int deadlines_met_of(int count, Policy& policy) {
+  int met = 0;
+  std::deque<PretendRequest> requests;
+  const auto serve = [&] {
+    for (TimePoint arrival = now();;) {
+      for (; arrival <= now() && std::ssize(requests) < count; arrival += 500us) {
+        policy.enqueue(requests.emplace_back(arrival + 20ms), {});
+      }
+      auto* request = static_cast<PretendRequest*>(policy.dequeue(0));
+      if (request == nullptr) return absl::OkStatus();
+      request->begin_turn();
+      if (now() >= request->deadline()) continue;
+      EXPECT_OK(this_fiber::sleep_for(100us));
+      if (--request->turns_left > 0) {
+        policy.enqueue(*request, {});
+      } else if (now() <= request->deadline()) {
+        ++met;
+      }
+    }
+  };
+  EXPECT_OK(testing::simulate(1, serve));
+  return met;
+}
+
+TEST(DeadlineOverloadTest, ItMeetsNearlyAllThatTheWorkerHasTimeForWhereFifoMeetsFew) {
+  example::DeadlinePolicy policy;
+  EXPECT_GE(deadlines_met_of(1000, policy), 400);
+  EXPECT_LE(deadlines_met_of(1000, *fifo()), 100);
 }
 
 }  // namespace

@@ -1,14 +1,17 @@
 #pragma once
 
-// Runs concurrent code under a schedule that a seed decides. Link fiberio::testing.
+// Runs concurrent code under a schedule that a seed decides, and checks policies. Link
+// fiberio::testing.
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
 #include <fiberio/runtime/clock.h>
+#include <fiberio/schedulers/policy.h>
 
 namespace fiberio::testing {
 
@@ -55,5 +58,18 @@ std::uint64_t current_seed();
 // A number from 0 to bound - 1 that the seed decides, for the test's own choices. A bound of less
 // than 1 stops the process.
 int random_below(int bound);
+
+// Runs a policy through spawns, yields, joins, timers, I/O, wakeups, pins and shutdown, on real
+// runtimes of 1, 2, 3 and 8 workers. It calls `make` for each, and returns within a minute. A
+// policy that is too slow for that is checked as far as the time allows.
+//
+//   kInternal            the policy has broken a rule, which the message names
+//   kDeadlineExceeded    it has held every fiber back for 20 s, so nothing can be said
+//   kUnavailable         the system has refused threads, descriptors or memory
+//   kInvalidArgument     `make` has returned null
+//   kFailedPrecondition  the caller is a fiber
+//
+// Threads are left behind only if a call into the policy never returns.
+absl::Status check_policy(absl::FunctionRef<std::unique_ptr<Policy>()> make);
 
 }  // namespace fiberio::testing
