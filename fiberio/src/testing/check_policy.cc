@@ -4,6 +4,7 @@
 
 #include "testing/check_policy.h"
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <string>
@@ -25,19 +26,22 @@ namespace {
 
 constexpr std::chrono::milliseconds kTick{1};
 
-// Counts the watcher's ticks for which a number has stayed the same. Unlike the clock, they do not
-// go on while the whole process is held up.
+// Measures for how long a number has stayed the same. A long gap between two readings counts for
+// little, since the whole process may have been held up.
 class Stillness {
  public:
-  std::chrono::milliseconds after_tick(std::uint64_t value) {
-    length_ =
-        std::exchange(value_, value) == value ? length_ + kTick : std::chrono::milliseconds(0);
+  std::chrono::nanoseconds read(std::uint64_t value) {
+    constexpr std::chrono::nanoseconds kLongestGap = 20 * kTick;
+    const TimePoint former = std::exchange(last_reading_, now());
+    length_ += std::min(last_reading_ - former, kLongestGap);
+    if (std::exchange(value_, value) != value) length_ = {};
     return length_;
   }
 
  private:
   std::uint64_t value_ = 0;
-  std::chrono::milliseconds length_{0};
+  TimePoint last_reading_ = now();
+  std::chrono::nanoseconds length_{0};
 };
 
 class WatchedTrial {
@@ -55,7 +59,7 @@ class WatchedTrial {
       const PolicyAuditor::Snapshot state = trial_.auditor().snapshot();
       if (is_done && state.call_under_way == nullptr) return verdict();
 
-      if (call_.after_tick(state.oldest_call) >= limits.call && state.call_under_way != nullptr) {
+      if (call_.read(state.oldest_call) >= limits.call && state.call_under_way != nullptr) {
         is_hung_ = true;
         trial_.auditor().take_over(
             absl::StrCat("hangs: ", state.call_under_way, " does not return"));
@@ -87,15 +91,14 @@ class WatchedTrial {
   }
 
   void watch_progress(std::uint64_t released, const PolicyCheckLimits& limits, bool is_late) {
-    const std::chrono::milliseconds silence = progress_.after_tick(released);
+    const std::chrono::nanoseconds silence = progress_.read(released);
     if (const auto rest = trial_.at_rest(); rest && rest->queued > 0 && !rest->awaits_release) {
       trial_.auditor().report_rest_with_fibers_queued(rest->calls);
       trial_.wake_workers();
     } else if (silence >= limits.silence) {
       is_silent_ = true;
       trial_.auditor().take_over(absl::StrCat("cannot be checked: it has given out no fiber for ",
-                                              limits.silence.count(),
-                                              " ms, while next_release kept promising one"));
+                                              limits.silence.count(), " ms"));
     } else if (is_late && silence.count() == 0) {
       trial_.auditor().take_over();
     }

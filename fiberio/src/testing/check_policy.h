@@ -10,7 +10,7 @@
 
 namespace fiberio::detail {
 
-// What keeps check_policy within a minute. No rule is judged by time but the last.
+// What keeps check_policy within a minute. Only a hang is judged by time.
 struct PolicyCheckLimits {
   // After this long on one worker count, a policy that is still giving out fibers moves on to the
   // next. It is slow, or it throttles.

@@ -17,6 +17,13 @@ std::string name_of_worker(int worker) {
   return worker == kAnyWorker ? "kAnyWorker" : absl::StrCat("worker ", worker);
 }
 
+// A wrong answer from withdraw often shows only in a later call.
+const char* note_on_withdraw(const StandIn& stand_in) {
+  if (!stand_in.withdraw_answer) return "";
+  return *stand_in.withdraw_answer ? "; withdraw had returned true for it"
+                                   : "; withdraw had returned false for it";
+}
+
 }  // namespace
 
 // Makes a call into the policy, without the lock. False if there is no answer to use, because the
@@ -131,10 +138,8 @@ bool PolicyAuditor::withdraw(Runnable& fiber, int worker) {
   if (!forward(lock, "withdraw", [&] { is_withdrawn = policy_->withdraw(stand_in, worker); })) {
     return false;
   }
-  if (!is_withdrawn) {
-    stand_in.withdraw_refused = true;
-    return false;
-  }
+  stand_in.withdraw_answer = is_withdrawn;
+  if (!is_withdrawn) return false;
   if (!stand_in.is_queued) {
     fail(absl::StrCat("withdraws a fiber that it does not hold: it had already come out through ",
                       stand_in.released_by));
@@ -197,7 +202,6 @@ StandIn& PolicyAuditor::stand_in_for(Runnable& fiber, bool is_new) {
 
 void PolicyAuditor::record_entry(StandIn& stand_in, const char* call) {
   stand_in.is_queued = true;
-  stand_in.withdraw_refused = false;
   stand_in.queued_by = call;
   ++queued_;
 }
@@ -220,7 +224,8 @@ StandIn* PolicyAuditor::check_exit(Runnable* answer, const char* call, int worke
       !moves_fibers_ && stand_in.started() && stand_in.pin() == kNoWorker && !stand_in.is_movable();
   if (!stand_in.is_queued) {
     fail(absl::StrCat("duplicates a fiber: ", call,
-                      " returned one that had already come out through ", stand_in.released_by));
+                      " returned one that had already come out through ", stand_in.released_by,
+                      note_on_withdraw(stand_in)));
   } else if (must_stay && stand_in.worker() != worker) {
     fail(absl::StrCat("moves a fiber though moves_fibers is false: ", call, " gave worker ", worker,
                       " one that last ran on worker ", stand_in.worker()));
@@ -297,8 +302,7 @@ void PolicyAuditor::report_rest_with_fibers_queued(std::uint64_t calls) {
   for (StandIn& stand_in : stand_ins_) {
     if (!stand_in.is_queued || !std::exchange(stand_in.is_stranded, true)) continue;
     fail(absl::StrCat("drops a fiber: it was queued by ", stand_in.queued_by,
-                      stand_in.withdraw_refused ? ", withdraw returned false for it" : "",
-                      ", and no worker's dequeue or steal returns it"));
+                      ", and no worker's dequeue or steal returns it", note_on_withdraw(stand_in)));
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include <fiberio/schedulers/runnable.h>
 
@@ -36,8 +37,8 @@ class StandIn final : public Runnable {
 
   // The auditor's record.
   bool is_queued = false;
-  bool is_stranded = false;       // Every worker has gone to sleep while it was queued.
-  bool withdraw_refused = false;  // Since it was last queued.
+  bool is_stranded = false;             // Every worker has gone to sleep while it was queued.
+  std::optional<bool> withdraw_answer;  // The last, if it has been asked.
   int named_worker = kAnyWorker;
   const char* queued_by = nullptr;  // The names of the calls by which it last went in and came out.
   const char* released_by = "no call";

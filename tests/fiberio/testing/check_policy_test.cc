@@ -359,16 +359,17 @@ TEST(CheckPolicyTest, AWrongWithdrawalIsReported) {
       return std::erase(queue_, &fiber), false;
     }
   };
-  expect_to_break<LosesWhatItRefuses>("drops a fiber", "withdraw returned false");
+  expect_to_break<LosesWhatItRefuses>("drops a fiber", "withdraw had returned false");
 
-  // On its own, a joiner finds its child queued. This fails only if another worker has taken it.
+  // This is wrong only once another worker has taken the child. Whichever of the two answers the
+  // auditor sees second gets the blame.
   class WithdrawsWhatItLacks : public OneQueue {
     bool withdraw(Runnable& fiber, int /*worker*/) override {
       const std::lock_guard lock(mutex_);
       return std::erase(queue_, &fiber), true;
     }
   };
-  expect_to_break<WithdrawsWhatItLacks>("withdraws a fiber that it does not hold");
+  expect_to_break<WithdrawsWhatItLacks>("withdraw");
 }
 
 TEST(CheckPolicyTest, AnExceptionIsReported) {
