@@ -9,6 +9,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "base/status.h"
+#include "context/sanitizers.h"
 
 namespace fiberio::detail {
 namespace {
@@ -60,6 +61,9 @@ void PolicyAuditor::start(Workers workers) {
 }
 
 int PolicyAuditor::enqueue(Runnable& fiber, Wakeup wakeup) {
+  if (wakeup.reason == Wakeup::Reason::yield && rotate_for_runtime(fiber, wakeup.waker)) {
+    return wakeup.waker;
+  }
   Lock lock(mutex_);
   if (has_taken_over_) return fall_back(fiber);
   StandIn& stand_in = stand_in_for(fiber, wakeup.reason == Wakeup::Reason::spawn);
@@ -87,6 +91,7 @@ Runnable* PolicyAuditor::look(Lock& lock, const char* name, Runnable* (Policy::*
                               int worker) {
   workers_[worker].is_bound_for_sleep = false;
   if (worker == busy_worker_) probe_ = Probe::off;  // The prober has lost its turn.
+  if (Runnable* fiber = take_from_fallback(worker)) return fiber;
   if (probe_ == Probe::withholding) return nullptr;
   bool has_spare_work = true;
   if (probe_ == Probe::offering) {
@@ -127,6 +132,18 @@ Runnable* PolicyAuditor::rotate(Runnable& fiber, int worker) {
   if (has_taken_over_) return take_from_fallback(worker);  // The fiber itself is there, at least.
   record_exit(stand_in, "a rotate that returned null");
   return nullptr;
+}
+
+// Under a sanitizer the runtime takes every yield the long way, which would leave rotate unchecked.
+// So this rotates for every second one, and keeps the successor for the dequeue that follows.
+bool PolicyAuditor::rotate_for_runtime(Runnable& fiber, int worker) {
+  const bool may_rotate = !times_turns_ && fiber.started() && fiber.pin() == kNoWorker;
+  if (!has_sanitizer() || !may_rotate || ++yields_ % 2 == 0) return false;
+  Runnable* successor = rotate(fiber, worker);
+  if (successor == nullptr) return false;
+  const Lock lock(mutex_);
+  workers_[worker].fallback.push_back(*successor);
+  return true;
 }
 
 bool PolicyAuditor::withdraw(Runnable& fiber, int worker) {

@@ -8,6 +8,7 @@
 // One mutex guards the records. It is released for each call into the policy, which so meets the
 // same concurrency as in a program. An answer that arrives after the takeover is ignored.
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -92,6 +93,8 @@ class PolicyAuditor final : public Policy {
     RunQueue fallback;
   };
 
+  bool rotate_for_runtime(Runnable& fiber, int worker);
+
   // These need the lock.
   template <class Call>
   bool forward(Lock& lock, const char* name, Call call);
@@ -125,6 +128,8 @@ class PolicyAuditor final : public Policy {
   int busy_worker_ = kNoWorker;
   bool hid_spare_work_ = false;
   bool throttles_ = false;
+
+  std::atomic<unsigned> yields_ = 0;
 
   // These are constant after start.
   bool moves_fibers_ = false;

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <fiberio/net/unix_socket.h>
@@ -127,13 +128,14 @@ void call(Stream& stream) {
 
 void io(PolicyTrial& trial) {
   const auto converse = [&](int index, bool from_rest) {
-    auto [client, server] = UnixStream::pair().value();
+    std::pair<UnixStream, UnixStream> ends = UnixStream::pair().value();
+    UnixStream& server = ends.second;
     SpawnOptions options = varied(trial, index);
     if (index % 2 == 0) options.fd = server.fd();
-    const Fiber<> echoer = trial.runtime().spawn(options, [&server = server] { echo(server); });
+    const Fiber<> echoer = trial.runtime().spawn(options, [&] { echo(server); });
     for (int message = 0; message < 3; ++message) {
       if (from_rest) trial.try_to_reach_rest();
-      call(client);
+      call(ends.first);
     }
   };
   for (int round = 0; round < rounds(trial); ++round) converse(round, true);
