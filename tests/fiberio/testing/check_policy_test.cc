@@ -78,12 +78,15 @@ class QueuePerWorker : public Policy {
   std::atomic<int> next_ = 0;
 };
 
+// For tests that need every workload to run, however slow the machine is.
+constexpr detail::PolicyCheckLimits kNoHurry = {.trial = 1h, .all_trials = 1h};
+
 template <class P>
 void expect_to_break(std::string_view rule, std::string_view detail = "") {
   std::thread([] {}).join();  // A sanitizer may start a thread of its own beside the first.
   const std::set<pid_t> threads_before = threads();
   const std::set<int> descriptors_before = open_descriptors();
-  const absl::Status status = check_policy(make_a<P>);
+  const absl::Status status = detail::check_policy(make_a<P>, kNoHurry);
   EXPECT_CODE(status, kInternal);
   EXPECT_MENTIONS(status, rule);
   EXPECT_MENTIONS(status, detail);
@@ -207,7 +210,7 @@ TEST(CheckPolicyTest, ThePolicyMeetsEveryCallAndEveryKindOfFiber) {
     Seen& seen_;
   };
   Seen seen;
-  EXPECT_OK(check_policy([&] { return std::make_unique<Witness>(seen); }));
+  EXPECT_OK(detail::check_policy([&] { return std::make_unique<Witness>(seen); }, kNoHurry));
   EXPECT_EQ(seen.what, (std::set<std::string_view>{
                            "spawn", "yield", "io", "timer", "notify", "outside", "deadline", "fd",
                            "group", "pin", "priority", "steal", "worker_for", "withdraw", "turn"}));
