@@ -34,7 +34,6 @@ fiberio_add_layer(fiberio fiberio
   src/io/readiness.cc
   src/io/stream.cc
   src/io/stream_target.cc
-  src/io/write_lock.cc
   src/io/write_queue.cc
   src/net/address.cc
   src/net/blocking_accept.cc

@@ -44,7 +44,7 @@ int Reactor::deliver() {
 }
 
 Reactor::Delivered Reactor::deliver_from_afar() {
-  std::array<epoll_event, 64> room = {};
+  decltype(events_) room = {};
   return deliver(take_events(room, false));
 }
 

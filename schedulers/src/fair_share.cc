@@ -4,7 +4,7 @@
 // worker serves the group with the lowest, and a group's fibers run in arrival order. Time that a
 // group could not use must not become credit that it spends in a burst later, so:
 //
-//   A group that was idle rejoins no earlier than the virtual time that the others have reached.
+//   A group that was idle rejoins no earlier than the least virtual time among the others.
 //   Nor is a group charged for the part of a turn before any other had work.
 //
 //   A group may be active and still unable to use a worker, because all of its fibers are running
@@ -54,7 +54,7 @@ class FairShare final : public Policy {
     Group& group = groups_[fiber.group()];
     const detail::SpinGuard guard(lock_);
     if (group.fibers++ == 0) {
-      group.time = std::max(group.time, time_);
+      group.time = std::max(group.time, time_to_rejoin());
       active_.push_back(group);
       if (active_.size() == 2) contended_since_ = std::chrono::steady_clock::now();
     }
@@ -135,6 +135,12 @@ class FairShare final : public Policy {
     return pin == kNoWorker ? unpinned_ : workers_[pin].pinned;
   }
 
+  [[nodiscard]] VirtualTime time_to_rejoin() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
+    VirtualTime least = time_;
+    for (const Group& group : active_) least = std::min(least, group.time);
+    return least;
+  }
+
   // A fiber of the group has stopped running.
   void release(Group& group) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
     if (--group.fibers > 0) return;
@@ -179,7 +185,7 @@ class FairShare final : public Policy {
   boost::intrusive::list<Group> active_ ABSL_GUARDED_BY(lock_);
   TimePoint contended_since_ ABSL_GUARDED_BY(lock_);  // When a second group last became active.
   std::uint64_t next_ticket_ ABSL_GUARDED_BY(lock_) = 0;
-  VirtualTime time_ ABSL_GUARDED_BY(lock_) = 0;         // Where an idle group rejoins.
+  VirtualTime time_ ABSL_GUARDED_BY(lock_) = 0;         // The highest that a chosen group has had.
   VirtualTime latest_time_ ABSL_GUARDED_BY(lock_) = 0;  // The highest of any group.
 };
 

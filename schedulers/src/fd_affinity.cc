@@ -21,8 +21,10 @@ class FdAffinity final : public Policy {
     if (!fiber.started() || fiber.is_movable()) [[unlikely]] {
       if (fiber.pin() == kNoWorker) return enqueue_unbound(fiber, wakeup);
     }
-    const bool follows_fd = wakeup.reason == Wakeup::Reason::io && fiber.pin() == kNoWorker;
-    const int worker = follows_fd ? worker_for(wakeup.fd) : fiber.worker();
+    int worker = fiber.pin();
+    if (worker == kNoWorker) {
+      worker = wakeup.reason == Wakeup::Reason::io ? worker_for(wakeup.fd) : fiber.worker();
+    }
     queues_[worker].push_bound(fiber, worker == wakeup.waker);
     return worker;
   }

@@ -13,7 +13,7 @@
 namespace fiberio {
 namespace {
 
-// A started fiber stays for good, so all the balancing is in where new ones start.
+// A started fiber of the program's stays for good, so the balancing is in where new ones start.
 class Sticky final : public Policy {
  public:
   void start(Workers workers) override {

@@ -161,6 +161,16 @@ TEST(FairShareTest, AGroupThatArrivesDuringALongTurnIsOwedOnlyWhatItWaited) {
   expect_shares(machine.run(100h), {0.5, 0.5});
 }
 
+TEST(FairShareTest, AGroupThatWakesDoesNotWaitOutAnothersLagBehindALightOne) {
+  Machine machine({1000, 1000, 1}, 2);
+  machine.add({.group = 0, .turns = {30us}});
+  machine.add({.group = 2, .turns = {2ms}, .fibers = 4});
+  machine.run(100ms);
+  machine.add({.group = 0, .turns = {30us}, .fibers = 4});
+  machine.add({.group = 1, .turns = {30us}, .fibers = 4});
+  expect_shares(machine.run(200ms), {1, 1, 0});
+}
+
 TEST(FairShareTest, DebtsEndWhenEverybodyHasFinished) {
   Machine machine({1, 1}, 1);
   machine.add({.group = 0, .turns = {10s}});

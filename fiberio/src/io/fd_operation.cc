@@ -29,6 +29,7 @@ namespace {
   const Outcome outcome = waiter.park(options);
   if (wait.must_leave()) [[unlikely]] {
     wait.leave();
+    if (outcome == Outcome::deadline_exceeded && wait.is_consumer && wait.check().ok()) return {};
   }
   return IoResult::of(wait.cancelled ? waiter.note_cancellation() : outcome);
 }

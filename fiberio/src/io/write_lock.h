@@ -12,8 +12,9 @@
 
 namespace fiberio::detail {
 
-// The sole right to write to a stream, of any kind. It passes to waiters in arrival order, apart
-// from those whose worker is stuck, and remembers how the last write ended.
+// The sole right to write to a stream, of any kind. It passes to waiters in arrival order, even to
+// one whose worker is stuck, since that is the order of the bytes. It remembers how the last write
+// ended.
 //
 // A descriptor's lock is used again for each file that gets the number. So it serves one generation
 // at a time, and callers from any other fail with EBADF. Other streams keep to generation 0.
@@ -97,18 +98,22 @@ class WriteLock {
   }
 
  private:
-  class Request;
-
   IoResult acquire(Waiter& waiter, FdRef ref) {
     SpinGuard guard(lock_);
-    if (generation_ != ref.generation) return kNotOpen;
-    if (is_held_) [[unlikely]] {
-      return wait_for_turn(waiter, ref, guard);
+    if (is_held_ && generation_ == ref.generation) [[unlikely]] {
+      constexpr const char* kWhat = "wait for the turn to write";
+      FdWaitNode node(waiter);
+      const Awaited awaited =
+          ref.fd >= 0 ? Awaited::descriptor(kWhat, ref.fd) : Awaited{kWhat, this};
+      const Outcome outcome = waiter.wait_in(waiters_, node, guard, {awaited});
+      if (outcome != Outcome::ok) return IoResult::of(outcome);
+      if (node.cancelled) return IoResult::of(waiter.note_cancellation());
+      guard.lock();  // Either release has handed the lock over, or reset has ended the generation.
     }
+    if (generation_ != ref.generation) return kNotOpen;
     is_held_ = true;
     return {};
   }
-  IoResult wait_for_turn(Waiter& waiter, FdRef ref, SpinGuard& guard);  // The guard holds lock_.
 
   IoResult try_acquire() {
     const SpinGuard guard(lock_);
@@ -119,16 +124,11 @@ class WriteLock {
     SpinGuard guard(lock_);
     if (generation_ != generation) return;
     if (write != LastWrite::none) last_write_ = write;
-    is_held_ = false;
-    if (waiters_.empty()) [[likely]] {
-      return;
-    }
-    const WaitNode* next = hand_to_next();
+    const WaitNode* next = waiters_.choose_one();
+    is_held_ = next != nullptr;
     guard.unlock();
     if (next != nullptr) next->wake();
   }
-  // The caller owes a wake to the new holder, if there is one.
-  WaitNode* hand_to_next() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   SpinLock lock_;
   bool is_held_ ABSL_GUARDED_BY(lock_) = false;

@@ -18,7 +18,7 @@
 #include <fiberio/sync/select.h>
 
 #include "base/status.h"
-#include "wait/waiter.h"
+#include "task/executor.h"
 
 namespace fiberio::detail {
 namespace {
@@ -102,25 +102,43 @@ class Server {
   }
 
  private:
+  // One fiber accepts and another watches for the stop. Whichever ends first ends both.
   absl::Status accept_until_stopped(Closed& closed, Accept accept, Scope& connections) {
-    Event never;
-    return with_scope([&](Scope& accepting) {
+    return with_scope([&](Scope& both) {
       const auto stopped = [&](absl::Status status) {
         if (!status.ok() && errno_of(status) != EBADF) return status;
-        accepting.cancel();
+        both.cancel();
         return absl::OkStatus();
       };
-      // The caller's fiber may be bound to a worker, and new connections must not wait for that.
-      accepting.spawn({.name = "serve"}, [&, stopped] {
+      const auto accepting = [&, stopped] { return stopped(accept_for_ever(accept, connections)); };
+      const auto watching = [&, stopped] { return stopped(wait_for_stop(closed)); };
+      if (!may_accept_anywhere()) {
+        both.spawn({.name = "serve"}, watching);
+        return accepting();
+      }
+      both.spawn({.name = "serve"}, [accepting] {
         Waiter::current().set_movable(true);
-        return stopped(accept_for_ever(accept, connections));
+        return accepting();
       });
-      Event& stop = options_.stop != nullptr ? *options_.stop : never;
-      const absl::StatusOr<std::size_t> chosen = select(on_event(stop), std::move(closed));
-      // accept fails with the same errno, if it is the first to notice the shutdown.
-      if (chosen.value_or(0) == 1) return errno_status(EINVAL, "serve: the listener is shut down");
-      return stopped(chosen.status());
+      return watching();
     });
+  }
+
+  // New connections should not wait for the caller's worker. But a pin is the program's choice, and
+  // a fiber that moved to a borrowed thread would stop whenever that went elsewhere.
+  static bool may_accept_anywhere() {
+    const Waiter& caller = Waiter::current();
+    return caller.pin() == kNoWorker &&
+           Executor::of(caller.host()).worker(0).reactor().is_always_driven();
+  }
+
+  absl::Status wait_for_stop(Closed& closed) const {
+    Event never;
+    Event& stop = options_.stop != nullptr ? *options_.stop : never;
+    const absl::StatusOr<std::size_t> chosen = select(on_event(stop), std::move(closed));
+    // accept fails with the same errno, if it is the first to notice the shutdown.
+    if (chosen.value_or(0) == 1) return errno_status(EINVAL, "serve: the listener is shut down");
+    return chosen.status();
   }
 
   absl::Status accept_for_ever(Accept accept, Scope& connections) {

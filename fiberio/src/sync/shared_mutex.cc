@@ -87,7 +87,7 @@ void SharedMutex::unlock() {
   grant_to_waiters(chosen);
 }
 
-// The guard holds the lock on entry. A waiter whose grant was revoked is ahead of all the others.
+// The guard holds the lock on entry. A waiter whose grant was revoked goes back to the front.
 inline void SharedMutex::park_for(Waiter& waiter, Access access,
                                   detail::SpinGuard& guard) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   const char* what = access == Access::shared ? "lock_shared a SharedMutex" : "lock a SharedMutex";

@@ -161,7 +161,7 @@ void unreserve_fiber(FiberState& fiber) noexcept {
 void end_long_turn_of_spawner() {
   FiberState* spawner = FiberState::current();
   if (simulation == nullptr && spawner != nullptr && spawner->locks_held == 0 &&
-      spawner->host().has_run_long()) {
+      spawner->host().is_in_spawn_loop()) {
     spawner->yield_after_long_turn();
   }
 }

@@ -8,8 +8,8 @@ namespace fiberio::detail {
 // may hold a SpinLock.
 void launch(NewFiber created);
 
-// For each time that Worker::count_spawn says so. A loop of spawns yields by time and not by count,
-// so that a batch of fibers is still made in one go.
+// For each time that Worker::count_spawn says so. Only a long loop of spawns yields, since a caller
+// may hold a thread's lock across a few, and a batch of fibers is best made in one go.
 void end_long_turn_of_spawner();
 
 }  // namespace fiberio::detail

@@ -75,9 +75,8 @@ void Monitor::tick(TimePoint time) {
   ticker_.acknowledge();
   for (const std::unique_ptr<Worker>& worker : workers_) {
     worker->hurry();
-    if (!seems_stuck(*worker, time)) continue;
+    if (worker->status().is_stuck || !seems_stuck(*worker, time)) continue;
     alert_until_ = time + kAlertFor;
-    if (worker->status().is_stuck) continue;
     stuck_.push_back({.worker = worker.get()});
     worker->set_stuck(true);
   }

@@ -30,7 +30,7 @@ class Ticker {
     if (next_tick_.load(std::memory_order_relaxed) > time) advance_to(time);
   }
 
-  // Whether a worker has been stuck lately, so that it pays to look for that often.
+  // Whether a worker has got stuck lately, so that it pays to look for that often.
   Relaxed<bool> is_alert;
 
  private:

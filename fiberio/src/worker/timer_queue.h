@@ -30,7 +30,7 @@ class Alarm : public TimerWheel::Entry {
   ~Alarm() = default;
 };
 
-// One worker's alarms. Any thread may arm and disarm; the worker fires them.
+// One worker's alarms. Any thread may arm and disarm.
 class TimerQueue {
  public:
   // True if this is now the earliest, so that a sleeping worker has to be woken for it.

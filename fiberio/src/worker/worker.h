@@ -63,10 +63,12 @@ class Worker final : public Switcher {
     if (timers().arm(alarm, time) && current() != this) wake();
   }
 
-  // Counts a spawn by the running fiber, and says whether it is time to ask has_run_long.
-  bool count_spawn() { return (++spawns_ % 64) == 0; }
-  [[nodiscard]] bool has_run_long() const {
-    return meter().stretch_at(now()) >= PollPacer::kLongestTurn;
+  // Counts a spawn by the running fiber, and says whether it is time to ask is_in_spawn_loop.
+  bool count_spawn() { return (++spawns_ % kSpawnsOfALoop) == 0; }
+  // Whether the present turn has lasted long, and made every spawn since the last call.
+  bool is_in_spawn_loop() {
+    return std::exchange(turn_of_spawns_, switches()) == switches() &&
+           meter().stretch_at(now()) >= PollPacer::kLongestTurn;
   }
 
   [[nodiscard]] WorkerOwner& owner() const { return owner_; }
@@ -83,6 +85,8 @@ class Worker final : public Switcher {
   Worker* next_on_thread = nullptr;  // ThreadParker's list of the workers that borrow its thread.
 
  private:
+  static constexpr unsigned kSpawnsOfALoop = 1024;
+
   void tickle() override;
 
   void begin_driving();
@@ -94,7 +98,8 @@ class Worker final : public Switcher {
 
   WorkerOwner& owner_;
   const bool borrowed_;
-  std::uint8_t spawns_ = 0;
+  unsigned spawns_ = 0;
+  std::uint64_t turn_of_spawns_ = 0;
   Relaxed<pthread_t> thread_;
   BlockCache blocks_;
   Driver driver_;

@@ -6,7 +6,9 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include <fiberio/schedulers/worker_queue.h>
@@ -68,6 +70,28 @@ class Tokens {
  private:
   Fd bare_;
 };
+
+TEST_P(TurnsOnOneWorkerTest, FollowersWhoseEventsCameBeforeTheirDeadlinesGetThem) {
+  constexpr int kTakers = 4;
+  Tokens tokens(Ownership::owned);
+  std::array<std::optional<Timeout>*, kTakers> timeouts = {};
+  std::vector<Fiber<absl::Status>> takers(kTakers);
+  for (int index = 0; index < kTakers; ++index) {
+    takers[index] = runtime().spawn([&, index] {
+      std::optional<Timeout> timeout(1h);
+      timeouts[index] = &timeout;
+      return tokens.take();
+    });
+    settle();
+  }
+  runtime().run([&] {
+    tokens.put(kTakers);
+    // The last in line is the first to hear of its deadline.
+    for (int index = kTakers - 1; index > 0; --index) (*timeouts[index])->reset(0s);
+    std::this_thread::sleep_for(1ms);  // So that a poll is due.
+  });
+  for (auto& taker : takers) EXPECT_OK(taker.join());
+}
 
 TEST_P(TurnsTest, AnEventCostsAFewAttemptsHoweverManyWait) {
   constexpr int kWaiters = 300;

@@ -16,7 +16,8 @@ namespace {
 constexpr auto kStep = 25us;
 constexpr int kStepsOfAPollPeriod = 100us / kStep;
 constexpr int kBudget = 64;
-constexpr int kStepsOfALongTurn = kBudget + (1500us / kStep);
+constexpr int kStepsOfALongTurn = 1 + (1500us / kStep);
+constexpr int kSpawnsPerStep = 64;
 
 void compute_for(std::chrono::microseconds length) {
   for (const TimePoint end = now() + length; now() < end;) continue;
@@ -152,14 +153,18 @@ TEST_P(FairnessTest, ALoopOfWaitsThatHaveTimedOutHoldsNobodyBack) {
 
 TEST_P(FairnessTest, ASpawnLoopHoldsNobodyBack) {
   expect_progress_beside(kStepsOfALongTurn, [](const Going& going) {
-    while (going()) spawn([] {}).detach();
+    while (going()) {
+      for (int count = 0; count < kSpawnsPerStep; ++count) spawn([] {}).detach();
+    }
   });
 }
 
 TEST_P(FairnessTest, ALoopOfAScopesSpawnsHoldsNobodyBack) {
   expect_progress_beside(kStepsOfALongTurn, [](const Going& going) {
     EXPECT_OK(with_scope([&](Scope& scope) {
-      while (going()) scope.spawn([] {});
+      while (going()) {
+        for (int count = 0; count < kSpawnsPerStep; ++count) scope.spawn([] {});
+      }
     }));
   });
 }
@@ -167,6 +172,18 @@ TEST_P(FairnessTest, ALoopOfAScopesSpawnsHoldsNobodyBack) {
 TEST_P(FairnessTest, AComputationThatCallsMaybeYieldHoldsNobodyBack) {
   expect_progress_beside(kStepsOfAPollPeriod + 1, [](const Going& going) {
     while (going()) this_fiber::maybe_yield();
+  });
+}
+
+TEST(SpawnTest, AThousandSpawnsNeverSwitchHoweverLongTheTurnHasBeen) {
+  Runtime({.workers = 1}).run([] {
+    for (int batch = 0; batch < 4; ++batch) {
+      std::this_thread::sleep_for(2ms);
+      bool any_has_run = false;
+      std::vector<Fiber<>> fibers(1000);
+      for (Fiber<>& fiber : fibers) fiber = spawn([&] { any_has_run = true; });
+      EXPECT_FALSE(any_has_run);
+    }
   });
 }
 
@@ -185,7 +202,7 @@ TEST(MaybeYieldTest, MostCallsDoNotSwitchAndAPlainThreadMayCallIt) {
 int long_turns_before_a_read(RuntimeOptions options, int short_turns_before) {
   const Pipe pipe;
   return Runtime(std::move(options)).run([&] {
-    bool has_read = false;
+    std::atomic<bool> has_read = false;
     const Fiber<> reader = spawn([&] { has_read = wait_readable(pipe.reader.get()).ok(); });
     for (int turn = 0; turn <= short_turns_before; ++turn) this_fiber::yield();
     pipe.put();
@@ -200,6 +217,22 @@ int long_turns_before_a_read(RuntimeOptions options, int short_turns_before) {
 
 TEST(PollingTest, WhatAPollWakesRunsBeforeTheFiberThatHasYielded) {
   EXPECT_EQ(long_turns_before_a_read({.workers = 1}, 0), 0);
+}
+
+TEST(PollingTest, WhatTheMonitorWakesRunsBeforeTheFiberThatHasYielded) {
+  const Pipe pipe;
+  Runtime runtime({.workers = 2});
+  bool has_read = false;
+  const Fiber<> reader =
+      runtime.spawn({.worker = 0}, [&] { has_read = wait_readable(pipe.reader.get()).ok(); });
+  const auto keep_the_worker_and_yield = [&] {
+    pipe.put();
+    EXPECT_TRUE(eventually([&] { return runtime.stats()[0].events == 1; }));
+    this_fiber::yield();
+    EXPECT_TRUE(has_read);
+  };
+  settle();
+  runtime.spawn({.worker = 0}, keep_the_worker_and_yield).join();
 }
 
 // Short turns have the worker look at the clock only at every 64th switch.

@@ -1,5 +1,8 @@
+#include <poll.h>
+
 #include <atomic>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "support/behaviour.h"
@@ -124,6 +127,24 @@ TEST_P(NewWorkTest, FibersGoToAnIdleWorker) { expect_new_fibers_to_leave(); }
 TEST_P(NewWorkTest, FibersGoToABusyWorker) {
   const Fiber<> busy = keep_busy(runtime(), 1);
   expect_new_fibers_to_leave();
+}
+
+TEST_P(NewWorkTest, AcceptingNeverMovesToACallerThatThenLeaves) {
+  RuntimeOptions with_caller = options();
+  with_caller.use_caller = true;
+  Runtime own(std::move(with_caller));
+  TcpListener listener = TcpListener::bind("127.0.0.1:0").value();
+  const auto server =
+      own.spawn({.worker = 1}, [&] { return serve(listener, [](TcpStream& /*stream*/) {}); });
+  EXPECT_OK(this_fiber::sleep_for(10ms));
+  // The kernel completes a connection by itself, so it is the queue that shows who was accepted.
+  std::thread([&] {
+    const TcpStream client = TcpStream::connect(listener.local_address()).value();
+    EXPECT_TRUE(eventually([&] {
+      pollfd queue = {.fd = listener.fd(), .events = POLLIN, .revents = 0};
+      return poll(&queue, 1, 0) == 0;
+    }));
+  }).join();
 }
 
 TEST_P(NewWorkTest, ConnectionsGoToAnIdleWorker) { expect_connections_to_be_served(false); }

@@ -4,35 +4,18 @@
 #include "worker/handoff.h"
 
 #include <atomic>
-#include <memory>
 #include <mutex>
 #include <shared_mutex>
 #include <thread>
 #include <vector>
 
-#include "io/write_lock.h"
 #include "races.h"
 #include "support/behaviour.h"
 #include "support/gate.h"
+#include "wait/waiter.h"
 
 namespace fiberio::test {
 namespace {
-
-// Gives a WriteLock the shape of a Mutex.
-class TurnToWrite {
- public:
-  void lock() {
-    const Shield shield;
-    auto guard = std::make_unique<detail::WriteLock::Guard>(&lock_, detail::Waiter::current());
-    EXPECT_TRUE(guard->result().ok());
-    held_ = std::move(guard);
-  }
-  void unlock() { const auto last = std::move(held_); }
-
- private:
-  detail::WriteLock lock_;
-  std::unique_ptr<detail::WriteLock::Guard> held_;
-};
 
 class HandoffTest : public Behaviour {
  protected:
@@ -132,19 +115,16 @@ INSTANTIATE_TEST_SUITE_P(, HandoffTest, ::testing::ValuesIn(configs({3})),
 TEST_P(HandoffTest, WaitersOnWorkersThatAreStuckBeforeTheUnlockAreOvertaken) {
   expect_waiters_on_stuck_workers_to_be_overtaken<Mutex>();
   expect_waiters_on_stuck_workers_to_be_overtaken<SharedMutex>();
-  expect_waiters_on_stuck_workers_to_be_overtaken<TurnToWrite>();
 }
 
 TEST_P(HandoffTest, AWaiterWhoseWorkerGetsStuckAfterTheUnlockIsOvertaken) {
   expect_a_worker_that_gets_stuck_after_the_unlock_to_be_overtaken<Mutex>();
   expect_a_worker_that_gets_stuck_after_the_unlock_to_be_overtaken<SharedMutex>();
-  expect_a_worker_that_gets_stuck_after_the_unlock_to_be_overtaken<TurnToWrite>();
 }
 
 TEST_P(HandoffTest, LocksStillExcludeWhileHandoffsAreRevoked) {
   expect_exclusion_while_workers_come_and_go<Mutex>();
   expect_exclusion_while_workers_come_and_go<SharedMutex>();
-  expect_exclusion_while_workers_come_and_go<TurnToWrite>();
 }
 
 TEST_P(HandoffTest, AMutexThatWasHandedOverIsTakenBackForALaterWaiter) {
@@ -165,6 +145,24 @@ TEST_P(HandoffTest, AMutexThatWasHandedOverIsTakenBackForALaterWaiter) {
   }
   loser.join();
   EXPECT_EQ(order_, (std::vector{1, 0}));
+}
+
+TEST_P(HandoffTest, AStreamsWritersKeepTheirOrderHoweverLongAWorkerIsStuck) {
+  auto [near, far] = MemoryStream::pair(4);
+  const auto write = [&near = near](const char* text) {
+    return [&near, text] { EXPECT_OK(near.write_all(text)); };
+  };
+  const Fiber<> first = start_on(2, write("too long"));
+  const Fiber<> second = start_on(0, write("!"));
+  const Fiber<> third = start_on(1, write("?"));
+  std::string got(10, ' ');
+  {
+    const StuckWorker stuck(runtime(), 0);
+    EXPECT_OK(far.read_exact({got.data(), 8}));
+    std::this_thread::sleep_for(20ms);
+  }
+  EXPECT_OK(far.read_exact({got.data() + 8, 2}));
+  EXPECT_EQ(got, "too long!?");
 }
 
 TEST_P(HandoffTest, AWriterOvertakesReadersThatCannotRunAndTheyKeepTheirPlace) {

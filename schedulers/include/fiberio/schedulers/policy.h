@@ -30,7 +30,7 @@ class Workers {
   // Whether it is worker 0 of a use_caller runtime, and its thread is doing something else.
   [[nodiscard]] bool is_absent(int worker) const { return statuses_[worker]->is_absent; }
 
-  // Whether one turn has kept it for a millisecond or so. The answer may be that much out of date.
+  // Whether one turn has kept it for long. The answer may be a few milliseconds out of date.
   [[nodiscard]] bool is_stuck(int worker) const { return statuses_[worker]->is_stuck; }
 
   // How many unfinished fibers last ran on the worker, parked ones included.

@@ -15,10 +15,10 @@ namespace fiberio {
 class WorkerQueue {
  public:
   void push(Runnable& fiber, bool from_owner) {
-    if (from_owner) [[likely]] {
+    if (from_owner && !has_mail()) [[likely]] {
       own_.push_back(fiber);
     } else {
-      post(fiber);
+      post(fiber);  // The owner too, so as not to overtake what is in the inbox.
     }
   }
 

@@ -27,6 +27,8 @@
 // treats as it treats that one: on the same worker, and with the same pin, priority and group. An
 // event wakes the leader of each line, so none waits for a fiber that is bound to another's worker,
 // which may be stuck. A policy that moves a leader would move its followers too, so they go along.
+// Deadlines do not part lines, or each would be a line of one. A follower whose deadline passes
+// before the turn has reached it makes one last attempt, if there has been an event.
 //
 // The context's lock guards the lines.
 
