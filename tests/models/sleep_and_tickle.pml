@@ -1,5 +1,5 @@
-// How workers sleep and are woken: Dispatcher and Lane (dispatcher.h), and Worker::search and sleep
-// (worker_loop.cc). Two workers race a thread that queues two fibers, each in any queue.
+// How workers sleep and are woken: Dispatcher and WorkerSlot (dispatcher.h), Worker::search and
+// Idler::sleep. Two workers race a thread that queues two fibers, each in any queue.
 //
 // Checked: once nothing can move, no worker is asleep beside a fiber that it could run.
 //
@@ -22,12 +22,12 @@ byte queued[WORKERS + 1];  // Any worker may take these. The last queue is nobod
 
 #define has_spare_work (queued[0] + queued[1] + queued[ANY] > 0)
 
-// Goes on at `done` if it has woken the lane.
-#define wake_if_sleeping(lane, done) \
+// Goes on at `done` if it has woken the slot.
+#define wake_if_sleeping(slot, done) \
   if \
-  :: atomic { state[lane] == sleeping -> state[lane] = searching } \
+  :: atomic { state[slot] == sleeping -> state[slot] = searching } \
      searchers++; \
-     atomic { tickled[lane] = true; goto done } \
+     atomic { tickled[slot] = true; goto done } \
   :: else \
   fi
 
@@ -39,9 +39,9 @@ byte queued[WORKERS + 1];  // Any worker may take these. The last queue is nobod
   wake_if_sleeping(0, done); \
   wake_if_sleeping(1, done)
 
-#define announce(lane, done) \
-  wake_if_sleeping(lane, done); \
-  require(state[lane] == running, done); \
+#define announce(slot, done) \
+  wake_if_sleeping(slot, done); \
+  require(state[slot] == running, done); \
   wake_any_if(has_spare_work, done)
 
 // Goes on at `found` with a fiber.
@@ -123,7 +123,7 @@ finished:
   skip
 }
 
-#define oversleeps(lane) (state[lane] != running && (pinned[lane] > 0 || has_spare_work))
+#define oversleeps(slot) (state[slot] != running && (pinned[slot] > 0 || has_spare_work))
 
 active proctype judge() {
   timeout -> assert(!oversleeps(0) && !oversleeps(1))
