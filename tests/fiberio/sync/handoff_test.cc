@@ -148,8 +148,10 @@ TEST_P(HandoffTest, AMutexThatWasHandedOverIsTakenBackForALaterWaiter) {
 }
 
 TEST_P(HandoffTest, AStreamsWritersKeepTheirOrderHoweverLongAWorkerIsStuck) {
-  auto [near, far] = MemoryStream::pair(4);
-  const auto write = [&near = near](const char* text) {
+  auto streams = MemoryStream::pair(4);
+  MemoryStream& near = streams.first;
+  MemoryStream& far = streams.second;
+  const auto write = [&near](const char* text) {
     return [&near, text] { EXPECT_OK(near.write_all(text)); };
   };
   const Fiber<> first = start_on(2, write("too long"));
