@@ -172,15 +172,15 @@ void WorkerSlot::set_stuck(bool is_stuck) {
   dispatcher_.share_spare_work();
 }
 
-void WorkerSlot::relieve_stuck_peers() {
-  if (dispatcher_.stuck_ == 0) return;
-  bool any = false;
-  for (const WorkerSlot* peer : dispatcher_.slots_) {
-    if (peer == this || !peer->status_.is_stuck) continue;
-    policy_.relieve(peer->index_, index_);
-    any = true;
+void WorkerSlot::relieve_stuck_peer() {
+  if (dispatcher_.stuck_ == 0 || status_.is_stuck) return;
+  const auto workers = static_cast<int>(dispatcher_.slots_.size());
+  for (int left = workers; left > 0; --left) {
+    last_relieved_ = (last_relieved_ + 1) % workers;
+    if (last_relieved_ == index_ || !dispatcher_.statuses_[last_relieved_]->is_stuck) continue;
+    policy_.relieve(last_relieved_, index_);
+    return dispatcher_.announce(index_);  // A thief may have looked while they were on their way.
   }
-  if (any) dispatcher_.announce(index_);  // A thief may have looked while they were on their way.
 }
 
 [[gnu::noinline]] int WorkerSlot::place_slow(Wakeable& fiber, Wakeup wakeup) {

@@ -6,6 +6,7 @@
 #include <fiberio/schedulers/policies.h>
 
 #include "split_queue.h"
+#include "stealing_queues.h"
 
 namespace fiberio {
 namespace {
@@ -42,7 +43,11 @@ class FdAffinity final : public Policy {
   }
 
   void relieve(int stuck, int worker) override {
-    while (Runnable* fiber = take_over(stuck, worker)) queues_[worker].unbound.push(*fiber);
+    for (int left = kLargestRelief; left > 0; --left) {
+      Runnable* fiber = take_over(stuck, worker);
+      if (fiber == nullptr) return;
+      queues_[worker].unbound.push(*fiber);
+    }
   }
 
   [[nodiscard]] bool has_spare_work() const override {

@@ -9,7 +9,11 @@ bool StealingQueues::can_be_robbed(int worker) const {
 }
 
 void StealingQueues::relieve(int stuck, int worker) {
-  if (Runnable* fiber = queues_[worker]->steal_from(*queues_[stuck])) queues_[worker]->push(*fiber);
+  for (int left = kLargestRelief; left > 0; --left) {
+    Runnable* fiber = queues_[stuck]->pop();
+    if (fiber == nullptr) return;
+    queues_[worker]->push(*fiber);
+  }
 }
 
 bool StealingQueues::has_spare_work() const {

@@ -8,6 +8,10 @@
 
 namespace fiberio {
 
+// How many fibers one call of Policy::relieve moves. When the kernel keeps stopping workers, all
+// seem stuck, and large batches would leave them no time for anything but passing fibers round.
+inline constexpr int kLargestRelief = 8;
+
 // A queue per worker, from which idle workers steal. An idle worker's own queue is left alone: it
 // has been woken for it, and taking its fibers would undo their placement.
 class StealingQueues {

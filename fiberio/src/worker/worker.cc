@@ -23,7 +23,7 @@ void Worker::run_until_recalled() {
   while (held_ != nullptr || yielder_ != nullptr || !is_recalled()) {
     if (pacer_.is_due()) {
       driver_.poll();
-      relieve_stuck_peers();
+      relieve_stuck_peer();
     }
     if (yielder_ != nullptr) held_ = requeue(*std::exchange(yielder_, nullptr));
     Runnable* fiber = std::exchange(held_, nullptr);

@@ -698,7 +698,7 @@ void accept_among_fibers_alone() {
       ASSERT_EQ(connect(client.in.get(), listener.address(), listener.size), 0);
       ASSERT_EQ(client.take(), "0");
     }
-    EXPECT_LE(threads().size(), 5U);  // The workers, main, and one of a sanitizer's.
+    EXPECT_LE(threads().size(), 6U);  // The workers, the monitor, main, and one of a sanitizer's.
     for (auto& acceptor : acceptors) acceptor.cancel();
     for (auto& acceptor : acceptors) EXPECT_EQ(acceptor.join(), "interrupted");
   });

@@ -83,8 +83,8 @@ class Policy {
   // Called when dequeue had nothing and the worker would otherwise sleep.
   virtual Runnable* steal(int /*worker*/) { return nullptr; }
 
-  // Called on a busy worker, each time that it polls while another is stuck. The policy may move
-  // fibers from that one's queue to its own.
+  // Called on a busy worker, each time that it polls while another is stuck. The policy may move a
+  // few fibers from that one's queue to its own.
   virtual void relieve(int /*stuck*/, int /*worker*/) {}
 
   // Called before the worker sleeps. If the policy is holding fibers back, it returns when dequeue

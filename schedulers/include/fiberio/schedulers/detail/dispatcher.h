@@ -211,8 +211,8 @@ class WorkerSlot {
 
   // For the Monitor, at each change. It offers a stuck worker's queue to an idle one.
   void set_stuck(bool is_stuck);
-  // Lets the policy take over fibers from the workers that are stuck.
-  void relieve_stuck_peers();
+  // Lets the policy take over fibers from one stuck worker, and at the next call from another.
+  void relieve_stuck_peer();
 
   Runnable* next() {
     if (!pinned_.empty()) [[unlikely]] {
@@ -325,6 +325,7 @@ class WorkerSlot {
   WorkerQueue pinned_;
   WorkerStatus status_;
   alignas(64) bool policys_turn_ = false;
+  int last_relieved_ = 0;
   DelaySampler sampler_;
 };
 
