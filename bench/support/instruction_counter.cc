@@ -1,6 +1,9 @@
 #include "support/instruction_counter.h"
 
+#include <ucontext.h>
+
 #include <atomic>
+#include <bit>
 #include <csignal>
 
 #include "support/require.h"
@@ -9,6 +12,27 @@ namespace fiberio::bench {
 namespace {
 
 constinit std::atomic<std::int64_t> steps = 0;
+
+constinit std::atomic<std::uint64_t> cycles_at_start = 0;
+
+// Stepping is thousands of times slower than running, so code that paces itself by the cycle
+// counter would take its rarest paths at every turn. This makes the counter stand still.
+void skip_cycle_reading([[maybe_unused]] mcontext_t& machine) {
+#ifdef __x86_64__
+  constexpr unsigned char kRdtsc[] = {0x0f, 0x31};
+  const auto* next = std::bit_cast<const unsigned char*>(machine.gregs[REG_RIP]);
+  if (next[0] != kRdtsc[0] || next[1] != kRdtsc[1]) return;
+  machine.gregs[REG_RAX] = static_cast<std::uint32_t>(cycles_at_start);
+  machine.gregs[REG_RDX] = static_cast<std::uint32_t>(cycles_at_start >> 32U);
+  machine.gregs[REG_RIP] += sizeof kRdtsc;
+  ++steps;
+#endif
+}
+
+void on_step(int /*signal*/, siginfo_t* /*info*/, void* context) {
+  ++steps;
+  skip_cycle_reading(static_cast<ucontext_t*>(context)->uc_mcontext);
+}
 
 // While the trap flag is set, each instruction raises SIGTRAP. The kernel clears it for the
 // handler, and a switch between fibers leaves it alone.
@@ -26,6 +50,9 @@ void toggle_trap_flag() {
 
 [[gnu::noinline]] std::int64_t count_steps(absl::FunctionRef<void()> work) {
   steps = 0;
+#ifdef __x86_64__
+  cycles_at_start = __builtin_ia32_rdtsc();
+#endif
   toggle_trap_flag();
   work();
   toggle_trap_flag();
@@ -35,9 +62,14 @@ void toggle_trap_flag() {
 }  // namespace
 
 std::int64_t count_instructions(absl::FunctionRef<void()> work) {
-  const auto previous = std::signal(SIGTRAP, [](int /*signal*/) { ++steps; });
-  const std::int64_t count = count_steps(work) - count_steps([] {});
-  std::signal(SIGTRAP, previous);
+  struct sigaction action = {};
+  action.sa_sigaction = on_step;
+  action.sa_flags = SA_SIGINFO;
+  struct sigaction previous = {};
+  sigaction(SIGTRAP, &action, &previous);
+  std::int64_t count = count_steps(work);
+  count -= count_steps([] {});
+  sigaction(SIGTRAP, &previous, nullptr);
   return count;
 }
 
