@@ -16,9 +16,28 @@ struct Turns {
   [[nodiscard]] bool done() const { return taken >= limit; }
 
   std::int64_t taken = 0;
-  std::int64_t limit =
-      0;  // So that a policy that starves the timing fiber fails, and does not hang.
+  // So that a policy that starves the timing fiber fails, and does not hang.
+  std::int64_t limit = 0;
 };
+
+// Spawns body(i) for each i from 1 to below `end`. A fiber that spawned them all would use up its
+// turn, and the first would run again and again before the last existed. So several share the work.
+template <class Subject>
+std::vector<typename Subject::Handle> spawn_together(Subject& subject, int end, const auto& body) {
+  constexpr int kBatch = 1000;
+  std::vector<typename Subject::Handle> fibers;
+  fibers.reserve(end);
+  std::vector<typename Subject::Handle> spawners;
+  for (int first = 1; first < end; first += kBatch) {
+    spawners.push_back(subject.spawn([&, first] {
+      for (int i = first; i < std::min(first + kBatch, end); ++i) {
+        fibers.push_back(subject.spawn([&body, i] { body(i); }));
+      }
+    }));
+  }
+  for (auto& spawner : spawners) spawner.join();
+  return fibers;
+}
 
 // Runs other(i, turns) in every fiber but the calling one, which yields too, and times the laps.
 template <class Subject, class Other>
@@ -33,9 +52,8 @@ Figures time_turns(Subject& subject, int fibers, std::int64_t yields, const Othe
     }
   };
 
-  std::vector<typename Subject::Handle> others;
-  others.reserve(fibers);
-  for (int i = 1; i < fibers; ++i) others.push_back(subject.spawn([&, i] { other(i, turns); }));
+  const auto body = [&](int i) { other(i, turns); };
+  auto others = spawn_together(subject, fibers, body);
   const std::int64_t laps = yields / fibers;
   run_laps(std::min<std::int64_t>(laps, 10));  // Warms up.
 
