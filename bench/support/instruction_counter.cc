@@ -1,11 +1,16 @@
 #include "support/instruction_counter.h"
 
+#include <fcntl.h>
+#include <sys/wait.h>
 #include <ucontext.h>
+#include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <bit>
 #include <csignal>
 
+#include "support/posix.h"
 #include "support/require.h"
 
 namespace fiberio::bench {
@@ -50,9 +55,6 @@ void toggle_trap_flag() {
 
 [[gnu::noinline]] std::int64_t count_steps(absl::FunctionRef<void()> work) {
   steps = 0;
-#ifdef __x86_64__
-  cycles_at_start = __builtin_ia32_rdtsc();
-#endif
   toggle_trap_flag();
   work();
   toggle_trap_flag();
@@ -62,14 +64,27 @@ void toggle_trap_flag() {
 }  // namespace
 
 std::int64_t count_instructions(absl::FunctionRef<void()> work) {
-  struct sigaction action = {};
-  action.sa_sigaction = on_step;
-  action.sa_flags = SA_SIGINFO;
-  struct sigaction previous = {};
-  sigaction(SIGTRAP, &action, &previous);
-  std::int64_t count = count_steps(work);
-  count -= count_steps([] {});
-  sigaction(SIGTRAP, &previous, nullptr);
+  std::array<int, 2> ends = {};
+  checked(pipe2(ends.data(), O_NONBLOCK), "pipe2");
+  const UniqueFd reader(ends[0]);
+  const UniqueFd writer(ends[1]);
+  std::int64_t count = 0;
+#ifdef __x86_64__
+  cycles_at_start = __builtin_ia32_rdtsc();
+#endif
+  // Unlike fork, this runs no handlers, which would change the runtime under measurement.
+  const pid_t copy = checked(_Fork(), "_Fork");
+  if (copy == 0) {
+    struct sigaction action = {};
+    action.sa_sigaction = on_step;
+    action.sa_flags = SA_SIGINFO;
+    sigaction(SIGTRAP, &action, nullptr);
+    count = count_steps(work);
+    count -= count_steps([] {});
+    _exit(write(writer.get(), &count, sizeof count) < 0 ? 1 : 0);
+  }
+  checked(waitpid(copy, nullptr, 0), "waitpid");
+  require(read(reader.get(), &count, sizeof count) == sizeof count, "counting instructions failed");
   return count;
 }
 

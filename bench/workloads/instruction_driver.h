@@ -1,11 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <vector>
+#include <limits>
 
 #include "harness/workload.h"
 #include "support/instruction_counter.h"
-#include "support/quantile.h"
 
 namespace fiberio::bench {
 
@@ -20,16 +20,16 @@ struct InstructionDriver {
             {kTime, nanoseconds_each(Clock::now() - start, laps)}};
   }
 
-  // The median leaves out what a runtime does only now and then, such as polling. The laps at full
-  // speed keep one that adapts to slow fibers from polling on every switch.
+  // The fewest of many leaves out what a runtime does only now and then, such as polling. The laps
+  // at full speed keep one that adapts to slow fibers from polling on every switch.
   static double in_a_lap(std::int64_t laps, const auto& lap) {
-    constexpr int kLapsAtFullSpeed = 2000;
-    std::vector<double> counts(laps);
-    for (double& count : counts) {
+    constexpr int kLapsAtFullSpeed = 50000;
+    std::int64_t fewest = std::numeric_limits<std::int64_t>::max();
+    for (; laps > 0; --laps) {
       for (int i = 0; i < kLapsAtFullSpeed; ++i) lap();
-      count = static_cast<double>(count_instructions(lap));
+      fewest = std::min(fewest, count_instructions(lap));
     }
-    return quantile(counts, 0.5);
+    return static_cast<double>(fewest);
   }
 
   template <class Subject>

@@ -11,7 +11,8 @@ Workload instructions() {
   Workload workload = {
       .name = "instructions",
       .operations = 21,
-      .contenders = policies_and({peer<BoostSync>(driver)}, driver),
+      // The copy of the process that counts could not use this one's rings.
+      .contenders = policies_and({peer<BoostSync>(driver)}, driver, 1, Backend::epoll),
       .rows = {{.label = "Instructions, yield", .figure = "yield", .unit = "/switch"},
                {.label = "Instructions, round trip", .figure = "round_trip", .unit = "/trip"},
                {.label = "Instructions, spawn and join", .figure = "spawn", .unit = "/fiber"}},
