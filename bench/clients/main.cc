@@ -1,4 +1,4 @@
-// The benchmarks of fiberio::hooks. docs/benchmarks.md gives the method of each.
+// The benchmarks of fiberio::hooks. bench/README.md gives the method of each.
 
 #include <dlfcn.h>
 #include <fcntl.h>

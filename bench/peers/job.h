@@ -1,6 +1,6 @@
 #pragma once
 
-// What the comparison asks of a peer program. docs/comparison.md has the protocol.
+// What the comparison asks of a peer program. bench/README.md has the protocol.
 
 #include <chrono>
 #include <cstdint>

@@ -1,6 +1,6 @@
 #pragma once
 
-// docs/benchmarks.md and docs/comparison.md give the method of each.
+// bench/README.md gives the method of each.
 
 #include "harness/workload.h"
 #include "latency/latency.h"

@@ -9,7 +9,7 @@ links() { prose "$1" | grep -oP '\]\(\K[^):]+(?=\))'; }
 anchors() { prose "$1" | sed -nE 's/^#+ //p' | tr 'A-Z ' 'a-z-' | tr -cd 'a-z0-9_\n-'; }
 
 status=0
-for page in ./*.md docs/*.md; do
+for page in ./*.md docs/*.md bench/*.md; do
   while IFS='#' read -r path anchor; do
     target=$(dirname "$page")/${path:-$(basename "$page")}
     if [[ ! -e $target ]]; then
