@@ -42,12 +42,6 @@ bool is_pseudo_terminal(int fd, const struct stat& file) {
   return major(device) == UNIX98_PTY_SLAVE_MAJOR;
 }
 
-struct stat stat_of(int fd) {
-  struct stat file = {};
-  fstat(fd, &file);
-  return file;
-}
-
 // The result is empty if the file is of another kind, or cannot be opened.
 UniqueFd open_again(int fd, const struct stat& file, int access) {
   if (!is_pipe(file) && !is_pseudo_terminal(fd, file)) return UniqueFd();
@@ -75,7 +69,9 @@ IoResult read_without_blocking(int fd, std::span<char> buffer) {
   const iovec whole = {.iov_base = buffer.data(), .iov_len = buffer.size()};
   const IoResult result = IoResult::from_syscall(preadv2(fd, &whole, 1, -1, RWF_NOWAIT));
   if (result.error != EOPNOTSUPP) return result;
-  if (const UniqueFd own = open_again(fd, stat_of(fd), O_RDONLY)) return read_from(own.get());
+  struct stat file = {};
+  if (fstat(fd, &file) != 0) return IoResult::from_syscall(-1);
+  if (const UniqueFd own = open_again(fd, file, O_RDONLY)) return read_from(own.get());
   const std::lock_guard guard(readers_mutex(fd));
   const IoResult ready = probe(fd, Direction::read);
   return ready.ok() ? read_from(fd) : ready;
@@ -89,7 +85,8 @@ IoResult write_without_blocking(int fd, std::span<const iovec> pieces) {
   const IoResult result =
       IoResult::from_syscall(pwritev2(fd, pieces.data(), count, -1, RWF_NOWAIT));
   if (result.error != EOPNOTSUPP) return result;
-  const struct stat file = stat_of(fd);
+  struct stat file = {};
+  if (fstat(fd, &file) != 0) return IoResult::from_syscall(-1);
   if (const UniqueFd own = open_again(fd, file, O_WRONLY)) return write_to(own.get());
   if (const IoResult ready = probe(fd, Direction::write); !ready.ok()) return ready;
   // Other devices get the whole write, since splitting it could change its meaning.
