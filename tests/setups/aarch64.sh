@@ -32,6 +32,8 @@ left_out=(
   '*AddressSpace*' '*CachesCouldHoldEveryStack'
   # has a thread and a last word of its own,
   '*StartsNoThread*' '*OnOneThread*' '*WithNoFormerHandler*'
+  # cannot start threads in a child that was forked beside others,
+  '*ItsCopyOfABusyPool'
   # hides the program's symbols from abseil,
   '*EveryWorkerIsStuck' '*WhereAStuckWorkerIs*' '*ShowsThatFiberToo' '*TakesABacktrace*'
   # runs out of memory under a test that maps hundreds of gigabytes,

@@ -9,7 +9,6 @@
 #include <absl/strings/str_cat.h>
 
 #include "base/status.h"
-#include "context/sanitizers.h"
 
 namespace fiberio::detail {
 namespace {
@@ -134,11 +133,12 @@ Runnable* PolicyAuditor::rotate(Runnable& fiber, int worker) {
   return nullptr;
 }
 
-// Under a sanitizer the runtime takes every yield the long way, which would leave rotate unchecked.
-// So this rotates for every second one, and keeps the successor for the dequeue that follows.
+// Under a sanitizer, or on a machine so slow that a poll is always due, the runtime takes every
+// yield the long way, which would leave rotate unchecked. So this rotates for every second one,
+// and keeps the successor for the dequeue that follows.
 bool PolicyAuditor::rotate_for_runtime(Runnable& fiber, int worker) {
   const bool may_rotate = !times_turns_ && fiber.started() && fiber.pin() == kNoWorker;
-  if (!has_sanitizer() || !may_rotate || ++yields_ % 2 == 0) return false;
+  if (!may_rotate || ++yields_ % 2 == 0) return false;
   Runnable* successor = rotate(fiber, worker);
   if (successor == nullptr) return false;
   const Lock lock(mutex_);
