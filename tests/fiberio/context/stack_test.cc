@@ -181,7 +181,8 @@ TEST(StackTest, TwentyThousandFibersParkAtOnce) {
 
 TEST(StackTest, MemoryGoesBackToTheKernelAfterABurst) {
   if (kSanitized) GTEST_SKIP() << "shadow memory stays resident";
-  Runtime runtime({.workers = 2});
+  // An emulator keeps memory for each page that was ever mapped, so the stacks are small.
+  Runtime runtime({.workers = 2, .stack_size = 128 * kKiB});
   const std::int64_t before = memory_bytes("VmRSS");
   std::int64_t growth = 0;
   burst(runtime, 4000, 32 * kKiB, [&] { growth = memory_bytes("VmRSS") - before; });
