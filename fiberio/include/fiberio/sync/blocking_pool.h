@@ -8,7 +8,6 @@
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
-#include <absl/utility/utility.h>
 
 #include <fiberio/base/detail/emptiness.h>
 #include <fiberio/runtime/fiber.h>
@@ -54,7 +53,7 @@ class BlockingPool {
         if constexpr (std::is_same_v<T, absl::Status>) {
           result.emplace(invoke());
         } else {
-          result.emplace(absl::in_place, invoke());
+          result.emplace().emplace(invoke());  // As the value, even if it is a StatusOr itself.
         }
       });
       if (!status.ok()) result.emplace(std::move(status));
