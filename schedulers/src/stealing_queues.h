@@ -1,6 +1,6 @@
 #pragma once
 
-#include <utility>
+#include <functional>
 #include <vector>
 
 #include <fiberio/schedulers/policy.h>
@@ -17,9 +17,13 @@ inline constexpr int kLargestRelief = 8;
 class StealingQueues {
  public:
   StealingQueues() = default;
-  // The queues must outlive this.
-  StealingQueues(Workers workers, std::vector<SharedQueue*> queues)
-      : workers_(workers), queues_(std::move(queues)) {}
+  // `owners` has an element for each worker, and must outlive this. `queue_of` finds its queue.
+  template <class Owner, class QueueOf = std::identity>
+  StealingQueues(Workers workers, std::vector<Owner>& owners, QueueOf queue_of = {})
+      : workers_(workers) {
+    queues_.reserve(owners.size());
+    for (Owner& owner : owners) queues_.push_back(&queue_of(owner));
+  }
 
   SharedQueue& operator[](int worker) { return *queues_[worker]; }
 

@@ -19,10 +19,8 @@ class Sticky final : public Policy {
   void start(Workers workers) override {
     workers_ = workers;
     homes_ = std::vector<Home>(workers.count());
-    std::vector<SharedQueue*> queues;
-    queues.reserve(homes_.size());
-    for (Home& home : homes_) queues.push_back(&home.queue.unbound);
-    unbound_ = StealingQueues(workers, std::move(queues));
+    unbound_ =
+        StealingQueues(workers, homes_, [](Home& home) -> auto& { return home.queue.unbound; });
   }
 
   int enqueue(Runnable& fiber, Wakeup wakeup) override {
@@ -148,12 +146,14 @@ class Sticky final : public Policy {
       home.spread_again_at = time + kPeriod;
       home.spawns_to_spread = std::max(kFewSpawns, 4 * workers_.count());
     }
-    return home.spawns_to_spread > 0 && --home.spawns_to_spread >= 0;
+    if (home.spawns_to_spread == 0) return false;
+    --home.spawns_to_spread;
+    return true;
   }
 
-  // Nor may one quick thief collect them all. If it holds more than its victim, it leaves the fiber
-  // for a moment, and takes it only if the victim turns out to be held up. It does the same after a
-  // theft that did not pay, and then keeps even its eyes off the victim's queue.
+  // Keeps one quick thief from collecting all the new fibers. If it has more than its victim, it
+  // waits a moment, and steals only what the victim has not run by then. After stealing fibers that
+  // were too short to be worth it, it waits the whole moment without reading the victim's queue.
   void give_head_start(int victim, int thief) {
     constexpr std::chrono::microseconds kHeadStart{100};
     if (workers_.is_absent(victim) || workers_.is_stuck(victim)) return;

@@ -1,4 +1,3 @@
-#include <utility>
 #include <vector>
 
 #include <fiberio/schedulers/policies.h>
@@ -13,10 +12,7 @@ class WorkStealing final : public Policy {
   void start(Workers workers) override {
     workers_ = workers;
     storage_ = std::vector<SharedQueue>(workers.count());
-    std::vector<SharedQueue*> queues;
-    queues.reserve(storage_.size());
-    for (SharedQueue& queue : storage_) queues.push_back(&queue);
-    queues_ = StealingQueues(workers, std::move(queues));
+    queues_ = StealingQueues(workers, storage_);
   }
 
   int enqueue(Runnable& fiber, Wakeup wakeup) override {

@@ -4,23 +4,13 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "base/cycles.h"
 #include "runtime/runtime_state.h"
 
 namespace fiberio::detail {
-namespace {
-
-std::uint64_t read_ticks() {
-#ifdef __x86_64__
-  return __builtin_ia32_rdtsc();
-#else
-  return std::chrono::steady_clock::now().time_since_epoch().count();
-#endif
-}
-
-}  // namespace
 
 TraceMoment TraceMoment::now() {
-  return {.ticks = read_ticks(), .time = std::chrono::steady_clock::now()};
+  return {.ticks = read_cycles(), .time = std::chrono::steady_clock::now()};
 }
 
 Recorder::Recorder(RuntimeState& runtime)
@@ -70,7 +60,7 @@ void Recorder::swap_buffers(std::vector<EventBuffer>& buffers, bool records) {
 
 inline void Recorder::record(Track& track, TraceEvent event, std::string_view name) {
   const SpinGuard guard(track.lock);
-  event.ticks = read_ticks();
+  event.ticks = read_cycles();
   if (track.buffer) track.buffer.push(event, name);
 }
 

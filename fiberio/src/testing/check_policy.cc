@@ -28,7 +28,7 @@ constexpr std::chrono::milliseconds kTick{1};
 
 // Measures for how long a number has stayed the same. A long gap between two readings counts for
 // little, since the whole process may have been held up.
-class Stillness {
+class StallTimer {
  public:
   std::chrono::nanoseconds read(std::uint64_t value) {
     constexpr std::chrono::nanoseconds kLongestGap = 20 * kTick;
@@ -85,7 +85,7 @@ class WatchedTrial {
         workload.run(trial_);
       }
     } catch (...) {
-      mishap_ = std::current_exception();
+      exception_ = std::current_exception();
     }
     is_done_ = true;
   }
@@ -113,19 +113,19 @@ class WatchedTrial {
       return {is_silent_ ? absl::StatusCode::kDeadlineExceeded : absl::StatusCode::kInternal,
               absl::StrCat("the policy ", rule, where)};
     }
-    if (!mishap_) return absl::OkStatus();
-    return absl::UnavailableError(absl::StrCat("check_policy: ", describe(mishap_), where));
+    if (!exception_) return absl::OkStatus();
+    return absl::UnavailableError(absl::StrCat("check_policy: ", describe(exception_), where));
   }
 
   PolicyTrial trial_;
-  Stillness progress_;
-  Stillness call_;
+  StallTimer progress_;
+  StallTimer call_;
   bool is_silent_ = false;
   bool is_hung_ = false;
 
   // The runner writes these. `is_done_` comes last, and hands over the exception.
   std::atomic<const char*> workload_ = "start";
-  std::exception_ptr mishap_;
+  std::exception_ptr exception_;
   std::atomic<bool> is_done_ = false;
   std::jthread runner_;
 };

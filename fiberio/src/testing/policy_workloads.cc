@@ -219,8 +219,7 @@ void busy_worker(PolicyTrial& trial) {
     if (wrong < kTooManyWrongAnswers) continue;
     trial.auditor().take_over(
         "strands a fiber behind a busy worker: has_spare_work returned false, though an idle "
-        "worker "
-        "would have found one");
+        "worker would have found one");
   }
 }
 

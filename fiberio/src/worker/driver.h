@@ -33,7 +33,7 @@ class Driver {
   // For the Monitor. It polls the timers, and the epoll set if that is ready, and returns whether
   // it may have taken a tickle or an alarm.
   bool stand_in(bool is_set_ready);
-  // Has the Monitor come by soon, if the worker needs that. For either of them, after a fence.
+  // Schedules a tick if this worker needs watching. It or the Monitor calls this, after a fence.
   void ask_for_tick(TimePoint time);
 
   Reactor reactor;

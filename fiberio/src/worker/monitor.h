@@ -1,8 +1,8 @@
 #pragma once
 
-// A thread that sees to what a worker cannot while a fiber keeps it. The Ticker wakes it.
+// A thread that covers for workers whose fibers run for long. The Ticker wakes it.
 //
-// It has each worker that skips readings of the clock take one (see PollPacer).
+// At each tick it makes every worker check whether a poll is due (see PollPacer).
 //
 // It marks a worker as stuck that has gone long without a poll. Policies then place new fibers
 // elsewhere, and the other workers take from its queue what may move. Until the worker polls again,

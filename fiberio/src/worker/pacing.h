@@ -7,6 +7,7 @@
 #include <fiberio/runtime/clock.h>
 #include <fiberio/schedulers/detail/relaxed.h>
 
+#include "base/cycles.h"
 #include "base/simulation.h"
 
 namespace fiberio::detail {
@@ -30,7 +31,8 @@ class PollPacer {
     return is_due_now();
   }
   bool is_due_now() {
-    if (const std::uint64_t count = cycles(); count - cycles_at_reading_ >= kCyclesPerReading) {
+    if (const std::uint64_t count = read_cycles();
+        count - cycles_at_reading_ >= kCyclesPerReading) {
       read_clock(count);
     }
     return is_due_;
@@ -76,19 +78,10 @@ class PollPacer {
   static constexpr std::chrono::nanoseconds kShortTurn{1000};
   static constexpr std::uint64_t kCyclesPerReading = 16384;
 
-  // It counts from one to five for each nanosecond.
-  static std::uint64_t cycles() {
-#ifdef __x86_64__
-    return __builtin_ia32_rdtsc();
-#else
-    return TimePoint::clock::now().time_since_epoch().count();
-#endif
-  }
-
   [[gnu::noinline]] void read_clock(std::uint64_t count) {
     cycles_at_reading_ = count;
-    if (simulation != nullptr)
-      return;  // It needs no polls, and real time must not change its course.
+    // A simulation needs no polls, and real time must not change its course.
+    if (simulation != nullptr) return;
     last_reading_ = now();
     is_due_ |= last_reading_ - last_poll_ >= kPollPeriod;
   }
