@@ -121,15 +121,26 @@ int worker_of(Runtime& runtime, const Pipe& pipe) {
   return runtime.spawn({.fd = pipe.reader.get()}, this_fiber::worker).join();
 }
 
+// This has no runtime, whose workers could be held up and so rightly lose a descriptor.
 TEST(FdAffinityTest, DescriptorsAreSpreadEvenlyAndKeepTheirWorker) {
-  Runtime runtime({.workers = 4, .policy = fd_affinity()});
-  // Their readers' numbers are all odd or all even, which would defeat a plain remainder.
-  const std::array<Pipe, 16> pipes;
+  struct NewFiber final : Runnable {
+    explicit NewFiber(int fd) { fd_ = fd; }
+  };
+  const detail::WorkerStatus status;
+  const std::vector<const detail::WorkerStatus*> statuses(4, &status);
+  const std::unique_ptr<Policy> policy = fd_affinity();
+  policy->start(Workers(statuses));
+  const auto place = [&](int fd) {
+    NewFiber fiber(fd);
+    const int worker = policy->enqueue(fiber, {.reason = Wakeup::Reason::spawn});
+    EXPECT_EQ(policy->dequeue(worker), &fiber);
+    return worker;
+  };
   std::array<int, 4> counts = {};
-  for (const Pipe& pipe : pipes) {
-    const int worker = worker_of(runtime, pipe);
-    ++counts[worker];
-    EXPECT_EQ(worker_of(runtime, pipe), worker);
+  for (int fd = 4; fd < 36; fd += 2) {  // All even, which would defeat a plain remainder.
+    const int worker = place(fd);
+    ++counts.at(worker);
+    EXPECT_EQ(place(fd), worker);
   }
   EXPECT_EQ(counts, (std::array{4, 4, 4, 4}));
 }
