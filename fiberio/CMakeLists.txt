@@ -18,8 +18,8 @@ fiberio_add_layer(fiberio fiberio
   src/context/stack_pool.cc
   src/context/switch.cc
   src/context/trim.cc
+  src/file/file.cc
   src/io/blocking_file.cc
-  src/io/buffered_reader.cc
   src/io/delivery.cc
   src/io/descriptor.cc
   src/io/descriptor_read.cc
@@ -28,13 +28,11 @@ fiberio_add_layer(fiberio fiberio
   src/io/fd_operation.cc
   src/io/fd_state.cc
   src/io/fd_stream.cc
-  src/io/file.cc
+  src/io/io_buffer.cc
   src/io/lingering_close.cc
-  src/io/memory_stream.cc
   src/io/readiness.cc
   src/io/stream.cc
   src/io/stream_target.cc
-  src/io/write_queue.cc
   src/net/address.cc
   src/net/blocking_accept.cc
   src/net/endpoint.cc
@@ -54,6 +52,10 @@ fiberio_add_layer(fiberio fiberio
   src/runtime/runtime.cc
   src/runtime/runtime_state.cc
   src/runtime/wait_description.cc
+  src/streams/buffered_reader.cc
+  src/streams/copy.cc
+  src/streams/memory_stream.cc
+  src/streams/write_queue.cc
   src/sync/barrier.cc
   src/sync/blocking_call.cc
   src/sync/blocking_pool.cc

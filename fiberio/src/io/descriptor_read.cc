@@ -22,22 +22,29 @@ namespace {
   return IoResult::from_syscall(libc.read(ref.fd, buffer.data(), buffer.size()));
 }
 
-IoResult read_or_wait(FdOperation& operation, const StreamTarget& target, std::span<char> buffer) {
+// The kernel holds the buffer of a ring's read for as long as that waits. So a read that is to hold
+// none waits for readiness on either back end.
+enum class HoldsBuffer : bool { no, yes };
+
+IoResult read_or_wait(FdOperation& operation, const StreamTarget& target, LazyBuffer& buffer,
+                      HoldsBuffer holds_buffer) {
   const FdRef ref = operation.ref();
   if (ref.context == nullptr) return kNotOpen;
   FdState& state = FdState::of(ref);
   const bool is_tcp = target.kind == StreamTarget::Kind::tcp;
-  if (target.is_socket() && operation.ring() != nullptr) {
-    const IoResult result = operation.submit(Request::recv(buffer, state.likely_empty));
+  if (target.is_socket() && holds_buffer == HoldsBuffer::yes && operation.ring() != nullptr) {
+    const IoResult result = operation.submit(Request::recv(buffer.get(), state.likely_empty));
     if (result.ok()) state.likely_empty = result.value < buffer.size();
     if (!result.would_block()) return result;
   } else if (is_tcp && state.is_drained(operation.wait().note_edges())) {
+    buffer.release();
     if (const IoResult woken = operation.park(); !woken.ok()) return woken;
   }
   return operation.retry([&] {
-    const IoResult result = read_once(ref, target, buffer);
+    const IoResult result = read_once(ref, target, buffer.get());
     const bool is_short = result.value > 0 && result.value < buffer.size();
     if (is_tcp && is_short) state.mark_drained(operation.wait().noted_edges());
+    if (result.would_block()) buffer.release();
     return result;
   });
 }
@@ -84,17 +91,27 @@ enum class MayWait : bool { no, yes };
   return result.value;
 }
 
+[[gnu::always_inline]] inline absl::StatusOr<std::size_t> read_stream(FdRef ref,
+                                                                      const StreamTarget target,
+                                                                      LazyBuffer& buffer,
+                                                                      HoldsBuffer holds_buffer) {
+  if (buffer.size() == 0) return empty_buffer_error(target.describe("read from ", ref.fd));
+  FdOperation operation(Waiter::current(), ref, Interest::read);
+  IoResult result = operation.cancellation_point();
+  if (result.ok()) result = read_or_wait(operation, target, buffer, holds_buffer);
+  return conclude_read(ref, target, result, MayWait::yes);
+}
+
 }  // namespace
 }  // namespace detail
 
 absl::StatusOr<std::size_t> DescriptorStream::read_some(std::span<char> buffer) {
-  const detail::FdRef ref = descriptor_.ref();
-  const detail::StreamTarget target = target_;
-  if (buffer.empty()) return detail::empty_buffer_error(target.describe("read from ", ref.fd));
-  detail::FdOperation operation(detail::Waiter::current(), ref, Interest::read);
-  detail::IoResult result = operation.cancellation_point();
-  if (result.ok()) result = detail::read_or_wait(operation, target, buffer);
-  return detail::conclude_read(ref, target, result, detail::MayWait::yes);
+  detail::LazyBuffer fixed(buffer);
+  return detail::read_stream(descriptor_.ref(), target_, fixed, detail::HoldsBuffer::yes);
+}
+
+absl::StatusOr<std::size_t> DescriptorStream::read_lazily(detail::LazyBuffer& buffer) {
+  return detail::read_stream(descriptor_.ref(), target_, buffer, detail::HoldsBuffer::no);
 }
 
 absl::StatusOr<std::size_t> DescriptorStream::try_read(std::span<char> buffer) {

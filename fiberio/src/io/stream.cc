@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <memory>
 #include <new>
 
 #include <absl/strings/str_cat.h>
@@ -37,8 +36,8 @@ constinit Stream::Unread Stream::lost;
 
 void Stream::unread(std::string_view data) noexcept try {
   if (data.empty()) return;
-  auto copy = std::make_unique_for_overwrite<char[]>(data.size());
-  std::ranges::copy(data, copy.get());
+  detail::IoBuffer copy(data.size());
+  std::ranges::copy(data, copy.data());
   put_back(new Unread{.data = std::move(copy), .end = data.size()});
 } catch (const std::bad_alloc&) {
   put_back(&lost);
@@ -66,7 +65,7 @@ std::size_t Stream::take_unread(std::span<char> buffer) {
   for (Unread* kept = unread_; kept != nullptr && kept != &lost && filled < buffer.size();
        kept = unread_) {
     const std::size_t size = std::min(kept->end - kept->begin, buffer.size() - filled);
-    std::copy_n(kept->data.get() + kept->begin, size, buffer.data() + filled);
+    std::copy_n(kept->data.data() + kept->begin, size, buffer.data() + filled);
     filled += size;
     if ((kept->begin += size) == kept->end) delete unread_.exchange(kept->next);
   }
@@ -91,27 +90,6 @@ absl::StatusOr<std::size_t> Stream::read_again(std::span<char> buffer) {
   if (absl::Status status = detail::cancellation_point("read"); !status.ok()) return status;
   absl::StatusOr<std::size_t> size = try_read_again(buffer);
   return size.value_or(1) > 0 ? size : read_some(buffer);
-}
-
-absl::StatusOr<std::uint64_t> copy(Stream& from, Stream& to,
-                                   absl::FunctionRef<void(std::size_t)> on_progress) {
-  constexpr std::size_t kBufferSize = std::size_t{64} * 1024;
-  const auto buffer = std::make_unique_for_overwrite<char[]>(kBufferSize);
-  for (std::uint64_t total = 0;;) {
-    const absl::StatusOr<std::size_t> size = from.read({buffer.get(), kBufferSize});
-    if (!size.ok()) return size.status();
-    if (*size == 0) return total;
-    for (std::string_view rest(buffer.get(), *size); !rest.empty();) {
-      const absl::StatusOr<std::size_t> written = to.write(rest);
-      if (!written.ok()) {
-        from.unread(rest);
-        return written.status();
-      }
-      rest.remove_prefix(*written);
-      total += *written;
-      on_progress(*written);
-    }
-  }
 }
 
 }  // namespace fiberio

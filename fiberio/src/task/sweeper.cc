@@ -19,7 +19,8 @@ constexpr int kMostSweeps = 8;
 void Sweeper::attend(Worker& worker) {
   if (simulation != nullptr) return;  // Its clock must have nothing but the program's timers.
   Tick& tick = ticks_[worker.index()];
-  tick.has_caches_to_empty |= worker.take_stack_activity() || !worker.blocks().empty();
+  tick.has_caches_to_empty |=
+      worker.take_stack_activity() || !worker.blocks().empty() || !worker.buffers().empty();
   const bool is_due = worker.last_poll() >= tick.due;
   const bool needs_arming = tick.has_caches_to_empty && tick.due == TimePoint::max();
   if (!is_due && !needs_arming) return;
@@ -28,6 +29,7 @@ void Sweeper::attend(Worker& worker) {
   const std::int64_t period = (time - origin_) / kSweepPeriod;
   if (is_due && !tick.is_sweeping && std::exchange(tick.has_caches_to_empty, false)) {
     worker.blocks().empty_out();
+    worker.buffers().empty_out();
     stacks_.empty_caches(worker.index());
     tick.last_sweep_needed = sweeps_begun_ + 2;
   }

@@ -2,9 +2,9 @@
 
 // Gives memory back to the kernel once a runtime has stopped needing it.
 //
-// Time is cut into periods of half a second. A worker on which a fiber has started or finished
-// wakes at the start of the next, and empties its caches. The first worker to wake in a period also
-// sweeps, in batches between its fibers:
+// Time is cut into periods of half a second. A worker on which a fiber has started or finished,
+// or has given back a buffer, wakes at the start of the next, and empties its caches. The first
+// worker to wake in a period also sweeps, in batches between its fibers:
 //
 //   Stacks and slabs that no fiber has needed since the last sweep are released.
 //

@@ -10,17 +10,21 @@
 
 namespace fiberio::detail {
 
-// One worker's spare blocks for fiber records. malloc's own per-thread cache is too shallow for
-// fibers that come in batches. Blocks are plain operator new memory, so any thread may free one.
-class BlockCache {
+// One worker's spare blocks, of up to 64 grains each. malloc's own per-thread cache is too shallow
+// for fibers that come in batches, and takes nothing as large as a page. Blocks are plain operator
+// new memory, so any thread may free one.
+template <std::size_t grain>
+class BasicBlockCache {
  public:
+  static constexpr std::size_t kGrain = grain;
+
   // Blocks of about one size. Those too large for any other go in bin 0, and are never kept.
   using Bin = std::uint8_t;
 
-  BlockCache() = default;
-  BlockCache(const BlockCache&) = delete;
-  BlockCache& operator=(const BlockCache&) = delete;
-  ~BlockCache() { empty_out(); }
+  BasicBlockCache() = default;
+  BasicBlockCache(const BasicBlockCache&) = delete;
+  BasicBlockCache& operator=(const BasicBlockCache&) = delete;
+  ~BasicBlockCache() { empty_out(); }
 
   static Bin bin_of(std::size_t size) {
     const std::size_t grains = (size + kGrain - 1) / kGrain;
@@ -53,8 +57,7 @@ class BlockCache {
   }
 
  private:
-  static constexpr std::size_t kGrain = 16;
-  static constexpr std::size_t kBins = 64;
+  static constexpr std::size_t kBins = 65;
 
   struct Block {
     Block* next;
@@ -66,5 +69,8 @@ class BlockCache {
   std::size_t room_ = capacity();
   std::array<Block*, kBins> bins_ = {};
 };
+
+using BlockCache = BasicBlockCache<16>;     // For fiber records.
+using BufferCache = BasicBlockCache<4096>;  // For IoBuffer.
 
 }  // namespace fiberio::detail

@@ -80,6 +80,7 @@ class Worker final : public Switcher {
   Reactor& reactor() { return driver_.reactor; }
   TimerQueue& timers() { return driver_.timers; }
   BlockCache& blocks() { return blocks_; }
+  BufferCache& buffers() { return buffers_; }
   HandoffList& handoffs() { return handoffs_; }
 
   Worker* next_on_thread = nullptr;  // ThreadParker's list of the workers that borrow its thread.
@@ -105,6 +106,7 @@ class Worker final : public Switcher {
   Driver driver_;
   Idler idler_{*this, driver_};
   HandoffList handoffs_;
+  BufferCache buffers_;
 };
 
 }  // namespace fiberio::detail

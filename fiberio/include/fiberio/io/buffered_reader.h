@@ -18,6 +18,8 @@ namespace fiberio {
 // A call that fails consumes nothing: after a timeout the next call sees all that had arrived. At
 // the end of the stream a call fails with kOutOfRange if nothing is left, and with kDataLoss if
 // what is left is not a whole record.
+//
+// It holds memory only while it has bytes, so an idle connection costs none.
 class BufferedReader {
  public:
   static constexpr std::size_t kDefaultLimit = std::size_t{64} * 1024;
@@ -41,25 +43,29 @@ class BufferedReader {
   absl::StatusOr<std::size_t> read(std::span<char> buffer);
 
   // These three are for parsing in place. The view lasts until the next call.
-  [[nodiscard]] std::string_view buffered() const { return {data_.get() + begin_, end_ - begin_}; }
+  [[nodiscard]] std::string_view buffered() const { return {data_.data() + begin_, end_ - begin_}; }
   void consume(std::size_t count);
   // Waits for more, and says how much came; 0 means the end.
   absl::StatusOr<std::size_t> fill();
 
  private:
+  static constexpr std::size_t kSmallestCapacity = 4096;
+
   // Returns the position of the delimiter, or npos at the end of the stream. Bytes that may be the
   // start of `longest_ending` do not yet count towards the limit.
   absl::StatusOr<std::size_t> find(std::string_view delimiter, std::string_view longest_ending,
                                    const char* what);
   std::string take(std::size_t size, std::size_t consumed);
   [[nodiscard]] absl::Status ended(const char* what) const;
+  absl::StatusOr<std::size_t> fill_empty();
   void make_room();
+  void release_if_empty();
 
   Stream* stream_;
   std::size_t limit_;
-  std::unique_ptr<char[]> data_;
+  detail::IoBuffer data_;
   std::unique_ptr<Stream::Unread> leftover_;  // Made beforehand, since the destructor cannot fail.
-  std::size_t capacity_ = 0;
+  std::size_t next_capacity_ = kSmallestCapacity;  // For when it next starts from empty.
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
 };

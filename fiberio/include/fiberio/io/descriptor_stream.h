@@ -71,12 +71,13 @@ class DescriptorStream : public Stream {
   // were put back, which it would lose.
   absl::StatusOr<int> release();
 
+  // For fiberio's own use.
+  [[nodiscard]] const detail::Descriptor& descriptor() const { return descriptor_; }
+  [[nodiscard]] const detail::StreamTarget& target() const { return target_; }
+
  protected:
   DescriptorStream(detail::Descriptor descriptor, const detail::StreamTarget& target)
       : descriptor_(std::move(descriptor)), target_(target) {}
-
-  [[nodiscard]] const detail::Descriptor& descriptor() const { return descriptor_; }
-  [[nodiscard]] const detail::StreamTarget& target() const { return target_; }
 
  private:
   static std::span<char> chars(std::span<std::byte> bytes) {
@@ -87,6 +88,7 @@ class DescriptorStream : public Stream {
   }
 
   absl::StatusOr<std::size_t> read_some(std::span<char> buffer) final;
+  absl::StatusOr<std::size_t> read_lazily(detail::LazyBuffer& buffer) final;
 
   detail::Descriptor descriptor_;
   detail::StreamTarget target_;

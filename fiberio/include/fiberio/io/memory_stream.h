@@ -34,6 +34,7 @@ class MemoryStream final : public Stream {
   MemoryStream(SharedPipe in, SharedPipe out) : in_(std::move(in)), out_(std::move(out)) {}
 
   absl::StatusOr<std::size_t> read_some(std::span<char> buffer) override;
+  absl::StatusOr<std::size_t> read_lazily(detail::LazyBuffer& buffer) override;
 
   SharedPipe in_;
   SharedPipe out_;

@@ -3,13 +3,13 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <string_view>
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include <fiberio/io/detail/io_buffer.h>
 #include <fiberio/schedulers/detail/spin_lock.h>
 
 namespace fiberio {
@@ -28,6 +28,11 @@ class Stream {
     return has_unread() ? read_again(buffer) : read_some(buffer);
   }
 
+  // For fiberio's own readers: as read, but it holds no buffer while it waits.
+  absl::StatusOr<std::size_t> read_into(detail::LazyBuffer& buffer) {
+    return has_unread() ? read_again(buffer.get()) : read_lazily(buffer);
+  }
+
   // Fills the whole buffer. If the stream ends first it fails, with kOutOfRange before the first
   // byte and kDataLoss after. Unless it is closed, later reads then start with the bytes that it
   // got.
@@ -36,6 +41,9 @@ class Stream {
   // Puts bytes back, for the next read. Reads under way and waits on the descriptor do not see
   // them. If there is no memory to keep them, later reads fail with kDataLoss.
   void unread(std::string_view data) noexcept;
+  [[nodiscard]] bool has_unread() const {
+    return unread_.load(std::memory_order_relaxed) != nullptr;
+  }
 
   // Waits until some of the data fits, and says how much.
   virtual absl::StatusOr<std::size_t> write(std::string_view data) = 0;
@@ -72,10 +80,11 @@ class Stream {
 
   // An implementation provides this, and read calls it when no bytes have been put back.
   virtual absl::StatusOr<std::size_t> read_some(std::span<char> buffer) = 0;
-
-  [[nodiscard]] bool has_unread() const {
-    return unread_.load(std::memory_order_relaxed) != nullptr;
+  // The same for read_into. By default the buffer is held throughout.
+  virtual absl::StatusOr<std::size_t> read_lazily(detail::LazyBuffer& buffer) {
+    return read_some(buffer.get());
   }
+
   // Moves bytes that were put back into the buffer, and returns how many; 0 if there are none.
   std::size_t take_unread(std::span<char> buffer);
   // Drops the bytes that were put back, and any that are put back later. close must call it.
@@ -87,7 +96,7 @@ class Stream {
 
   // A list of these holds the bytes that were put back. One with no data stands for lost bytes.
   struct Unread {
-    std::unique_ptr<char[]> data;
+    detail::IoBuffer data;
     std::size_t begin = 0;
     std::size_t end = 0;
     Unread* next = nullptr;
@@ -107,9 +116,12 @@ class Stream {
   std::atomic<bool> closed_ = false;
 };
 
-// Writes what it reads until the end of `from`, and returns how much. It waits for `to`, so it
-// holds only 64 KiB at a time, and it does not shut `to` down. If writing fails, `from` gets the
-// unwritten bytes back. on_progress(size) follows each write, to reset an idle Timeout, say.
+// Writes what it reads until the end of `from`, and returns how much. It does not shut `to` down.
+// If writing fails, `from` gets the unwritten bytes back. on_progress(size) follows each write, to
+// reset an idle Timeout, say, or to count what a failed copy had moved.
+//
+// It holds no buffer while it waits for `from`, and 64 KiB while it waits for `to`. Between
+// sockets, bulk data stays in the kernel instead, up to 1 MiB at a time.
 absl::StatusOr<std::uint64_t> copy(
     Stream& from, Stream& to,
     absl::FunctionRef<void(std::size_t)> on_progress = [](std::size_t) {});

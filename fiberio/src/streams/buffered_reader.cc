@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include <absl/strings/str_cat.h>
 
@@ -11,10 +12,9 @@ namespace fiberio {
 namespace {
 
 constexpr auto kNone = std::string_view::npos;
-constexpr std::size_t kFirstCapacity = 4096;
-// A stream that keeps filling the buffer gets a larger one, up to this. One that a long record grew
-// past it is not kept.
-constexpr std::size_t kLargestKept = std::size_t{64} * 1024;
+// A stream that keeps filling the buffer gets a larger one, up to this. Only a long record grows it
+// further.
+constexpr std::size_t kLargestRead = std::size_t{64} * 1024;
 
 // The length of the longest end of `text` with which `delimiter` begins.
 std::size_t overlap(std::string_view text, std::string_view delimiter) {
@@ -69,20 +69,37 @@ absl::StatusOr<std::string> BufferedReader::read_exact(std::size_t count) {
 
 absl::StatusOr<std::size_t> BufferedReader::read(std::span<char> buffer) {
   if (buffer.empty()) return detail::empty_buffer_error("read");
-  if (buffered().empty() && buffer.size() >= kFirstCapacity) return stream_->read(buffer);
+  if (buffered().empty() && buffer.size() >= kSmallestCapacity) {
+    release_if_empty();
+    return stream_->read(buffer);
+  }
   absl::Status status = buffered().empty() ? fill().status() : detail::cancellation_point("read");
   if (!status.ok()) return status;
   const std::size_t size = buffered().copy(buffer.data(), buffer.size());
   consume(size);
+  release_if_empty();
   return size;
 }
 
 void BufferedReader::consume(std::size_t count) { begin_ += std::min(count, end_ - begin_); }
 
 absl::StatusOr<std::size_t> BufferedReader::fill() {
-  make_room();
-  absl::StatusOr<std::size_t> size = stream_->read({data_.get() + end_, capacity_ - end_});
+  if (buffered().empty()) return fill_empty();
+  if (end_ == data_.capacity()) make_room();
+  absl::StatusOr<std::size_t> size = stream_->read(data_.span().subspan(end_));
   if (size.ok()) end_ += *size;
+  return size;
+}
+
+absl::StatusOr<std::size_t> BufferedReader::fill_empty() {
+  release_if_empty();
+  if (leftover_ == nullptr) leftover_ = std::make_unique<Stream::Unread>();
+  detail::LazyBuffer buffer(next_capacity_);
+  absl::StatusOr<std::size_t> size = stream_->read_into(buffer);
+  if (size.value_or(0) == 0) return size;
+  data_ = buffer.take();
+  end_ = *size;
+  next_capacity_ = std::clamp(std::bit_ceil(2 * end_), kSmallestCapacity, kLargestRead);
   return size;
 }
 
@@ -106,6 +123,7 @@ absl::StatusOr<std::size_t> BufferedReader::find(std::string_view delimiter,
 std::string BufferedReader::take(std::size_t size, std::size_t consumed) {
   std::string record(buffered().substr(0, size));
   consume(consumed);
+  release_if_empty();
   return record;
 }
 
@@ -118,26 +136,28 @@ absl::Status BufferedReader::ended(const char* what) const {
 
 void BufferedReader::make_room() {
   const std::string_view kept = buffered();
-  const bool was_full = end_ == capacity_;
-  if (!was_full && !kept.empty()) return;
-
-  std::size_t capacity = capacity_;
-  if (was_full && (capacity < kLargestKept || kept.size() > capacity / 2)) {
-    capacity = std::max(2 * capacity, kFirstCapacity);
-  } else if (capacity > kLargestKept && kept.size() <= kLargestKept / 2) {
-    capacity = kLargestKept;
+  std::size_t capacity = data_.capacity();
+  if (capacity < kLargestRead || kept.size() > capacity / 2) {
+    capacity *= 2;
+  } else if (kept.size() <= kLargestRead / 2) {
+    capacity = kLargestRead;
   }
-  if (capacity != capacity_) {
-    if (leftover_ == nullptr) leftover_ = std::make_unique<Stream::Unread>();
-    auto data = std::make_unique_for_overwrite<char[]>(capacity);
-    std::ranges::copy(kept, data.get());
+  if (capacity != data_.capacity()) {
+    detail::IoBuffer data(capacity);
+    std::ranges::copy(kept, data.data());
     data_ = std::move(data);
-    capacity_ = capacity;
   } else {
-    std::ranges::copy(kept, data_.get());
+    std::ranges::copy(kept, data_.data());
   }
   begin_ = 0;
   end_ = kept.size();
+}
+
+// consume does not call this, so that a parser may consume a record before it uses the view.
+void BufferedReader::release_if_empty() {
+  if (begin_ != end_) return;
+  data_.reset();
+  begin_ = end_ = 0;
 }
 
 }  // namespace fiberio

@@ -24,7 +24,8 @@ constexpr const char* kWrite = "write to a MemoryStream";
 struct detail::MemoryPipe {
   explicit MemoryPipe(std::size_t most) : capacity(most) {}
 
-  absl::StatusOr<std::size_t> read(std::span<char> buffer) {
+  absl::StatusOr<std::size_t> read(LazyBuffer& buffer) {
+    buffer.release();
     absl::StatusOr<std::size_t> most = disturb(kRead, buffer.size());
     if (!most.ok()) return most;
     std::unique_lock lock(mutex);
@@ -34,7 +35,7 @@ struct detail::MemoryPipe {
     if (reader_closed) return errno_status(EBADF, kRead);
     if (was_reset) return errno_status(ECONNRESET, kRead);
     const std::size_t size = std::min(*most, bytes.size());
-    std::copy_n(bytes.begin(), size, buffer.begin());
+    std::copy_n(bytes.begin(), size, buffer.get().begin());
     bytes.erase(bytes.begin(), bytes.begin() + size);
     changed.notify_all();
     return size;
@@ -120,7 +121,12 @@ MemoryStream& MemoryStream::operator=(MemoryStream&& other) noexcept {
 }
 
 absl::StatusOr<std::size_t> MemoryStream::read_some(std::span<char> buffer) {
-  if (buffer.empty()) return detail::empty_buffer_error(kRead);
+  detail::LazyBuffer fixed(buffer);
+  return read_lazily(fixed);
+}
+
+absl::StatusOr<std::size_t> MemoryStream::read_lazily(detail::LazyBuffer& buffer) {
+  if (buffer.size() == 0) return detail::empty_buffer_error(kRead);
   const SharedPipe pipe = in_;
   return pipe ? pipe->read(buffer) : detail::errno_status(EBADF, kRead);
 }
