@@ -78,11 +78,9 @@ TEST_P(OutOfMemory, ATimeoutAndAnErrnoKeepTheirMeaning) {
 }
 
 TEST_P(OutOfMemory, ARuntimeIsDestroyedWithAllThatWaitsInIt) {
-  const Pipe pipe;
   TcpListener listener = loopback_listener();
   const TcpStream client = TcpStream::connect(listener.local_address()).value();
   absl::Status served;
-  absl::Status told;
   const auto converse = [](TcpStream& stream) {
     WriteQueue queue(stream);
     return BufferedReader(stream).read_line().status();
@@ -90,11 +88,24 @@ TEST_P(OutOfMemory, ARuntimeIsDestroyedWithAllThatWaitsInIt) {
   runtime_->spawn([&] { served = serve(listener, converse).status(); }).detach();
   runtime_->spawn([] { (void)Channel<int>(0).receive().value(); }).detach();
   call_every(*runtime_, 1h, [] {}).detach();
-  EXPECT_OK(add_event(*runtime_, pipe.reader.get(), Interest::read,
-                      [&](absl::Status status) { told = std::move(status); }));
   settle();
   without_memory([&] { runtime_.reset(); });
   EXPECT_CANCELLED(served);
+}
+
+TEST_P(OutOfMemory, ACallbackIsToldOfTheShutdownOnceThereIsMemoryForItsFiber) {
+  const Pipe pipe;
+  absl::Status told;
+  EXPECT_OK(add_event(*runtime_, pipe.reader.get(), Interest::read,
+                      [&](absl::Status status) { told = std::move(status); }));
+  const Fiber<> bringer = runtime_->spawn([] {
+    sleep_for_ever().IgnoreError();
+    const Shield shield;
+    this_fiber::sleep_for(30ms).IgnoreError();
+    memory_has_run_out = false;
+  });
+  settle();
+  without_memory([&] { runtime_.reset(); });
   EXPECT_CANCELLED(told);
 }
 
