@@ -18,6 +18,8 @@ namespace {
 
 // The replies to pipelined requests go out together, unless they outgrow this.
 constexpr std::size_t kBatchBytes = 64 * 1024;
+// An idle client keeps room for a request of no more words than this.
+constexpr std::size_t kUsualWords = 8;
 
 // Returns OK at the end of the input, or after refusing a request that it cannot parse.
 absl::Status converse(fiberio::TcpStream& client, Store& store, Broker& broker) {
@@ -37,6 +39,7 @@ absl::Status converse(fiberio::TcpStream& client, Store& store, Broker& broker) 
 
     if (absl::Status queued = session.queue_replies(); !queued.ok()) return queued;
     if (size.ok()) continue;
+    if (request.capacity() > kUsualWords) request = resp::Words();
     const absl::StatusOr<std::size_t> received = reader.fill();
     if (!received.ok() || *received == 0) return received.status();
   }

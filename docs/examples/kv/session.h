@@ -50,6 +50,7 @@ class Session {
   absl::Status queue_replies() {
     absl::Status status = replies_.empty() ? absl::OkStatus() : outbox_.queue.write(replies_);
     replies_.clear();
+    replies_.shrink_to_fit();  // An idle client should not keep what a large reply needed.
     return status;
   }
 

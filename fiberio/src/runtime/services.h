@@ -15,7 +15,16 @@ namespace fiberio::detail {
 // An optional part of a runtime. Each subclass has a `kKind`.
 class Service {
  public:
-  enum class Kind : std::uint8_t { debug, offload, posts, timers, triggers, count };
+  enum class Kind : std::uint8_t {
+    debug,
+    lifeline,
+    offload,
+    pipes,
+    posts,
+    timers,
+    triggers,
+    count
+  };
 
   Service() = default;
   Service(const Service&) = delete;

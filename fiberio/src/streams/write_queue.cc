@@ -1,9 +1,8 @@
-#include <atomic>
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <new>
 #include <stdexcept>
-#include <string>
 #include <tuple>
 #include <utility>
 
@@ -12,12 +11,15 @@
 
 #include <fiberio/io/write_queue.h>
 #include <fiberio/reactor/detail/process_stamp.h>
-#include <fiberio/runtime/runtime.h>
 #include <fiberio/runtime/timeout.h>
+#include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/sync/condition_variable.h>
 #include <fiberio/sync/mutex.h>
 
 #include "base/status.h"
+#include "runtime/launcher.h"
+#include "runtime/lifeline.h"
+#include "streams/write_piecewise.h"
 #include "wait/thread_role.h"
 #include "wait/waiter.h"
 
@@ -30,12 +32,52 @@ absl::Status refusal(absl::StatusCode code, const char* cause) {
   return detail::error_status(code, [&] { return absl::StrCat(kQueueWrite, ": ", cause); });
 }
 
+// Messages, end to end.
+class Batch {
+ public:
+  void append(std::string_view data) {
+    if (data.size() > buffer_.capacity() - size_) {
+      detail::IoBuffer larger(std::max(size_ + data.size(), 2 * buffer_.capacity()));
+      std::ranges::copy(bytes(), larger.data());
+      buffer_ = std::move(larger);
+    }
+    std::ranges::copy(data, buffer_.data() + size_);
+    size_ += data.size();
+  }
+  [[nodiscard]] std::string_view bytes() const { return {buffer_.data(), size_}; }
+
+ private:
+  detail::IoBuffer buffer_;
+  std::size_t size_ = 0;
+};
+
 }  // namespace
 
+// The write that finds the queue empty spawns a sender, which ends once it is empty again. The
+// mutex guards that too, so there is one sender exactly while there is something to send.
 class WriteQueue::State {
  public:
-  State(Stream& stream, Watermarks marks) : stream_(stream), marks_(marks) {
-    sender_ = spawn({.name = "WriteQueue"}, [this] { send_for_ever(); });
+  State(Stream& stream, Watermarks marks, const detail::FiberState& maker)
+      : stream_(stream),
+        marks_(marks),
+        runtime_(detail::RuntimeState::of(maker.host())),
+        lifeline_(runtime_.service<detail::Lifeline::Keeper>().lifeline()),
+        sender_options_{.fd = maker.fd(),
+                        .priority = maker.priority(),
+                        .group = maker.group(),
+                        .hooks = maker.spawned_with_hooks} {
+    // Or each new sender would wake an idle worker, only to be offered to it.
+    if (!runtime_.dispatcher().moves_fibers()) {
+      sender_options_.worker = runtime_.home_for_callback().index();
+    }
+  }
+
+  ~State() {
+    const Shield shield;
+    std::unique_lock lock(mutex_);
+    is_abandoned_ = true;
+    if (sender_ != nullptr) detail::CancelGroup::cancel(*sender_);
+    sent_.wait(lock, [this] { return !is_sending_; }).IgnoreError();
   }
 
   absl::Status write(std::string_view data) {
@@ -91,9 +133,9 @@ class WriteQueue::State {
 
   // The caller may be exiting because it was interrupted, or be the sender itself.
   void flush_for_exit() {
-    if (sending_waiter_.load(std::memory_order_relaxed) == &detail::Waiter::current()) return;
     const Shield shield;
     std::unique_lock lock(mutex_);
+    if (sender_ == &detail::Waiter::current()) return;
     exiting_ = true;
     lock.unlock();
     flush_while_it_moves();
@@ -114,10 +156,12 @@ class WriteQueue::State {
     absl::Status result;  // It is set when the write leaves the list.
   };
 
-  // The caller holds the mutex, here and in append_waiting_writes.
+  // The caller holds the mutex, here and in the next two.
   absl::Status append(std::string_view data) {
     if (!error_.ok()) return error_;
     if (exiting_) return refusal(absl::StatusCode::kFailedPrecondition, "the process is exiting");
+    if (data.empty()) return absl::OkStatus();
+    if (absl::Status status = ensure_sender(); !status.ok()) return status;
     try {
       gathered_.append(data);
     } catch (const std::bad_alloc&) {
@@ -125,7 +169,6 @@ class WriteQueue::State {
     }
     total_queued_ += data.size();
     full_ = total_queued_ - total_sent_ >= marks_.high;
-    queued_.notify_one();
     return absl::OkStatus();
   }
 
@@ -136,73 +179,75 @@ class WriteQueue::State {
     sent_.notify_all();
   }
 
-  void send_for_ever() {
-    sending_waiter_.store(&detail::Waiter::current(), std::memory_order_relaxed);
-    std::string batch;
-    absl::Status status;
-    while (status.ok()) {
-      std::unique_lock lock(mutex_);
-      if (gathered_.empty()) {
-        // An idle connection should not keep what a burst needed.
-        constexpr std::size_t kIdleCapacity = 4096;
-        if (batch.capacity() > kIdleCapacity) batch.shrink_to_fit();
-        if (gathered_.capacity() > kIdleCapacity) gathered_.shrink_to_fit();
-      }
-      status =
-          detail::reworded(queued_.wait(lock, [this] { return !gathered_.empty(); }), kQueueWrite);
-      batch.swap(gathered_);
-      lock.unlock();
-      try {
-        if (status.ok()) status = send(batch);
-      } catch (const std::bad_alloc&) {
-        status = detail::errno_status(ENOMEM, kQueueWrite);
-      } catch (...) {
-        fail(refusal(absl::StatusCode::kUnknown, "the stream threw an exception"));
-        throw;
-      }
-      batch.clear();
-    }
-    fail(std::move(status));
+  absl::Status ensure_sender() {
+    if (is_sending_) return absl::OkStatus();
+    const bool is_alive = lifeline_->while_alive([this] {
+      is_sending_ = detail::try_spawn(
+          runtime_, &sender_options_, [this] { send_all(); },
+          &detail::CallbackNames::get().write_queue);
+    });
+    if (!is_alive) return error_ = detail::to_status(detail::Outcome::cancelled, kQueueWrite);
+    return is_sending_ ? absl::OkStatus() : detail::errno_status(ENOMEM, kQueueWrite);
   }
 
-  void fail(absl::Status status) {
+  // The sender's body. The queue may be gone as soon as it unlocks for the last time.
+  void send_all() {
     std::unique_lock lock(mutex_);
-    const bool cut_short = detail::Waiter::current().interruption() != detail::Outcome::ok &&
-                           total_sent_ < total_queued_;
-    error_ = std::move(status);
-    append_waiting_writes();
-    lock.unlock();
-    if (cut_short) stream_.close();  // Nothing may follow half a message.
+    sender_ = &detail::Waiter::current();
+    if (is_abandoned_) detail::CancelGroup::cancel(*sender_);
+    absl::Status status;
+    while (status.ok() && total_sent_ < total_queued_) {
+      const Batch batch = std::exchange(gathered_, {});
+      lock.unlock();
+      status = send(batch.bytes());
+      lock.lock();
+    }
+    if (!status.ok()) {
+      error_ = std::move(status);
+      gathered_ = {};
+      append_waiting_writes();
+      if (sender_->interruption() != detail::Outcome::ok) {
+        lock.unlock();
+        stream_.close();  // Nothing may follow half a message.
+        lock.lock();
+      }
+    }
+    sender_ = nullptr;
+    is_sending_ = false;
+    sent_.notify_all();
   }
 
-  absl::Status send(std::string_view batch) {
-    while (!batch.empty()) {
-      const absl::StatusOr<std::size_t> written = stream_.write(batch);
-      if (!written.ok()) return written.status();
-      batch.remove_prefix(*written);
+  absl::Status send(std::string_view batch) try {
+    return detail::write_piecewise(stream_, batch, [this](std::size_t size) {
       const std::lock_guard lock(mutex_);
-      total_sent_ += *written;
+      total_sent_ += size;
       if (total_queued_ - total_sent_ <= marks_.low) full_ = false;
       append_waiting_writes();
-    }
-    return absl::OkStatus();
+    });
+  } catch (const std::bad_alloc&) {
+    return detail::errno_status(ENOMEM, kQueueWrite);
+  } catch (const absl::BadStatusOrAccess& error) {
+    if (!detail::Waiter::current().explains(error.status())) throw;
+    return error.status();
   }
 
   Stream& stream_;
   const Watermarks marks_;
+  detail::RuntimeState& runtime_;  // Only for as long as the lifeline says.
+  const std::shared_ptr<detail::Lifeline> lifeline_;
+  SpawnOptions sender_options_;
   mutable Mutex mutex_;
-  ConditionVariable queued_;
   ConditionVariable sent_;
-  std::string gathered_;
+  Batch gathered_;
   boost::intrusive::list<WaitingWrite> waiting_;  // It is empty unless the queue is full.
   std::uint64_t total_queued_ = 0;
   std::uint64_t total_sent_ = 0;
   bool full_ = false;
   bool exiting_ = false;
   absl::Status error_;
-  // It is relaxed, since it matters only to the waiter that it names.
-  std::atomic<const detail::Waiter*> sending_waiter_ = nullptr;
-  Fiber<> sender_;
+  bool is_sending_ = false;  // From a sender's spawn until its end.
+  bool is_abandoned_ = false;
+  detail::Waiter* sender_ = nullptr;  // From its start.
 };
 
 WriteQueue::WriteQueue(Stream& stream, Watermarks marks) {
@@ -210,7 +255,9 @@ WriteQueue::WriteQueue(Stream& stream, Watermarks marks) {
     throw std::invalid_argument(absl::StrCat("a WriteQueue's low watermark, ", marks.low,
                                              ", is not below its high one, ", marks.high));
   }
-  state_ = std::make_unique<State>(stream, marks);
+  const detail::FiberState* maker = detail::FiberState::current();
+  if (maker == nullptr) detail::fatal("a WriteQueue is made outside a fiber");
+  state_ = std::make_unique<State>(stream, marks, *maker);
 }
 
 WriteQueue::~WriteQueue() {

@@ -2,6 +2,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -12,6 +13,7 @@
 
 #include "support/behaviour.h"
 #include "support/streams.h"
+#include "wait/waiter.h"
 
 namespace fiberio::test {
 namespace {
@@ -187,7 +189,7 @@ TEST(WriteQueueLimitTest, DestructionWaitsForASlowPeerAndGivesUpOnAStalledOne) {
 }
 
 // Its one write takes a minute, while the bytes ahead of it drain.
-class CongestedStream final : public Stream {
+class CongestedStream : public Stream {
  public:
   absl::StatusOr<std::size_t> write(std::string_view data) override {
     if (absl::Status status = write_all(data); !status.ok()) return status;
@@ -252,6 +254,40 @@ TEST_F(WriteQueueTest, WhatGathersDuringOneWriteGoesOutInTheNext) {
   EXPECT_EQ(stream.writes.receive().value(), "first");
   EXPECT_EQ(stream.writes.receive().value(), "abc");
   stream.writes.close();
+}
+
+TEST_F(WriteQueueTest, AnEmptyQueueHasNoFiberToHoldUpADrain) {
+  EXPECT_OK(queue_->write("sent"));
+  EXPECT_OK(runtime_.drain());
+  EXPECT_EQ(read_some(far_).value(), "sent");
+}
+
+TEST_F(WriteQueueTest, WritesFromAThreadThatRaceWithTheRuntimesEndAreSentOrRefused) {
+  for (int round = 0; round < scaled(100); ++round) {
+    auto ends = MemoryStream::pair(std::size_t{1} << 30);
+    std::optional<Runtime> runtime(std::in_place, RuntimeOptions{.workers = 1});
+    const auto queue = runtime->run([&] { return std::make_unique<WriteQueue>(ends.first); });
+    const std::jthread writer([&] {
+      while (queue->write("x").ok() && queue->flush().ok()) continue;
+      EXPECT_CANCELLED(queue->write("x"));
+    });
+    EXPECT_OK(read_some(ends.second));
+    runtime.reset();
+  }
+}
+
+TEST_F(WriteQueueTest, TheSenderHasThePriorityOfTheQueuesMakerAndNotOfAWriter) {
+  struct Witness final : CongestedStream {
+    absl::Status write_all(std::string_view /*data*/) override {
+      written = std::to_string(detail::Waiter::current().priority());
+      return absl::OkStatus();
+    }
+  } stream;
+  const auto queue =
+      runtime_.spawn({.priority = 3}, [&] { return std::make_unique<WriteQueue>(stream); }).join();
+  EXPECT_OK(runtime_.spawn({.priority = 5}, [&] { return queue->write("x"); }).join());
+  EXPECT_OK(queue->flush());
+  EXPECT_EQ(stream.written, "3");
 }
 
 FIBERIO_SUITE_WITH_WORKERS(WriteQueueProducersTest, 4);

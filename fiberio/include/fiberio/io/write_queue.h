@@ -16,15 +16,16 @@ struct Watermarks {
 };
 
 // Lets any fibers and threads write to a stream without waiting for its peer, up to a point. A
-// fiber of its own does the writing, and sends all that has gathered meanwhile in one call.
+// fiber of its own does the writing, and sends all that has gathered meanwhile in one call. An
+// empty queue holds no buffer and no fiber.
 //
 // Once `high` bytes are unsent the queue is full, and it stays so until only `low` are. A message
 // is taken whole or not at all, so the queue holds less than `high` plus one message. After the
 // stream fails, every call returns that error.
 class WriteQueue {
  public:
-  // For a fiber; throws as spawn does, and std::invalid_argument unless low < high. The stream must
-  // outlive the queue, and have no other writer.
+  // For a fiber, whose priority, group and hooks the writing has. Throws std::invalid_argument
+  // unless low < high. The stream must outlive the queue, and have no other writer.
   explicit WriteQueue(Stream& stream, Watermarks marks = {});
   WriteQueue(const WriteQueue&) = delete;
   WriteQueue& operator=(const WriteQueue&) = delete;
@@ -34,8 +35,8 @@ class WriteQueue {
   ~WriteQueue();
 
   // Queues a copy of the data. While the queue is full it waits, and waiting writes go in in
-  // arrival order. If there is no memory for the copy, it fails with errno ENOMEM and the queue
-  // goes on.
+  // arrival order. If there is no memory for the copy or the fiber, it fails with errno ENOMEM and
+  // the queue goes on.
   absl::Status write(std::string_view data);
   // Ignores interruption, and fails with kResourceExhausted while the queue is full.
   absl::Status try_write(std::string_view data);
