@@ -19,6 +19,9 @@ fiberio_add_layer(fiberio fiberio
   src/context/switch.cc
   src/context/trim.cc
   src/file/file.cc
+  src/file/file_handle.cc
+  src/file/off_worker.cc
+  src/file/page_cache.cc
   src/io/blocking_file.cc
   src/io/delivery.cc
   src/io/descriptor.cc
@@ -55,6 +58,8 @@ fiberio_add_layer(fiberio fiberio
   src/streams/buffered_reader.cc
   src/streams/copy.cc
   src/streams/memory_stream.cc
+  src/streams/send_file.cc
+  src/streams/splice_pipe.cc
   src/streams/write_queue.cc
   src/sync/barrier.cc
   src/sync/blocking_call.cc

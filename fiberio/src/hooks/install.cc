@@ -75,6 +75,7 @@ constinit HooksObserver observer;
           .recv = real::recv.get(),
           .recvmsg = real::recvmsg.get(),
           .send = real::send.get(),
+          .sendfile = real::sendfile.get(),
           .sendmsg = real::sendmsg.get(),
           .write = real::write.get(),
           .writev = real::writev.get()};

@@ -1,21 +1,21 @@
 // DescriptorStream's writes, and its ways to end. Each call copies what it needs before it can
 // wait, since the stream may be gone by the time that the wait ends.
 
+#include "io/descriptor_stream.h"
+
 #include <fcntl.h>
 #include <sys/uio.h>
 
 #include <array>
-#include <csignal>
 
 #include <absl/cleanup/cleanup.h>
-
-#include <fiberio/io/descriptor_stream.h>
 
 #include "io/blocking_file.h"
 #include "io/delivery.h"
 #include "io/fd_operation.h"
 #include "io/fd_state.h"
 #include "io/lingering_close.h"
+#include "io/sigpipe.h"
 #include "io/stream_errors.h"
 
 namespace fiberio {
@@ -27,25 +27,15 @@ namespace {
   return operation.perform(request, [&] { return FdState::of(operation.ref()).attempt(request); });
 }
 
-// Pipes have no MSG_NOSIGNAL. The signal goes to the writing thread, so it can be blocked there and
-// then taken back, unless the program had blocked it itself.
-IoResult write_without_sigpipe(int fd, const StreamTarget& target, std::span<const iovec> vectors) {
-  sigset_t pipe_signal;
-  sigset_t former;
-  sigemptyset(&pipe_signal);
-  sigaddset(&pipe_signal, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &pipe_signal, &former);
-  const IoResult result = target.kind == StreamTarget::Kind::blocking_file
-                              ? write_without_blocking(fd, vectors)
-                              : IoResult::from_syscall(libc.writev(
-                                    fd, vectors.data(), static_cast<int>(vectors.size())));
-  if (sigismember(&former, SIGPIPE) == 1) return result;
-
-  // A write that was cut short may have raised the signal too.
-  const timespec no_wait = {};
-  if (result.ok() || result.error == EPIPE) sigtimedwait(&pipe_signal, nullptr, &no_wait);
-  pthread_sigmask(SIG_SETMASK, &former, nullptr);
-  return result;
+IoResult write_to_file(int fd, const StreamTarget& target, std::span<const iovec> vectors) {
+  std::size_t size = 0;
+  for (const iovec& each : vectors) size += each.iov_len;
+  return without_sigpipe(size, [&] {
+    if (target.kind == StreamTarget::Kind::blocking_file)
+      return write_without_blocking(fd, vectors);
+    return IoResult::from_syscall(
+        libc.writev(fd, vectors.data(), static_cast<int>(vectors.size())));
+  });
 }
 
 // Writes some bytes, from `first` and then from `rest`.
@@ -60,9 +50,8 @@ IoResult write_without_sigpipe(int fd, const StreamTarget& target, std::span<con
   add(first);
   for (; !rest.empty() && count < vectors.size(); rest = rest.subspan(1)) add(rest.front());
   if (!target.is_socket()) {
-    return operation.retry([&] {
-      return write_without_sigpipe(operation.ref().fd, target, std::span(vectors).first(count));
-    });
+    return operation.retry(
+        [&] { return write_to_file(operation.ref().fd, target, std::span(vectors).first(count)); });
   }
   msghdr message = {};
   message.msg_iov = vectors.data();
@@ -81,44 +70,53 @@ IoResult write_without_sigpipe(int fd, const StreamTarget& target, std::span<con
 // The lock may have moved on to a later descriptor, whose writes say nothing about this one.
 bool is_torn(FdRef ref) { return FdState::of(ref).write_lock.is_torn() && ref.is_open(); }
 
-enum class Amount : bool { some, all };
-
-absl::StatusOr<std::size_t> write_locked(FdRef ref, const StreamTarget target,
-                                         std::string_view first,
-                                         std::span<const std::string_view> rest, Amount amount) {
+// Takes the turn to write, and calls write(operation, written), which counts its bytes in
+// `written`.
+template <class Write>
+[[gnu::always_inline]] inline absl::StatusOr<std::size_t> write_in_turn(FdRef ref,
+                                                                        const StreamTarget& target,
+                                                                        Write write) {
   using LastWrite = WriteLock::LastWrite;
   const auto what = target.describe("write to ", ref.fd);
   Waiter& waiter = Waiter::current();
   FdOperation operation(waiter, ref, Direction::write);
   WriteLock::Guard guard = lock_for_writing(waiter, ref);
-  IoResult result = guard.result();
-  if (!result.ok()) return to_status(result, what);
+  if (!guard.result().ok()) return to_status(guard.result(), what);
   if (is_torn(ref)) return torn_error(what);
-  const auto record = [&](LastWrite write) {
-    guard.record(write);
-    FdState::of(ref).wrote_last = true;
-  };
 
   std::size_t written = 0;
-  for (std::size_t to_skip = 0;; to_skip = result.value) {
-    for (; to_skip >= first.size() && !rest.empty(); rest = rest.subspan(1)) {
-      to_skip -= std::exchange(first, rest.front()).size();
-    }
-    first.remove_prefix(to_skip);
-    if (first.empty() || (written > 0 && amount == Amount::some)) {
-      if (written > 0) record(LastWrite::succeeded);
-      return written;
-    }
-
-    if (written > 0) result = operation.cancellation_point();
-    if (!result.ok()) break;
-    result = target.is_socket() && rest.empty() ? send_on_socket(operation, Request::send(first))
-                                                : write_pieces(operation, target, first, rest);
-    if (!result.ok()) break;
-    written += result.value;
+  const IoResult result = write(operation, written);
+  if (result.ok() && written == 0) return 0;
+  FdState::of(ref).wrote_last = true;
+  if (result.ok()) {
+    guard.record(LastWrite::succeeded);
+    return written;
   }
-  record(written > 0 ? LastWrite::torn : LastWrite::failed);
+  guard.record(written > 0 ? LastWrite::torn : LastWrite::failed);
   return to_status(result, what);
+}
+
+enum class Amount : bool { some, all };
+
+absl::StatusOr<std::size_t> write_locked(FdRef ref, const StreamTarget target,
+                                         std::string_view first,
+                                         std::span<const std::string_view> rest, Amount amount) {
+  return write_in_turn(ref, target, [&](FdOperation& operation, std::size_t& written) {
+    for (IoResult result;; written += result.value) {
+      std::size_t to_skip = result.value;
+      for (; to_skip >= first.size() && !rest.empty(); rest = rest.subspan(1)) {
+        to_skip -= std::exchange(first, rest.front()).size();
+      }
+      first.remove_prefix(to_skip);
+      if (first.empty() || (written > 0 && amount == Amount::some)) return result;
+
+      if (written > 0) result = operation.cancellation_point();
+      if (!result.ok()) return result;
+      result = target.is_socket() && rest.empty() ? send_on_socket(operation, Request::send(first))
+                                                  : write_pieces(operation, target, first, rest);
+      if (!result.ok()) return result;
+    }
+  });
 }
 
 // A descriptor that is not a socket can end its output only by closing, and so only if it has no
@@ -149,6 +147,22 @@ absl::Status finish_stream(FdRef ref, const StreamTarget target) {
 }
 
 }  // namespace
+
+absl::StatusOr<std::size_t> write_by(DescriptorStream& socket,
+                                     absl::FunctionRef<IoResult()> attempt) {
+  const FdRef ref = socket.descriptor().ref();
+  const StreamTarget target = socket.target();
+  return write_in_turn(ref, target, [&](FdOperation& operation, std::size_t& written) {
+    const IoResult result = operation.retry([&] {
+      const IoResult attempted = attempt();
+      FdState::of(ref).note_transfer(Direction::write, attempted);
+      return attempted;
+    });
+    written = result.value;
+    return result;
+  });
+}
+
 }  // namespace detail
 
 absl::StatusOr<std::size_t> DescriptorStream::write(std::string_view data) {

@@ -56,6 +56,12 @@ class FdState final : public FdContext {
   }
   [[nodiscard]] int failure() const { return failure_.load(std::memory_order_acquire); }
 
+  // Call this under the use of a syscall that has moved a socket's bytes, or tried to.
+  void note_transfer(Direction direction, IoResult result) {
+    if (!result.ok()) note_error(result.error);
+    if (direction == Direction::read && result.value > 0) wrote_last = false;
+  }
+
   // Attempts a transfer on a socket, and notes its result. Call it under a use.
   [[gnu::always_inline]] IoResult attempt(const Request& request) {
     const IoResult result = request.attempt(fd());
@@ -90,8 +96,7 @@ class FdState final : public FdContext {
   void on_open(std::uint32_t generation) override;
   void on_close(WakeList& chosen) override;
   void note_result(const Request& request, IoResult result) override {
-    if (!result.ok()) note_error(result.error);
-    if (request.call == Request::Call::recv && result.value > 0) wrote_last = false;
+    note_transfer(request.call == Request::Call::recv ? Direction::read : Direction::write, result);
   }
   void on_fork() override;
 

@@ -13,6 +13,7 @@
 #include "support/behaviour.h"
 #include "support/descriptors.h"
 #include "support/streams.h"
+#include "support/temporary_folder.h"
 
 #ifdef FIBERIO_TEST_TLS
 #include "fiberio/tls/authority.h"
@@ -309,12 +310,8 @@ TEST_P(StreamTest, CopyPassesEverythingOnReportsProgressAndLeavesItsTargetOpen) 
     EXPECT_OK(near_.shutdown_write());
   });
   std::size_t progress = 0;
-  auto copier = runtime_.spawn([&] {
-    return copy(far_, *next.near, [&](std::size_t size) {
-      EXPECT_LE(size, 64U * 1024);
-      progress += size;
-    });
-  });
+  auto copier = runtime_.spawn(
+      [&] { return copy(far_, *next.near, [&](std::size_t size) { progress += size; }); });
   EXPECT_TRUE(read_exactly(*next.far, data.size()).value() == data);
   EXPECT_EQ(copier.join().value(), data.size());
   EXPECT_EQ(progress, data.size());
@@ -331,6 +328,26 @@ TEST_P(StreamTest, CopyGivesBackWhatItCouldNotWrite) {
   EXPECT_CANCELLED(copier.join());
   EXPECT_EQ(read_some(narrow.second).value(), "0123");
   EXPECT_EQ(read_to_end(far_), "456789");
+}
+
+TEST_P(StreamTest, SendFileSaysHowFarItGotBeforeAnInterruptionAndCanGoOnFromThere) {
+  const std::string data = noise(2 * kMoreThanFits);
+  const TemporaryFolder folder;
+  const File file = File::open(folder.file("f"), File::Mode::create).value();
+  ASSERT_OK(file.write_at(0, data));
+  auto sender = runtime_.spawn([&] {
+    std::uint64_t sent = 0;
+    {
+      Timeout timeout(1h);
+      EXPECT_TIMED_OUT(send_file(file, near_, {}, [&](std::size_t size) {
+        sent += size;
+        timeout.reset(0s);
+      }));
+    }
+    return sent + send_file(file, near_, {.offset = sent}).value();
+  });
+  EXPECT_TRUE(read_exactly(far_, data.size()).value() == data);
+  EXPECT_EQ(sender.join(), data.size());
 }
 
 TEST(MemoryStreamTest, EachDirectionHoldsItsCapacityWhichCannotBeZero) {

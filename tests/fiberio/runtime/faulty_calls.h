@@ -126,6 +126,7 @@ FIBERIO_FAULTY(read, in_errno, ENOMEM, EINTR, kShort);
 FIBERIO_FAULTY(recv, in_errno, ENOMEM, EINTR);
 FIBERIO_FAULTY(recvmsg, in_errno, ENOMEM, EINTR);
 FIBERIO_FAULTY(send, in_errno, ENOMEM, EINTR, kShort);
+FIBERIO_FAULTY(sendfile, in_errno, ENOMEM, EINTR);
 FIBERIO_FAULTY(sendmsg, in_errno, ENOMEM, EINTR);
 FIBERIO_FAULTY(setsockopt, in_errno, ENOMEM);
 #ifndef FIBERIO_TEST_SANITIZED  // A sanitizer calls it before instrumented code can run.
@@ -134,6 +135,8 @@ FIBERIO_FAULTY(sigaltstack, in_errno, ENOMEM);
 FIBERIO_FAULTY(signalfd, in_errno, EMFILE);
 FIBERIO_FAULTY(socket, in_errno, EMFILE);
 FIBERIO_FAULTY(socketpair, in_errno, EMFILE);
+FIBERIO_FAULTY(splice, in_errno, ENOMEM, EINTR);
+FIBERIO_FAULTY(statx, in_errno, ENOMEM);
 FIBERIO_FAULTY(timerfd_create, in_errno, EMFILE);
 FIBERIO_FAULTY(writev, in_errno, ENOMEM, EINTR);
 FIBERIO_FAULTY(pthread_create, returned, EAGAIN);

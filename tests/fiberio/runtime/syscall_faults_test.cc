@@ -1,6 +1,7 @@
 // Each scenario is run again and again, with each call that it makes failing in its turn. The
 // scenario repeats whatever operation reports that failure, and must then get every byte.
 
+#include <fcntl.h>
 #include <sys/select.h>
 
 #include <algorithm>
@@ -204,12 +205,34 @@ TEST_P(SyscallFaults, FibersConnectAndUsePipesAndOtherSockets) {
 
 TEST_P(SyscallFaults, FilesAreWrittenAndReadBack) {
   static const TemporaryFolder kFolder;
-  sweep({"open", "fstat", "pthread_create"}, [] {
+  sweep({"open", "statx", "preadv2", "pthread_create"}, [] {
     start(*make_runtime(), [] {
       File file = INSIST(File::open(kFolder.file("f"), File::Mode::create));
       INSIST(file.write_at(0, payload()));
       INSIST(file.sync());
       EXPECT_TRUE(INSIST(file.read_all()) == payload());
+      EXPECT_TRUE(INSIST(read_file(kFolder.file("f"))) == payload());
+    }).join();
+  });
+}
+
+TEST_P(SyscallFaults, AFileIsSentAndCopiedOn) {
+  static const TemporaryFolder kFolder;
+  ASSERT_OK(File::open(kFolder.file("f"), File::Mode::create)->write_at(0, payload()));
+  sweep({"pipe2", "splice"}, [] {
+    start(*make_runtime(), [] {
+      const File file = INSIST(File::open(kFolder.file("f")));
+      auto in = INSIST(UnixStream::pair());
+      auto out = INSIST(UnixStream::pair());
+      for (const int fd : {in.first.fd(), in.second.fd(), out.first.fd()}) {
+        fcntl(fd, F_SETFL, O_NONBLOCK);  // Or they could not be spliced.
+      }
+      std::uint64_t sent = 0;
+      INSIST(send_file(file, in.first, {.offset = sent}, [&](std::size_t size) { sent += size; }));
+      INSIST(in.first.shutdown_write());
+      INSIST(copy(in.second, out.first));
+      INSIST(out.first.shutdown_write());
+      EXPECT_TRUE(receive_all(out.second) == payload());
     }).join();
   });
 }

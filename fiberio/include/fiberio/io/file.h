@@ -3,20 +3,29 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include <fiberio/io/detail/descriptor.h>
+#include <fiberio/io/stream.h>
 
 namespace fiberio {
 
-// A file that does not block the worker. Reads, writes and sync go through the ring on io_uring,
-// and everything else through offload. A plain thread makes the syscalls itself.
+namespace detail {
+struct FileFacts;
+class FileHandle;
+}  // namespace detail
+
+// A file that does not block the worker. What the kernel has cached is read at once. Other reads,
+// writes and sync go through the ring on io_uring, and everything else through offload. A plain
+// thread makes the syscalls itself.
 //
 // Any number of fibers may use one at once. Calls fail by interruption or with the syscall's errno
 // (see errno_of), and name the path; EBADF once closed or moved from. A syscall that is under way
@@ -61,18 +70,32 @@ class File {
   // -1 once closed.
   [[nodiscard]] int fd() const { return descriptor_.fd(); }
 
- private:
-  class Handle;
+  // For fiberio's own use.
+  [[nodiscard]] detail::FileHandle handle() const;
 
-  File(detail::Descriptor descriptor, std::shared_ptr<const std::string> path)
-      : descriptor_(std::move(descriptor)), path_(std::move(path)) {}
+ private:
+  File(detail::Descriptor descriptor, std::shared_ptr<const detail::FileFacts> facts)
+      : descriptor_(std::move(descriptor)), facts_(std::move(facts)) {}
 
   detail::Descriptor descriptor_;
-  std::shared_ptr<const std::string> path_;
+  std::shared_ptr<const detail::FileFacts> facts_;
 };
 
 // Opens the file, reads all of it and closes it.
 absl::StatusOr<std::string> read_file(const std::filesystem::path& path,
                                       std::size_t limit = File::kDefaultReadLimit);
+
+struct FileRange {
+  std::uint64_t offset = 0;
+  std::uint64_t size = std::numeric_limits<std::uint64_t>::max();
+};
+
+// Writes the range to the stream, and returns how much; that is less only if the file ends first.
+// It writes as copy does: other writes may come in between, and on_progress(size) follows each.
+// A socket is given the file's pages, and not a copy of them. So to change a file that a peer may
+// still be receiving, rename a new one over it.
+absl::StatusOr<std::uint64_t> send_file(
+    const File& file, Stream& to, FileRange range = {},
+    absl::FunctionRef<void(std::size_t)> on_progress = [](std::size_t) {});
 
 }  // namespace fiberio

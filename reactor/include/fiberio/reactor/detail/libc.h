@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -21,6 +22,7 @@ struct Libc {
   decltype(&::recv) recv = ::recv;
   decltype(&::recvmsg) recvmsg = ::recvmsg;
   decltype(&::send) send = ::send;
+  decltype(&::sendfile) sendfile = ::sendfile;
   decltype(&::sendmsg) sendmsg = ::sendmsg;
   decltype(&::write) write = ::write;
   decltype(&::writev) writev = ::writev;

@@ -1,0 +1,114 @@
+#include "file/file_handle.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <limits>
+
+#include <absl/strings/str_cat.h>
+
+#include "file/off_worker.h"
+#include "io/fd_operation.h"
+
+namespace fiberio::detail {
+
+IoResult FileHandle::perform(const Request& request) const {
+  const Interest direction =
+      request.call == Request::Call::pread ? Interest::read : Interest::write;
+  FdOperation operation(Waiter::current(), ref_, direction);
+  if (const IoResult started = operation.cancellation_point(); !started.ok()) return started;
+  if (const IoResult result = operation.submit(request); !result.would_block()) return result;
+  return off_the_worker([&] { return call_on(ref_, [&] { return request.attempt(ref_.fd); }); });
+}
+
+// The worker copies only so much at a time, so that the fiber's turn can end in between.
+IoResult FileHandle::read_some(std::uint64_t offset, std::span<char> buffer) const {
+  constexpr std::size_t kLargestCopy = std::size_t{256} * 1024;
+  if (Waiter& waiter = Waiter::current(); waiter.is_fiber()) {
+    refuse_in_simulation("reading a file");
+    const IoResult started = IoResult::of(waiter.cancellation_point());
+    if (!started.ok()) return started;
+    const std::span<char> piece = buffer.first(std::min(buffer.size(), kLargestCopy));
+    const IoResult result =
+        call_on(ref_, [&] { return read_cached(ref_.fd, storage(), piece, off_t(offset)); });
+    if (!result.would_block()) return result;
+  }
+  return perform(Request::pread(buffer, off_t(offset)));
+}
+
+absl::StatusOr<std::size_t> FileHandle::read_at(std::uint64_t offset, std::span<char> buffer,
+                                                std::optional<std::uint64_t> known_end) const {
+  if (absl::Status range = check_range("read", offset, buffer.size()); !range.ok()) return range;
+  std::size_t filled = 0;
+  do {
+    const IoResult result = read_some(offset + filled, buffer.subspan(filled));
+    if (!result.ok()) return to_status(result, describe("read"));
+    if (result.value == 0) break;
+    filled += result.value;
+  } while (filled < buffer.size() && offset + filled != known_end);
+  return filled;
+}
+
+// The size is only a guess: files grow, and those in /proc claim to be empty. Some of those give
+// nothing after their first read, so it must not be a small one.
+absl::StatusOr<std::string> FileHandle::read_all(std::uint64_t size_now, std::size_t limit) const {
+  constexpr std::size_t kSmallestStep = 4096;
+  std::optional<std::uint64_t> known_end;
+  if (storage() != Storage::other) known_end = size_now;
+  std::string bytes;
+  for (std::size_t step = size_now != 0 ? size_now : kSmallestStep;
+       size_now <= limit && bytes.size() <= limit; step = std::max(bytes.size(), kSmallestStep)) {
+    const std::size_t filled = bytes.size();
+    bytes.resize(filled + std::min(step, limit - filled) + 1);
+    const absl::StatusOr<std::size_t> count =
+        read_at(filled, std::span(bytes).subspan(filled), known_end);
+    if (!count.ok()) return count.status();
+    if (filled + *count == bytes.size()) continue;
+    bytes.resize(filled + *count);
+    return bytes;
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat(describe("read")(), ": it is longer than the limit of ", limit, " bytes"));
+}
+
+absl::Status FileHandle::write_at(std::uint64_t offset, std::string_view data) const {
+  if (absl::Status range = check_range("write to", offset, data.size()); !range.ok()) return range;
+  std::size_t written = 0;
+  do {
+    IoResult result = perform(Request::pwrite(data.substr(written), off_t(offset + written)));
+    if (result.ok() && result.value == 0 && !data.empty()) result.error = ENOSPC;
+    if (!result.ok()) {
+      return to_status(result, [&] {
+        return absl::StrCat(describe("write to")(), ", after ", written, " of ", data.size(),
+                            " bytes");
+      });
+    }
+    written += result.value;
+  } while (written < data.size());
+  return absl::OkStatus();
+}
+
+absl::Status FileHandle::sync() const {
+  return to_status(perform(Request::fsync()), describe("sync"));
+}
+
+absl::StatusOr<std::uint64_t> FileHandle::size() const {
+  const auto ask = [&] {
+    struct stat about = {};
+    return call_on(ref_, [&] { return ::fstat(ref_.fd, &about) == 0 ? about.st_size : -1; });
+  };
+  IoResult result = IoResult::of(Waiter::current().cancellation_point());
+  if (result.ok()) result = storage() == Storage::other ? off_the_worker(ask) : ask();
+  if (!result.ok()) return to_status(result, describe("get the size of"));
+  return result.value;
+}
+
+absl::Status FileHandle::check_range(const char* operation, std::uint64_t offset,
+                                     std::size_t size) const {
+  constexpr std::uint64_t kEnd = std::numeric_limits<off_t>::max();
+  if (offset <= kEnd && size <= kEnd - offset) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      describe(operation)(), ": offset ", static_cast<off_t>(offset), " is negative or too large"));
+}
+
+}  // namespace fiberio::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <absl/status/statusor.h>
+
+#include <fiberio/reactor/detail/fd_context.h>
+#include <fiberio/reactor/detail/request.h>
+
+#include "file/page_cache.h"
+
+namespace fiberio::detail {
+
+// What stays the same for as long as a file is open.
+struct FileFacts {
+  std::string path;
+  Storage storage;
+};
+
+// The transfers of an open file. A call makes one of these from its File before it can wait, since
+// the File may be gone when the wait ends.
+class FileHandle {
+ public:
+  // `facts` is null for a File that was moved from.
+  FileHandle(FdRef ref, std::shared_ptr<const FileFacts> facts)
+      : ref_(ref), facts_(std::move(facts)) {}
+
+  // If the file has just been found to end at `known_end`, a read that stops there looks no
+  // further.
+  absl::StatusOr<std::size_t> read_at(std::uint64_t offset, std::span<char> buffer,
+                                      std::optional<std::uint64_t> known_end = {}) const;
+  absl::StatusOr<std::string> read_all(std::uint64_t size_now, std::size_t limit) const;
+  absl::Status write_at(std::uint64_t offset, std::string_view data) const;
+  absl::Status sync() const;
+  absl::StatusOr<std::uint64_t> size() const;
+
+  absl::Status check_range(const char* operation, std::uint64_t offset, std::size_t size) const;
+  // Returns a function that makes an error's text, so that success does not pay for it.
+  [[nodiscard]] auto describe(const char* operation) const {
+    return [this, operation] {
+      return operation + (" " + (facts_ != nullptr ? facts_->path : "a file"));
+    };
+  }
+
+  [[nodiscard]] FdRef ref() const { return ref_; }
+  [[nodiscard]] Storage storage() const {
+    return facts_ != nullptr ? facts_->storage : Storage::other;
+  }
+
+ private:
+  [[nodiscard]] IoResult read_some(std::uint64_t offset, std::span<char> buffer) const;
+  [[nodiscard]] IoResult perform(const Request& request) const;
+
+  const FdRef ref_;
+  const std::shared_ptr<const FileFacts> facts_;
+};
+
+}  // namespace fiberio::detail

@@ -1,0 +1,115 @@
+#include "streams/splice_pipe.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+#include <new>
+
+#include "io/blocking_file.h"
+#include "io/descriptor_stream.h"
+#include "io/sigpipe.h"
+#include "io/socket_option.h"
+#include "runtime/runtime_state.h"
+
+namespace fiberio::detail {
+
+// Keeps an empty pipe for each worker, and lends out a bounded number. Thread-safe.
+class PipePool final : public Service {
+ public:
+  static constexpr Kind kKind = Kind::pipes;
+
+  explicit PipePool(const RuntimeState& runtime) : most_kept_(runtime.worker_count()) {}
+
+  // The result is empty if there is none to spare. Call give_back in any case.
+  SplicePipe::Ends take() {
+    SpinGuard guard(lock_);
+    ++borrowers_;
+    if (kept_count_ > 0) return std::move(kept_[--kept_count_]);
+    if (borrowers_ > kMostPipes) return {};
+    guard.unlock();
+    std::array<int, 2> fds = {};
+    if (pipe2(fds.data(), O_CLOEXEC | O_NONBLOCK) != 0) return {};
+    fcntl(fds[0], F_SETPIPE_SZ, SplicePipe::kCapacity);  // A smaller one works too.
+    return {.reader = UniqueFd(fds[0]), .writer = UniqueFd(fds[1])};
+  }
+
+  // Takes the ends, unless it has enough.
+  void give_back(SplicePipe::Ends& ends) {
+    const SpinGuard guard(lock_);
+    --borrowers_;
+    if (ends.reader && kept_count_ < std::min(most_kept_, kMostPipes)) {
+      kept_[kept_count_++] = std::move(ends);
+    }
+  }
+
+ private:
+  static constexpr int kMostPipes = 16;
+
+  const int most_kept_;
+  SpinLock lock_;
+  int borrowers_ ABSL_GUARDED_BY(lock_) = 0;
+  int kept_count_ ABSL_GUARDED_BY(lock_) = 0;
+  std::array<SplicePipe::Ends, kMostPipes> kept_ ABSL_GUARDED_BY(lock_);
+};
+
+// Neither syscall has a flag like MSG_DONTWAIT, so the socket itself must be non-blocking.
+DescriptorStream* as_spliceable(Stream& stream) {
+  auto* socket = dynamic_cast<DescriptorStream*>(&stream);
+  if (socket == nullptr || !socket->target().is_socket()) return nullptr;
+  const FdRef ref = socket->descriptor().ref();
+  const FdUse use(ref);
+  if (!use || is_blocking(ref.fd)) return nullptr;
+  const bool is_byte_stream = socket->target().kind == StreamTarget::Kind::tcp ||
+                              (socket_option(ref.fd, SO_DOMAIN) == AF_UNIX &&
+                               socket_option(ref.fd, SO_TYPE) == SOCK_STREAM);
+  return is_byte_stream ? socket : nullptr;
+}
+
+SplicePipe::SplicePipe() {
+  const FiberState* fiber = FiberState::current();
+  if (fiber == nullptr) return;
+  pool_ = &RuntimeState::of(fiber->host()).service<PipePool>();
+  ends_ = pool_->take();
+}
+
+SplicePipe::~SplicePipe() {
+  if (size_ > 0) ends_ = {};
+  if (pool_ != nullptr) pool_->give_back(ends_);
+}
+
+IoResult SplicePipe::fill_from(int fd, off_t* offset, std::size_t most) {
+  const IoResult result = IoResult::from_syscall(splice(
+      fd, offset, ends_.writer.get(), nullptr, std::min(most, kCapacity), SPLICE_F_NONBLOCK));
+  size_ = result.value;
+  return result;
+}
+
+absl::Status SplicePipe::drain_to(DescriptorStream& socket, Progress on_progress) {
+  const int fd = socket.descriptor().ref().fd;
+  while (size_ > 0) {
+    const absl::StatusOr<std::size_t> written = write_by(socket, [&] {
+      return without_sigpipe(size_, [&] {
+        return splice(ends_.reader.get(), nullptr, fd, nullptr, size_, SPLICE_F_NONBLOCK);
+      });
+    });
+    if (!written.ok()) return written.status();
+    size_ -= *written;
+    on_progress(*written);
+  }
+  return absl::OkStatus();
+}
+
+void SplicePipe::put_back(Stream& source) noexcept try {
+  if (size_ == 0) return;
+  const IoBuffer bytes(size_);
+  // A read takes all that a pipe has.
+  if (libc.read(ends_.reader.get(), bytes.data(), size_) != static_cast<ssize_t>(size_)) {
+    return source.close();
+  }
+  source.unread({bytes.data(), std::exchange(size_, 0)});
+} catch (const std::bad_alloc&) {
+  source.close();
+}
+
+}  // namespace fiberio::detail
