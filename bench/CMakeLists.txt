@@ -19,7 +19,6 @@ target_link_libraries(bench_program PUBLIC fiberio::bench test_processes absl::f
 add_library(bench_workloads STATIC
   workloads/dispatch.cc
   workloads/fairness.cc
-  workloads/file.cc
   workloads/generator.cc
   workloads/ingredients.cc
   workloads/instructions.cc
@@ -39,6 +38,22 @@ if(FIBERIO_WITH_IO_URING)
   target_link_libraries(bench_workloads PUBLIC PkgConfig::fiberio_liburing)
 endif()
 
+# Starts servers as processes of their own, and loads them.
+add_library(bench_load STATIC
+  load/echo_goals.cc
+  load/open_loop.cc
+  load/own_servers.cc
+  load/peer_programs.cc
+  load/server_load.cc)
+target_link_libraries(bench_load PUBLIC bench_workloads)
+
+add_library(bench_io STATIC
+  io/copy.cc
+  io/file.cc
+  io/one_request.cc
+  io/stream_client.cc)
+target_link_libraries(bench_io PUBLIC bench_program)
+
 # What the comparison does not use. The call counter stands in for libc, and so is compiled alone.
 add_executable(fiberio_benchmarks
   main.cc
@@ -50,18 +65,15 @@ add_executable(fiberio_benchmarks
   workloads/fair_share.cc)
 set_property(SOURCE support/call_counter.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(fiberio_benchmarks PRIVATE ../docs/examples)  # For its deadline policy.
-target_link_libraries(fiberio_benchmarks PRIVATE bench_workloads fiberio::debug fiberio::testing)
+target_link_libraries(fiberio_benchmarks PRIVATE
+  bench_io bench_load fiberio::debug fiberio::testing)
 
 add_executable(fiberio_compare EXCLUDE_FROM_ALL
   compare/chart.cc
   compare/main.cc
-  compare/open_loop.cc
-  compare/own_servers.cc
-  compare/peer_programs.cc
   compare/plan.cc
-  compare/server_load.cc
   compare/tables.cc)
-target_link_libraries(fiberio_compare PRIVATE bench_workloads)
+target_link_libraries(fiberio_compare PRIVATE bench_load)
 target_include_directories(fiberio_compare PRIVATE ../fiberio/src)  # For debug/svg.h.
 
 add_executable(asio_peer EXCLUDE_FROM_ALL peers/asio/main.cc)

@@ -7,7 +7,10 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
+#include "io/io.h"
 #include "latency/latency.h"
+#include "load/echo_goals.h"
+#include "load/own_servers.h"
 #include "program/program.h"
 #include "support/require.h"
 #include "workloads/workloads.h"
@@ -25,6 +28,12 @@ struct Family {
   std::string name;
   std::vector<Workload> workloads;
 };
+
+std::vector<Workload> echo_workloads() {
+  std::vector<Workload> workloads = {echo_on_epoll(100), echo_on_io_uring(100)};
+  for (const EchoGoal& goal : kEchoGoals) workloads.push_back(echo_on_each_backend(goal));
+  return workloads;
+}
 
 std::vector<Family> families(const ProgramOptions& options) {
   return {
@@ -46,8 +55,10 @@ std::vector<Family> families(const ProgramOptions& options) {
       {"timer", {arm_and_cancel()}},
       {"dispatch", {dispatch()}},
       {"wakeup", {wakeup_from_thread(), wakeup_by_descriptor(), wakeup_by_timer()}},
-      {"echo", {echo_on_epoll(100), echo_on_io_uring(100)}},
-      {"file", {random_reads_on_io_uring(), random_reads_on_epoll()}},
+      {"echo", echo_workloads()},
+      {"file", file_workloads()},
+      {"copy", copy_workloads()},
+      {"serve", {one_request_connections()}},
       {"servers", {pipelined_kv(), proxy_backpressure()}},
       {"memory", {idle_connections(15'000), parked(options.parked), linked_size()}},
       {"tools", {exploring(), tracing(false), tracing(true), dumping(100'000)}},
@@ -104,6 +115,7 @@ std::vector<Workload> chosen_workloads(const ProgramOptions& options) {
 
 int main(int argc, char** argv) {
   namespace bench = fiberio::bench;
+  if (bench::serve_if_asked(argc, argv)) return 0;
   return bench::run_program(argc, argv, bench::kUsage + bench::list_families() + "\n",
                             bench::chosen_workloads);
 }

@@ -4,17 +4,16 @@
 #include <span>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include <absl/flags/flag.h>
 #include <absl/functional/function_ref.h>
 
 #include "compare/output.h"
-#include "compare/own_servers.h"
 #include "compare/plan.h"
 #include "harness/report.h"
 #include "harness/summary.h"
+#include "load/own_servers.h"
 #include "program/program.h"
 
 namespace {
@@ -82,9 +81,6 @@ void report_comparison(std::span<const Workload> workloads, const Results& resul
 
 int main(int argc, char** argv) {
   namespace bench = fiberio::bench;
-  if (argc > 1 && std::string_view(argv[1]) == bench::kServeCommand) {
-    bench::serve(std::span(argv, argc).subspan(2));
-    return 0;
-  }
+  if (bench::serve_if_asked(argc, argv)) return 0;
   return bench::run_program(argc, argv, bench::kUsage, bench::prepare, bench::report_comparison);
 }

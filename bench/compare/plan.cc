@@ -9,9 +9,10 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "compare/own_servers.h"
-#include "compare/peer_programs.h"
-#include "compare/server_load.h"
+#include "load/echo_goals.h"
+#include "load/own_servers.h"
+#include "load/peer_programs.h"
+#include "load/server_load.h"
 #include "peers/bare_thread.h"
 #include "support/placement.h"
 #include "workloads/echo_driver.h"
@@ -167,8 +168,7 @@ class Plan {
   }
 
   void add_echo() {
-    add(echo(100, times(1.03, kFloor)));
-    add(echo(1000, times(1.08, kFloor)));
+    for (const EchoGoal& goal : kEchoGoals) add(echo(goal.connections, goal.target()));
 
     constexpr const char* kNoTimeout = "no-timeout";
     std::vector<Contender> contenders = servers({.work = "echo-timeout", .size = 100});

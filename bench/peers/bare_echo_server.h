@@ -11,8 +11,10 @@
 namespace fiberio::bench {
 
 // An edge-triggered epoll loop that makes one recv and one send for each request. It is right only
-// for a client that keeps one short message in flight.
-class BareEchoServer : public BareListener {
+// for a client that keeps one short message in flight. What connection i receives is sent on
+// connection i ^ partner_bit.
+template <unsigned partner_bit>
+class BareForwarder : public BareListener {
  public:
   using BareListener::BareListener;
 
@@ -29,11 +31,15 @@ class BareEchoServer : public BareListener {
         if (size == 0) {
           --open;
         } else {
-          checked(send(fd, buffer.data(), size, MSG_NOSIGNAL), "send");
+          const int partner = sockets[event.data.u32 ^ partner_bit].get();
+          checked(send(partner, buffer.data(), size, MSG_NOSIGNAL), "send");
         }
       }
     }
   }
 };
+
+using BareEchoServer = BareForwarder<0>;
+using BareRelay = BareForwarder<1>;
 
 }  // namespace fiberio::bench

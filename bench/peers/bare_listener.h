@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <cstdint>
 #include <vector>
 
 #include <fiberio/net/address.h>
@@ -11,7 +12,7 @@
 
 namespace fiberio::bench {
 
-// What the echo servers on plain syscalls share. Each adds serve(connections), which accepts that
+// What the servers on plain syscalls share. Each adds serve(connections), which accepts that
 // many and returns when all have closed.
 class BareListener {
  public:
@@ -30,14 +31,23 @@ class BareListener {
 
  protected:
   static constexpr std::size_t kBufferBytes = 1024;
+  static constexpr std::uint32_t kListenerKey = UINT32_MAX;
+
+  // Each event with kListenerKey then stands for one call of accept. That spares the call that ends
+  // in EAGAIN, for which the kernel makes a socket and throws it away.
+  void watch_for_connections(Epoll& epoll) const {
+    epoll.watch(socket_, kListenerKey, Trigger::level);
+  }
+
+  [[nodiscard]] UniqueFd accept(int flags = 0) const {
+    return UniqueFd(
+        checked(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | flags), "accept4"));
+  }
 
   [[nodiscard]] std::vector<UniqueFd> accept_all(int connections, int flags = 0) const {
     std::vector<UniqueFd> sockets;
     sockets.reserve(connections);
-    for (int i = 0; i < connections; ++i) {
-      sockets.emplace_back(
-          checked(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | flags), "accept4"));
-    }
+    for (int i = 0; i < connections; ++i) sockets.push_back(accept(flags));
     return sockets;
   }
 

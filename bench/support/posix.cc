@@ -27,8 +27,9 @@ UniqueFd::~UniqueFd() {
 
 Epoll::Epoll() : fd_(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")) {}
 
-void Epoll::watch(const UniqueFd& fd, std::uint32_t key) {
-  epoll_event event = {.events = EPOLLIN | EPOLLRDHUP | EPOLLET, .data = {.u32 = key}};
+void Epoll::watch(const UniqueFd& fd, std::uint32_t key, Trigger trigger) {
+  epoll_event event = {.events = EPOLLIN | EPOLLRDHUP, .data = {.u32 = key}};
+  if (trigger == Trigger::edge) event.events |= EPOLLET;
   checked(epoll_ctl(fd_.get(), EPOLL_CTL_ADD, fd.get(), &event), "epoll_ctl");
 }
 
@@ -61,6 +62,12 @@ UniqueFd tcp_socket() {
   return fd;
 }
 
+UniqueFd connect_to(const Address& server) {
+  UniqueFd fd = tcp_socket();
+  checked(connect(fd.get(), server.data(), server.size()), "connect");
+  return fd;
+}
+
 void allow_descriptors(int count) {
   rlimit limit = {};
   checked(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
@@ -88,12 +95,16 @@ std::int64_t bytes_in(const std::string& path, const std::string& field) {
   fail(path + " has no " + field);
 }
 
-std::chrono::nanoseconds cpu_time_of(pid_t process) {
-  clockid_t clock = {};
-  require(clock_getcpuclockid(process, &clock) == 0, "a child process has no CPU clock");
+std::chrono::nanoseconds read_clock(clockid_t clock) {
   timespec time = {};
   checked(clock_gettime(clock, &time), "clock_gettime");
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+std::chrono::nanoseconds cpu_time_of(pid_t process) {
+  clockid_t clock = {};
+  require(clock_getcpuclockid(process, &clock) == 0, "a child process has no CPU clock");
+  return read_clock(clock);
 }
 
 }  // namespace fiberio::bench

@@ -17,11 +17,7 @@ class ThreadCpuClock {
     require(pthread_getcpuclockid(pthread_self(), &id_) == 0, "threads have no CPU clock");
   }
 
-  [[nodiscard]] std::chrono::nanoseconds now() const {
-    timespec time = {};
-    checked(clock_gettime(id_, &time), "clock_gettime");
-    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-  }
+  [[nodiscard]] std::chrono::nanoseconds now() const { return read_clock(id_); }
 
  private:
   clockid_t id_ = {};

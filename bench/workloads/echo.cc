@@ -22,7 +22,7 @@ namespace {
 
 template <Backend backend>
 Figures measure_cpu_and_calls(EchoClient& client, std::int64_t requests,
-                              const ThreadCpuClock& server) {
+                              const ServerCpuClock& server) {
   Figures figures;
   const CallCounts calls =
       count_other_threads_calls([&] { figures = measure_cpu(client, requests, server); });

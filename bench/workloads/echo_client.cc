@@ -2,28 +2,21 @@
 
 #include <sys/socket.h>
 
-#include <thread>
 #include <utility>
 
 #include "support/require.h"
 
 namespace fiberio::bench {
-namespace {
 
-// In polls and not in time, so that suspending the program does not count as a stall.
-constexpr int kMaxEmptyPolls = 50'000'000;
-
-}  // namespace
-
-EchoClient::EchoClient(const Address& server, int connections)
-    : server_(server), connections_(connections) {
+EchoClient::EchoClient(const Address& server, int connections, Mode mode)
+    : server_(server), mode_(mode), connections_(connections) {
+  if (mode == Mode::connection_per_request) return;
   for (int i = 0; i < connections; ++i) connect(i);
 }
 
 void EchoClient::connect(std::uint32_t connection) {
   UniqueFd& socket = connections_[connection].socket;
-  socket = tcp_socket();
-  checked(::connect(socket.get(), server_.data(), server_.size()), "connect");
+  socket = connect_to(server_);
   epoll_.watch(socket, connection);
 }
 
@@ -35,11 +28,13 @@ void EchoClient::disconnect(std::uint32_t connection) {
 
 void EchoClient::exchange(std::int64_t requests) {
   unsent_ = requests;
-  for (std::uint32_t i = 0; i < connections_.size(); ++i) send_if_any_left(i);
+  const std::uint32_t step = mode_ == Mode::relayed ? 2 : 1;
+  for (std::uint32_t i = 0; i < connections_.size(); i += step) send_if_any_left(i);
   for (std::int64_t replies = 0; replies < requests;) {
     for (const epoll_event& event : poll_until_ready()) {
       receive(event.data.u32);
       ++replies;
+      if (mode_ == Mode::connection_per_request) disconnect(event.data.u32);
       send_if_any_left(event.data.u32);
     }
   }
@@ -52,7 +47,8 @@ void EchoClient::send(std::uint32_t connection, std::int64_t word) {
 }
 
 void EchoClient::receive(std::uint32_t connection) const {
-  const auto& [socket, in_flight] = connections_[connection];
+  const UniqueFd& socket = connections_[connection].socket;
+  const Message& in_flight = connections_[sender_to(connection)].in_flight;
   Message reply = {};
   const auto size = checked(recv(socket.get(), reply.data(), sizeof reply, MSG_DONTWAIT), "recv");
   require(size > 0, "the echo server hung up");
@@ -60,15 +56,17 @@ void EchoClient::receive(std::uint32_t connection) const {
 }
 
 void EchoClient::send_if_any_left(std::uint32_t connection) {
-  if (unsent_ > 0) send(connection, unsent_--);
+  if (unsent_ == 0) return;
+  if (mode_ == Mode::connection_per_request) connect(connection);
+  send(connection, unsent_--);
 }
 
 std::span<const epoll_event> EchoClient::poll_until_ready() {
-  for (int polls = 0; polls < kMaxEmptyPolls; ++polls) {
-    if (const auto events = epoll_.poll(); !events.empty()) return events;
-    if (shares_cpu_) std::this_thread::yield();
+  while (true) {
+    const auto events = epoll_.poll();
+    polling_.note(!events.empty());
+    if (!events.empty()) return events;
   }
-  fail("the echo server stopped answering");
 }
 
 }  // namespace fiberio::bench

@@ -7,7 +7,7 @@
 
 #include <fiberio/net/address.h>
 
-#include "support/placement.h"
+#include "support/polling.h"
 #include "support/posix.h"
 
 namespace fiberio::bench {
@@ -16,7 +16,15 @@ namespace fiberio::bench {
 // without sleeping, so the server never pays for waking it.
 class EchoClient {
  public:
-  EchoClient(const Address& server, int connections);
+  enum class Mode : std::uint8_t {
+    echoed,
+    // The server joins connection 0 with 1, 2 with 3 and so on. Each pair has one message in
+    // flight, and the end that receives it sends the next.
+    relayed,
+    connection_per_request,
+  };
+
+  EchoClient(const Address& server, int connections, Mode mode = Mode::echoed);
 
   [[nodiscard]] std::int64_t connections() const { return std::ssize(connections_); }
 
@@ -40,14 +48,19 @@ class EchoClient {
     Message in_flight = {};
   };
 
+  // The connection whose messages arrive on this one.
+  [[nodiscard]] std::uint32_t sender_to(std::uint32_t connection) const {
+    return mode_ == Mode::relayed ? connection ^ 1 : connection;
+  }
   void send_if_any_left(std::uint32_t connection);
   std::span<const epoll_event> poll_until_ready();
 
   Address server_;
+  Mode mode_;
   std::vector<Connection> connections_;
   Epoll epoll_;
   std::int64_t unsent_ = 0;
-  bool shares_cpu_ = has_one_cpu();
+  Polling polling_;
 };
 
 }  // namespace fiberio::bench

@@ -8,6 +8,7 @@
 
 #include <fiberio/fiberio.h>
 
+#include "workloads/fiber_listener.h"
 #include "workloads/subject.h"
 
 namespace fiberio::bench {
@@ -18,18 +19,15 @@ inline std::size_t read_request(TcpStream& stream, std::span<char> buffer) {
 
 // A fiber for each connection, written as a user would. It sends back whatever `read` gets.
 template <auto read = read_request>
-class FiberEchoServer {
+class FiberEchoServer : public FiberListener {
  public:
-  explicit FiberEchoServer(const Address& address)
-      : listener_(require_ok(TcpListener::bind(address))) {}
-
-  [[nodiscard]] Address address() const { return listener_.local_address(); }
+  using FiberListener::FiberListener;
 
   void serve(int connections) {
     std::vector<Fiber<>> fibers;
     fibers.reserve(connections);
     for (int i = 0; i < connections; ++i) {
-      TcpStream stream = require_ok(listener_.accept());
+      TcpStream stream = accept();
       const int fd = stream.fd();
       fibers.push_back(spawn({.fd = fd}, [own = std::move(stream)]() mutable { echo_all(own); }));
     }
@@ -43,8 +41,6 @@ class FiberEchoServer {
       require_ok(stream.write_all({buffer.data(), size}));
     }
   }
-
-  TcpListener listener_;
 };
 
 }  // namespace fiberio::bench

@@ -38,8 +38,6 @@ Workload shares_of_cpu(int workers);
 Workload deadlines_under_overload();
 Workload echo_on_epoll(int connections);
 Workload echo_on_io_uring(int connections);
-Workload random_reads_on_io_uring();
-Workload random_reads_on_epoll();
 Workload pipelined_kv();
 Workload proxy_backpressure();
 Workload idle_connections(int connections);

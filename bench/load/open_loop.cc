@@ -1,4 +1,4 @@
-#include "compare/open_loop.h"
+#include "load/open_loop.h"
 
 #include <sys/resource.h>
 #include <sys/syscall.h>

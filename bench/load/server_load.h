@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "compare/open_loop.h"
-#include "compare/peer_programs.h"
 #include "harness/workload.h"
+#include "load/open_loop.h"
+#include "load/peer_programs.h"
 
 namespace fiberio::bench {
 

@@ -1,4 +1,4 @@
-#include "compare/server_load.h"
+#include "load/server_load.h"
 
 #include <algorithm>
 #include <chrono>

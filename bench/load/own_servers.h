@@ -4,15 +4,14 @@
 // do, so that one client and one CPU clock measure them all.
 
 #include <array>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "compare/peer_programs.h"
+#include <fiberio/runtime/backend.h>
+
+#include "load/peer_programs.h"
 
 namespace fiberio::bench {
-
-inline constexpr const char* kServeCommand = "serve";
 
 // The policies that take work away from a busy worker, and a contender's name for one on io_uring.
 inline constexpr std::array kMovingPolicies = {"fifo", "work-stealing"};
@@ -22,10 +21,12 @@ inline std::string on_io_uring(const std::string& policy) { return policy + "-io
 std::vector<Program> fiberio_servers();
 // With --backend=both, each of kMovingPolicies on io_uring.
 std::vector<Program> moving_servers_on_io_uring();
+// The default policy, under the name of the back end.
+Program default_server(Backend backend);
 Program floor_server();
 Program libuv_server();
 
-// That second process, given the words after kServeCommand.
-void serve(std::span<char* const> words);
+// main calls this first. If this is that second process, it serves and then returns true.
+bool serve_if_asked(int argc, char** argv);
 
 }  // namespace fiberio::bench

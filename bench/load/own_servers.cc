@@ -1,7 +1,8 @@
-#include "compare/own_servers.h"
+#include "load/own_servers.h"
 
 #include <array>
 #include <chrono>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,8 @@
 
 namespace fiberio::bench {
 namespace {
+
+constexpr const char* kServeCommand = "--serve";
 
 // `engine` is a policy, or one of the two servers with no fibers.
 Program own_server(const std::string& contender, std::string_view engine, Backend backend,
@@ -86,10 +89,7 @@ std::vector<Program> fiberio_servers() {
   for (const std::string_view policy : policies_from_default()) {
     servers.push_back(own_server(std::string(policy), policy, chosen_backend(), Side::fiberio));
   }
-  if (uses_both_backends()) {
-    servers.push_back(
-        own_server(name_of(Backend::io_uring), kDefaultPolicy, Backend::io_uring, Side::fiberio));
-  }
+  if (uses_both_backends()) servers.push_back(default_server(Backend::io_uring));
   return servers;
 }
 
@@ -102,6 +102,10 @@ std::vector<Program> moving_servers_on_io_uring() {
   return servers;
 }
 
+Program default_server(Backend backend) {
+  return own_server(name_of(backend), kDefaultPolicy, backend, Side::fiberio);
+}
+
 Program floor_server() {
   return own_server(BareThread::kName, BareThread::kName, Backend::epoll, Side::yardstick);
 }
@@ -110,7 +114,9 @@ Program libuv_server() {
   return own_server(LibuvEchoServer::kName, LibuvEchoServer::kName, Backend::epoll, Side::peer);
 }
 
-void serve(std::span<char* const> words) {
+bool serve_if_asked(int argc, char** argv) {
+  if (argc < 2 || std::string_view(argv[1]) != kServeCommand) return false;
+  const std::span<char* const> words = std::span(argv, argc).subspan(2);
   require(words.size() > 2, "serve takes an engine, a back end and a job");
   const std::string_view engine = words[0];
   const Job job = Job::from(words.subspan(2));
@@ -124,6 +130,7 @@ void serve(std::span<char* const> words) {
                      .backend = require_ok(parse_backend(words[1]))});
     runtime.run([&] { serve_with_fibers(job); });
   }
+  return true;
 }
 
 }  // namespace fiberio::bench

@@ -1,4 +1,4 @@
-#include "compare/peer_programs.h"
+#include "load/peer_programs.h"
 
 #include <algorithm>
 #include <chrono>
