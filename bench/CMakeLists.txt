@@ -50,9 +50,15 @@ target_link_libraries(bench_load PUBLIC bench_workloads)
 add_library(bench_io STATIC
   io/copy.cc
   io/file.cc
+  io/idle.cc
   io/one_request.cc
   io/stream_client.cc)
 target_link_libraries(bench_io PUBLIC bench_program)
+if(FIBERIO_WITH_TLS)
+  target_sources(bench_io PRIVATE io/tls.cc io/tls_echo_client.cc)
+  target_compile_definitions(bench_io PUBLIC HAVE_TLS)
+  target_link_libraries(bench_io PRIVATE fiberio::tls OpenSSL::SSL)
+endif()
 
 # What the comparison does not use. The call counter stands in for libc, and so is compiled alone.
 add_executable(fiberio_benchmarks

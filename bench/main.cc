@@ -35,6 +35,15 @@ std::vector<Workload> echo_workloads() {
   return workloads;
 }
 
+std::vector<Workload> memory_workloads(const ProgramOptions& options) {
+  std::vector<Workload> workloads = idle_workloads();
+#ifdef HAVE_TLS
+  workloads.push_back(idle_tls_connections());
+#endif
+  workloads.insert(workloads.end(), {parked(options.parked), linked_size()});
+  return workloads;
+}
+
 std::vector<Family> families(const ProgramOptions& options) {
   return {
       {"yield",
@@ -59,8 +68,11 @@ std::vector<Family> families(const ProgramOptions& options) {
       {"file", file_workloads()},
       {"copy", copy_workloads()},
       {"serve", {one_request_connections()}},
+#ifdef HAVE_TLS
+      {"tls", tls_workloads()},
+#endif
       {"servers", {pipelined_kv(), proxy_backpressure()}},
-      {"memory", {idle_connections(15'000), parked(options.parked), linked_size()}},
+      {"memory", memory_workloads(options)},
       {"tools", {exploring(), tracing(false), tracing(true), dumping(100'000)}},
       {"fairness",
        {stuck_worker(), shares_of_cpu(1), shares_of_cpu(2), deadlines_under_overload()}},

@@ -41,6 +41,16 @@ Line summarize_row(const Workload& workload, const Row& row, const Results& resu
   return line;
 }
 
+// The figure that the line's target limits. Nothing if it needs a contender that did not run.
+std::optional<double> against_target(const Line& line, const Entry& entry) {
+  const Target& target = *line.row.target;
+  if (target.times) return entry.ratio;
+  if (!target.above) return entry.median;
+  const Entry* base = line.find(target.above);
+  if (base == nullptr) return std::nullopt;
+  return entry.median - base->median;
+}
+
 }  // namespace
 
 const Entry* Line::find(const std::optional<std::string>& contender) const {
@@ -54,6 +64,9 @@ std::string Verdict::label() const {
 }
 
 std::string Verdict::limit() const {
+  if (target().above) {
+    return absl::StrCat(*target().above, " + ", target().at_most, " ", line->row.unit);
+  }
   return absl::StrCat(target().at_most, " ",
                       target().times ? "x " + *target().times : line->row.unit);
 }
@@ -85,7 +98,7 @@ std::vector<Verdict> judge(std::span<const Line> lines) {
       verdicts.push_back({.line = &line,
                           .entry = entry,
                           .reference = relative ? line.find(line.reference) : nullptr,
-                          .measured = relative ? entry->ratio : entry->median});
+                          .measured = against_target(line, *entry)});
     }
   }
   return verdicts;

@@ -35,8 +35,8 @@ struct Line {
 struct Verdict {
   const Line* line;
   const Entry* entry;
-  const Entry* reference;          // Null if the limit is absolute, or the reference did not run.
-  std::optional<double> measured;  // Nothing in the latter case.
+  const Entry* reference;          // Null unless the limit multiplies a figure that was taken.
+  std::optional<double> measured;  // Nothing if the limit needs a figure that was not taken.
 
   [[nodiscard]] const Target& target() const { return *line->row.target; }
   [[nodiscard]] bool met() const { return measured && *measured <= target().at_most; }

@@ -48,6 +48,7 @@ struct Target {
   std::optional<std::string> times = std::nullopt;  // Whose figure it multiplies, if anyone's.
   // With braces, g++ 12 crashes where a template makes a Target.
   std::vector<std::string> policies = std::vector<std::string>(1, kDefaultPolicy);
+  std::optional<std::string> above = std::nullopt;  // Whose figure it is added to, if anyone's.
 };
 
 inline Target times(double factor, const char* reference) {

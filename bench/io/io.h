@@ -13,9 +13,11 @@ std::vector<Workload> file_workloads();
 std::vector<Workload> copy_workloads();
 std::vector<Workload> send_file_workloads();
 Workload one_request_connections();
+std::vector<Workload> idle_workloads();
 
-// These two give none in a build without TLS.
+#ifdef HAVE_TLS
 std::vector<Workload> tls_workloads();
-std::vector<Workload> tls_memory_workloads();
+Workload idle_tls_connections();
+#endif
 
 }  // namespace fiberio::bench

@@ -41,7 +41,7 @@ std::size_t read_and_compute(TcpStream& stream, std::span<char> buffer) {
 
 template <class Server>
 void run_server(const Job& job) {
-  Server server(require_ok(Address::parse("127.0.0.1:0")));
+  Server server(any_loopback_port());
   announce_port(server.address().port());
   server.serve(job.size);
 }
@@ -53,7 +53,7 @@ void compute_with_maybe_yield(std::chrono::nanoseconds duration) {
 
 // Echoes through fiberio::serve until it is killed. A heavy request first calls `compute`.
 void serve_light_and_heavy(void (*compute)(std::chrono::nanoseconds)) {
-  TcpListener listener = require_ok(TcpListener::bind(require_ok(Address::parse("127.0.0.1:0"))));
+  TcpListener listener = require_ok(TcpListener::bind(kAnyPort));
   announce_port(listener.local_address().port());
   require_ok(fiberio::serve(listener, [compute](TcpStream& stream) {
     std::array<char, 1024> buffer = {};

@@ -16,8 +16,6 @@ namespace fiberio::bench {
 
 inline constexpr const char* kServerCpu = "server_cpu_us";
 
-inline Address any_loopback_port() { return require_ok(Address::parse("127.0.0.1:0")); }
-
 // `serve` must return once the client has closed its connections.
 inline Figures run_with_client(absl::FunctionRef<void()> serve,
                                absl::FunctionRef<Figures(const ServerCpuClock&)> client) {

@@ -1,86 +1,47 @@
-// The example servers, each as a process of its own, so that its memory and CPU are its alone.
+// The kv and proxy examples under load.
 
 #include <chrono>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <thread>
-#include <utility>
-#include <vector>
 
 #include "program/fresh_process.h"
+#include "support/pattern.h"
 #include "support/posix.h"
+#include "workloads/example_server.h"
 #include "workloads/subject.h"
 #include "workloads/workloads.h"
 
 namespace fiberio::bench {
 namespace {
 
-constexpr const char* kAnyPort = "127.0.0.1:0";
 constexpr const char* kRedis = "redis-server";
-constexpr std::chrono::minutes kPatience{2};
-
-struct ExampleServer {
-  explicit ExampleServer(const std::string& name, std::vector<std::string> flags = {})
-      : process(start_program(command(name, std::move(flags)), Role::measured)) {}
-
-  static std::vector<std::string> command(const std::string& name, std::vector<std::string> words) {
-    words.insert(words.begin(), {EXAMPLES_FOLDER "/" + name, std::string("--listen=") + kAnyPort,
-                                 "--workers=1", "--backend=" + name_of(chosen_backend())});
-    return words;
-  }
-
-  // A field of its status under /proc, such as "VmRSS:".
-  [[nodiscard]] std::int64_t bytes(const std::string& field) const {
-    return bytes_in("/proc/" + std::to_string(process.pid()) + "/status", field);
-  }
-
-  ChildProcess process;
-  const Address address = require_ok(Address::parse(process.await_line_with("listening on ")));
-};
-
-// A stream in which no word repeats, so that anything lost, doubled or moved shows.
-class Pattern {
- public:
-  static constexpr std::int64_t kBlockBytes = 100'000;
-  using Block = std::vector<std::uint64_t>;
-
-  const Block& next() {
-    constexpr std::uint64_t kOddStride = 0x9e3779b97f4a7c15;
-    for (std::uint64_t& word : block_) word = last_ += kOddStride;
-    return block_;
-  }
-
-  static Block empty_block() { return Block(kBlockBytes / sizeof(std::uint64_t)); }
-
- private:
-  Block block_ = empty_block();
-  std::uint64_t last_ = 0;
-};
+constexpr std::int64_t kProxyBlockBytes = 100'000;
 
 void send_pattern(TcpListener& listener, std::int64_t bytes) {
   pin_thread(Role::driver);
-  const Timeout timeout(kPatience);
+  const Timeout timeout(kLongestLoad);
   TcpStream stream = require_ok(listener.accept());
-  Pattern pattern;
-  for (std::int64_t sent = 0; sent < bytes; sent += Pattern::kBlockBytes) {
-    require_ok(stream.write_all(std::as_bytes(std::span(pattern.next()))));
+  std::string block(kProxyBlockBytes, 0);
+  for (std::int64_t sent = 0; sent < bytes; sent += kProxyBlockBytes) {
+    fill_with_pattern(block, sent);
+    require_ok(stream.write_all(block));
   }
 }
 
 void check_pattern_slowly(const Address& address, std::int64_t bytes) {
   constexpr std::chrono::nanoseconds kPerByte{4};  // 250 MB/s.
   pin_thread(Role::driver);
-  const Timeout timeout(kPatience);
+  const Timeout timeout(kLongestLoad);
   TcpStream stream = require_ok(TcpStream::connect(address));
-  Pattern pattern;
-  Pattern::Block block = Pattern::empty_block();
-  const std::span<std::byte> buffer = std::as_writable_bytes(std::span(block));
+  std::string buffer(kProxyBlockBytes, 0);
+  std::string expected = buffer;
   const auto start = Clock::now();
-  for (std::int64_t received = 0; received < bytes; received += Pattern::kBlockBytes) {
+  for (std::int64_t received = 0; received < bytes; received += kProxyBlockBytes) {
     std::this_thread::sleep_until(start + received * kPerByte);
     require_ok(stream.read_exact(buffer));
-    require(block == pattern.next(), "the proxy changed the data");
+    fill_with_pattern(expected, received);
+    require(buffer == expected, "the proxy changed the data");
   }
   require(require_ok(stream.read(buffer)) == 0, "the proxy added to the data");
 }
@@ -104,7 +65,7 @@ double requests_per_second(const std::string& command, std::uint16_t port, std::
   ChildProcess client = ChildProcess::installed(
       {"redis-benchmark", "-h", "127.0.0.1", "-p", std::to_string(port), "-t", command, "-n",
        std::to_string(requests), "-c", "50", "-P", "16", "-r", "10000", "--csv"},
-      {.time_limit = kPatience, .before_exec = [] { pin_thread(Role::driver); }});
+      {.time_limit = kLongestLoad, .before_exec = [] { pin_thread(Role::driver); }});
   const double rate = std::stod(client.await_line_with('"' + command + "\",\""));
   client.finish();
   return rate;
@@ -134,29 +95,6 @@ Figures load_redis(std::int64_t requests) {
                                      Role::measured);
   redis.await_line_with("Ready to accept connections");
   return set_and_get(redis, port, requests);
-}
-
-Figures hold_idle_connections(std::int64_t count) {
-  allow_descriptors(static_cast<int>(count) + 100);
-  // Declared first, so that the server closes first and TIME_WAIT ties up only its one port.
-  std::vector<TcpStream> connections;
-  const ExampleServer echo("echo");
-  const auto footprint = [&] { return echo.bytes("VmRSS:") + echo.bytes("VmPTE:"); };
-  // It fills the server's buffer, whose pages would otherwise not count.
-  const std::string message(4096, 'x');
-
-  const Timeout timeout(kPatience);
-  const std::int64_t before = footprint();
-  const auto start = Clock::now();
-  while (std::ssize(connections) < count) {
-    TcpStream& stream = connections.emplace_back(require_ok(TcpStream::connect(echo.address)));
-    std::string reply(message.size(), 0);
-    require_ok(stream.write_all(message));
-    require_ok(stream.read_exact(reply));
-    require(reply == message, "an echo came back changed");
-  }
-  return {{kTime, nanoseconds_each(Clock::now() - start, count)},
-          {"kib", static_cast<double>(footprint() - before) / 1024 / static_cast<double>(count)}};
 }
 
 }  // namespace
@@ -191,20 +129,6 @@ Workload pipelined_kv() {
         {.label = label + ", server CPU", .figure = command + "_cpu_ns", .unit = "ns/request"});
   }
   return workload;
-}
-
-Workload idle_connections(int connections) {
-  const std::string count = std::to_string(connections);
-  return {
-      .name = "idle/" + count,
-      .operations = connections,
-      .contenders = {{kDefaultPolicy, hold_idle_connections, Side::fiberio}},
-      .rows = {{.label = "Idle, " + count + " echo connections",
-                .figure = "kib",
-                .unit = "KiB each",
-                .target = Target{.at_most = 16}}},
-      .runs = Runs::once_in_a_fresh_process,
-  };
 }
 
 }  // namespace fiberio::bench

@@ -40,6 +40,9 @@ T require_ok(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
+inline constexpr const char* kAnyPort = "127.0.0.1:0";
+inline Address any_loopback_port() { return require_ok(Address::parse(kAnyPort)); }
+
 inline NamedPolicy built_in(std::string_view name) {
   return {std::string(name), [name = std::string(name)] { return require_ok(make_policy(name)); }};
 }

@@ -40,7 +40,6 @@ Workload echo_on_epoll(int connections);
 Workload echo_on_io_uring(int connections);
 Workload pipelined_kv();
 Workload proxy_backpressure();
-Workload idle_connections(int connections);
 Workload parked(int fibers);
 Workload skynet(int workers, bool with_breadth_first);
 Workload exploring();
