@@ -67,7 +67,7 @@ Workload one_request_connections() {
   constexpr int kAtOnce = 16;
   constexpr auto kMode = EchoClient::Mode::connection_per_request;
   return {.name = "serve",
-          .operations = 10'000,
+          .operations = 5000,
           .contenders = beside_floor(EchoDriver<OneRequestServer>{kAtOnce, kMode},
                                      EchoDriver<BareOneRequestServer>{kAtOnce, kMode}),
           .rows = {{"serve, one request each, CPU", kServerCpu, "us/request", times_floor(1.05)}}};

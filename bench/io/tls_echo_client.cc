@@ -21,7 +21,11 @@ constexpr std::size_t kDistinctMessages = 1021;
 TlsEchoClient::TlsEchoClient(const Address& server, std::size_t message_bytes)
     : server_(server),
       message_bytes_(message_bytes),
-      messages_(pattern(message_bytes + 8 * kDistinctMessages)) {}
+      messages_(pattern(message_bytes + 8 * kDistinctMessages)) {
+  // The usual key exchange. Some systems prefer P-384, whose cost would hide all else in a
+  // handshake.
+  require(SSL_CTX_set1_groups_list(context_.get(), "X25519") == 1, "OpenSSL has no X25519");
+}
 
 void TlsEchoClient::connect(const Session& session) {
   UniqueFd socket = connect_to(server_);
