@@ -139,12 +139,16 @@ install(FILES src/debug/fiberio-gdb.py DESTINATION ${CMAKE_INSTALL_DATADIR}/fibe
 
 if(FIBERIO_WITH_TLS)
   fiberio_add_library(fiberio_tls tls
+    src/tls/ciphertext_buffers.cc
     src/tls/client.cc
     src/tls/config.cc
     src/tls/credential_file.cc
     src/tls/host_names.cc
+    src/tls/resumption.cc
     src/tls/server.cc
     src/tls/session.cc
+    src/tls/session_cache.cc
+    src/tls/ticket_issuer.cc
     src/tls/tls_stream.cc)
   target_link_libraries(fiberio_tls PUBLIC fiberio::fiberio
     PRIVATE fiberio::timers Boost::context absl::cleanup absl::strings OpenSSL::SSL)

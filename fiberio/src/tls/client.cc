@@ -53,6 +53,7 @@ absl::StatusOr<Client> Client::create(const ClientOptions& options) {
                           static_cast<unsigned>(alpn->size()));
 
   auto config = std::make_shared<detail::TlsConfig>();
+  config->sessions.attach(**context);
   config->contexts.push_back(*std::move(context));
   return Client(std::move(config));
 }
@@ -60,18 +61,28 @@ absl::StatusOr<Client> Client::create(const ClientOptions& options) {
 absl::StatusOr<TlsStream> Client::connect(std::string_view host_and_port) const {
   absl::StatusOr<TcpStream> transport = TcpStream::connect(host_and_port);
   if (!transport.ok()) return transport.status();
-  return handshake(*std::move(transport), host_and_port.substr(0, host_and_port.rfind(':')));
+  const std::size_t colon = host_and_port.rfind(':');
+  return handshake(std::make_unique<TcpStream>(*std::move(transport)),
+                   host_and_port.substr(0, colon), host_and_port.substr(colon + 1));
 }
 
 absl::StatusOr<TlsStream> Client::handshake(std::unique_ptr<Stream> transport,
                                             std::string_view host) const {
+  return handshake(std::move(transport), host, "");
+}
+
+absl::StatusOr<TlsStream> Client::handshake(std::unique_ptr<Stream> transport,
+                                            std::string_view host, std::string_view port) const {
   const std::string name = bare_host(host);
   auto session = std::make_shared<detail::TlsSession>(config_, std::move(transport));
   SSL_set_connect_state(&session->ssl());
   if (!expect_host(session->ssl(), name)) {
     return absl::InvalidArgumentError("TLS handshake: the host to verify is empty or malformed");
   }
+  // No host has a null character, so no two hosts and ports give the same text.
+  config_->sessions.offer(session->ssl(), name + '\0' + std::string(port));
   if (absl::Status status = session->handshake(name); !status.ok()) return status;
+  config_->sessions.keep_if_reusable(session->ssl());
   return TlsStream(std::move(session));
 }
 

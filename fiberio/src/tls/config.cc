@@ -103,10 +103,8 @@ absl::StatusOr<SslContext> make_context(const SSL_METHOD* method) {
     SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
   }
   // Renegotiation would make reads write, and writes read.
-  SSL_CTX_set_options(context.get(), SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
-  // Tickets that a client never reads would turn its close into a reset.
-  SSL_CTX_set_num_tickets(context.get(), 0);
-  SSL_CTX_set_session_cache_mode(context.get(), SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_options(context.get(), SSL_OP_NO_RENEGOTIATION);
+  SSL_CTX_set_mode(context.get(), SSL_MODE_RELEASE_BUFFERS);
   return context;
 }
 

@@ -12,6 +12,8 @@
 
 #include "tls/credential_file.h"
 #include "tls/free_with.h"
+#include "tls/session_cache.h"
+#include "tls/ticket_issuer.h"
 
 namespace fiberio::detail {
 
@@ -22,6 +24,10 @@ struct TlsConfig {
   std::string alpn;                  // In wire format.
   // The DNS names in a server's certificates, in the order of its identities.
   std::vector<std::pair<std::string, SSL_CTX*>> contexts_by_name;
+
+  // Sessions belong to the settings that checked their peers, and resume under no others.
+  mutable SessionCache sessions;  // A client uses this,
+  TicketIssuer tickets;           // and a server this.
 };
 
 // These fail with kInvalidArgument.

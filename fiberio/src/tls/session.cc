@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <new>
+#include <utility>
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
@@ -19,63 +20,79 @@ namespace {
 
 constexpr const char* kRead = "TLS read";
 constexpr const char* kWrite = "TLS write";
-constexpr std::size_t kIncomingSize = std::size_t{17} * 1024;  // A full record.
 constexpr std::size_t kLargestWrite = std::size_t{64} * 1024;
+// This is ample for what encryption adds to one write, unless the peer asks for small records.
+constexpr std::size_t kOverhead = 1024;
+constexpr std::size_t kLargestReceipt = kLargestWrite + kOverhead;
 constexpr std::chrono::seconds kLongestAlertWait{5};
-
-// OpenSSL declines a request to renegotiate and carries on. Nobody may be writing to send its
-// answers, and a peer could pile them up, so here the request is an error.
-int read_record(SSL* ssl, std::span<char> buffer, std::size_t& size) {
-  const std::size_t unsent = BIO_ctrl_pending(SSL_get_wbio(ssl));
-  const int result = SSL_read_ex(ssl, buffer.data(), buffer.size(), &size);
-  if (SSL_version(ssl) >= TLS1_3_VERSION || BIO_ctrl_pending(SSL_get_wbio(ssl)) == unsent) {
-    return result;
-  }
-  if (ERR_peek_error() == 0) ERR_raise(ERR_LIB_SSL, SSL_R_NO_RENEGOTIATION);
-  return 0;
-}
 
 }  // namespace
 
 TlsSession::TlsSession(std::shared_ptr<const TlsConfig> config, std::unique_ptr<Stream> transport)
     : config_(std::move(config)),
       transport_(std::move(transport)),
-      ssl_(SSL_new(config_->contexts.front().get())),
-      incoming_(std::make_unique_for_overwrite<char[]>(kIncomingSize)) {
-  if (ssl_ != nullptr) SSL_set_bio(ssl_.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
-  if (!ssl_ || SSL_get_rbio(ssl_.get()) == nullptr || SSL_get_wbio(ssl_.get()) == nullptr) {
-    throw std::bad_alloc();
-  }
+      ssl_(SSL_new(config_->contexts.front().get())) {
+  if (ssl_ == nullptr || SSL_set_app_data(ssl_.get(), this) != 1) throw std::bad_alloc();
+  BIO* bio = ciphertext_.make_bio();
+  SSL_set_bio(ssl_.get(), bio, bio);
+  // SSL_MODE_RELEASE_BUFFERS frees a buffer after data has passed through it. But OpenSSL also
+  // takes buffers for alerts and handshake messages, such as tickets, and only those lead to this
+  // call.
+  SSL_set_info_callback(ssl_.get(), [](const SSL* ssl, int /*event*/, int /*value*/) {
+    static_cast<TlsSession*>(SSL_get_app_data(ssl))->has_spare_buffers_ = true;
+  });
 }
+
+// OpenSSL would bar a session from resumption if its connection ended without close_notify. TLS has
+// not asked for that since 1.1: a cut loses data, which the reader is told, but exposes no key.
+TlsSession::~TlsSession() { SSL_set_shutdown(ssl_.get(), SSL_SENT_SHUTDOWN); }
 
 absl::Status TlsSession::handshake(const std::string& peer) {
   const std::string what = "TLS handshake with " + peer;
   if (transport_ == nullptr) return absl::InvalidArgumentError(what + ": the transport is null");
+  Lock lock(mutex_);
   for (;;) {
     const absl::StatusOr<Progress> progress = step(what, SSL_do_handshake);
     if (!progress.ok()) {
       const Timeout timeout(kLongestAlertWait);
-      send().IgnoreError();  // The alert that tells the peer why.
+      send(lock).IgnoreError();  // The alert that tells the peer why.
       return progress.status();
     }
-    absl::Status status = send();
-    if (!status.ok() || *progress == Progress::done) return status;
+    if (absl::Status status = send(lock); !status.ok()) return status;
+    lock.lock();
+    if (*progress == Progress::done) break;
     if (*progress == Progress::peer_closed) return absl::AbortedError(what + ": the peer gave up");
-    if (status = receive(what, receipts_); !status.ok()) return status;
+    if (absl::Status status = receive(lock, what); !status.ok()) return status;
   }
+  ciphertext_.shrink_input();
+  if (SSL_is_server(ssl_.get()) == 1 && SSL_version(ssl_.get()) >= TLS1_3_VERSION) {
+    // A client uses each ticket once. One replaces the ticket that was used, and a second lets a
+    // new client make two connections at once.
+    tickets_due_ = SSL_session_reused(ssl_.get()) == 1 ? 1 : 2;
+  }
+  return absl::OkStatus();
+}
+
+// Tickets wait for something else that the client has to read. Sent alone, they would lie unread at
+// a client that only writes, and its close would then reset the connection and drop its last bytes.
+void TlsSession::queue_tickets() {
+  while (tickets_due_ > 0 && SSL_new_session_ticket(ssl_.get()) == 1) --tickets_due_;
 }
 
 absl::StatusOr<TlsSession::Progress> TlsSession::step(std::string_view what,
                                                       absl::FunctionRef<int(SSL*)> call) {
-  const std::lock_guard lock(mutex_);
   if (!failure_.ok()) return failure_;
-  ERR_clear_error();
+  if (ERR_peek_error() != 0) ERR_clear_error();  // Looking is much the cheaper.
   const int result = call(ssl_.get());
   const int error = result > 0 ? SSL_ERROR_NONE : SSL_get_error(ssl_.get(), result);
+  if (has_spare_buffers_) free_spare_buffers();
   if (error == SSL_ERROR_NONE) return Progress::done;
   if (error == SSL_ERROR_WANT_READ) return Progress::needs_input;
   if (error == SSL_ERROR_ZERO_RETURN) return Progress::peer_closed;
+  return fail(what);
+}
 
+absl::Status TlsSession::fail(std::string_view what) {
   std::string message = std::string(what) + ": " + take_openssl_errors();
   const long verdict = SSL_get_verify_result(ssl_.get());
   const bool untrusted = verdict != X509_V_OK && SSL_get_verify_mode(ssl_.get()) != SSL_VERIFY_NONE;
@@ -84,86 +101,122 @@ absl::StatusOr<TlsSession::Progress> TlsSession::step(std::string_view what,
   return failure_;
 }
 
-absl::StatusOr<TlsSession::Progress> TlsSession::complete(std::string_view what,
+void TlsSession::free_spare_buffers() {
+  SSL* ssl = ssl_.get();
+  // Before 3.0.14, OpenSSL would free a record that it was part-way through (CVE-2024-4741).
+  const bool is_between_records =
+      SSL_has_pending(ssl) == 0 && std::string_view(SSL_rstate_string(ssl)) == "RH";
+  if (is_between_records && SSL_in_init(ssl) == 0) has_spare_buffers_ = SSL_free_buffers(ssl) != 1;
+}
+
+absl::StatusOr<TlsSession::Progress> TlsSession::complete(Lock& lock, std::string_view what,
                                                           absl::FunctionRef<int(SSL*)> call) {
   for (;;) {
-    const std::uint64_t seen = receipts_;
     absl::StatusOr<Progress> progress = step(what, call);
     if (!progress.ok() || *progress != Progress::needs_input) return progress;
-    if (absl::Status status = receive(what, seen); !status.ok()) return status;
+    if (absl::Status status = receive(lock, what); !status.ok()) return status;
   }
 }
 
-absl::Status TlsSession::receive(std::string_view what, std::uint64_t seen) {
-  std::unique_lock lock(mutex_);
-  while (receiving_ && receipts_ == seen) {
-    if (const absl::Status status = received_.wait(lock); !status.ok())
-      return reworded(status, what);
+absl::Status TlsSession::receive(Lock& lock, std::string_view what) {
+  if (receiving_) {
+    is_receipt_awaited_ = true;
+    return reworded(received_.wait(lock), what);
   }
-  if (receipts_ != seen) return absl::OkStatus();
   receiving_ = true;
   lock.unlock();
   absl::Cleanup end_receiving = [&] {
     lock.lock();
     receiving_ = false;
-    received_.notify_all();
+    if (std::exchange(is_receipt_awaited_, false)) received_.notify_all();
   };
-  const absl::StatusOr<std::size_t> size = transport_->read({incoming_.get(), kIncomingSize});
+  LazyBuffer buffer(kLargestReceipt);
+  const absl::StatusOr<std::size_t> size = transport_->read_into(buffer);
   std::move(end_receiving).Invoke();
   if (!size.ok()) return size.status();
   if (*size == 0) {
     return absl::DataLossError(std::string(what) + ": the connection ended without close_notify");
   }
-  receipts_ += 1;
-  if (BIO_write(SSL_get_rbio(ssl_.get()), incoming_.get(), static_cast<int>(*size)) <= 0) {
-    failure_ = absl::ResourceExhaustedError(std::string(what) + ": " + take_openssl_errors());
-  }
-  return failure_;
+  ciphertext_.set_input({.memory = buffer.take(), .end = *size});
+  return absl::OkStatus();
 }
 
-absl::Status TlsSession::send() {
-  {
-    const std::lock_guard lock(mutex_);
-    BIO* sealed = SSL_get_wbio(ssl_.get());
-    try {
-      outgoing_.resize(BIO_ctrl_pending(sealed));
-    } catch (const std::bad_alloc&) {
-      write_lock_.tear();  // The record cannot be taken back.
-      return errno_status(ENOMEM, kWrite);
-    }
-    if (outgoing_.empty()) return absl::OkStatus();
-    BIO_read(sealed, outgoing_.data(), static_cast<int>(outgoing_.size()));
-  }
-  absl::Status status = transport_->write_all(outgoing_);
+absl::Status TlsSession::send(Lock& lock) {
+  const CiphertextBuffers::Bytes output = ciphertext_.take_output();
+  lock.unlock();
+  if (output.size() == 0) return absl::OkStatus();
+  absl::Status status = transport_->write_all(output.view());
   if (!status.ok()) write_lock_.tear();
   return status;
 }
 
-absl::StatusOr<std::size_t> TlsSession::read(std::span<char> buffer) {
-  if (buffer.empty()) return empty_buffer_error(kRead);
-  const absl::StatusOr<Semaphore::Permit> turn = read_lock_.acquire_permit();
-  if (!turn.ok()) return reworded(turn.status(), kRead);
+absl::StatusOr<std::size_t> TlsSession::read(LazyBuffer& buffer) {
+  if (buffer.size() == 0) return empty_buffer_error(kRead);
+  if (absl::Status status = cancellation_point(kRead); !status.ok()) return status;
   if (closed_) return errno_status(EBADF, kRead);
   std::size_t size = 0;
-  const absl::StatusOr<Progress> progress =
-      complete(kRead, [&](SSL* ssl) { return read_record(ssl, buffer, size); });
-  if (!progress.ok()) return progress.status();
+  for (Lock lock(mutex_);;) {
+    if (can_decrypt()) {
+      const absl::StatusOr<Progress> progress = decrypt(buffer.get(), size);
+      // Whatever has stopped it will stop the next read too, so the data goes first.
+      if (size > 0) break;
+      if (!progress.ok()) return progress.status();
+      if (*progress == Progress::peer_closed) break;
+    }
+    buffer.release();
+    if (absl::Status status = receive(lock, kRead); !status.ok()) return status;
+  }
   // The peer may have answered our own close.
   if (closed_) return errno_status(EBADF, kRead);
   return size;
+}
+
+bool TlsSession::can_decrypt() const {
+  return ciphertext_.has_input() || SSL_has_pending(ssl_.get()) == 1 || !failure_.ok() ||
+         (SSL_get_shutdown(ssl_.get()) & SSL_RECEIVED_SHUTDOWN) != 0;
+}
+
+absl::StatusOr<TlsSession::Progress> TlsSession::decrypt(std::span<char> buffer,
+                                                         std::size_t& filled) {
+  for (;;) {
+    std::size_t size = 0;
+    absl::StatusOr<Progress> progress =
+        step(kRead, [&](SSL* /*ssl*/) { return read_record(buffer.subspan(filled), size); });
+    if (!progress.ok() || *progress != Progress::done) return progress;
+    filled += size;
+    if (filled < buffer.size() && ciphertext_.has_input()) continue;
+    ciphertext_.shrink_input();
+    return progress;
+  }
+}
+
+// OpenSSL declines a request to renegotiate and carries on. Nobody may be writing to send its
+// answers, and a peer could pile them up, so here the request is an error.
+int TlsSession::read_record(std::span<char> buffer, std::size_t& size) {
+  const std::size_t unsent = ciphertext_.output_size();
+  const int result = SSL_read_ex(ssl_.get(), buffer.data(), buffer.size(), &size);
+  if (ciphertext_.output_size() == unsent || SSL_version(ssl_.get()) >= TLS1_3_VERSION) {
+    return result;
+  }
+  if (ERR_peek_error() == 0) ERR_raise(ERR_LIB_SSL, SSL_R_NO_RENEGOTIATION);
+  return 0;
 }
 
 absl::StatusOr<std::size_t> TlsSession::write_some(std::string_view data) {
   if (closed_ || notified_) return errno_status(closed_ ? EBADF : EPIPE, kWrite);
   if (write_lock_.is_torn()) return torn_error(kWrite);
   if (data.empty()) return 0;
+  data = data.substr(0, kLargestWrite);
+  Lock lock(mutex_);
+  if (!ciphertext_.reserve_output(data.size() + kOverhead)) return errno_status(ENOMEM, kWrite);
   std::size_t size = 0;
-  const absl::StatusOr<Progress> progress = complete(kWrite, [&](SSL* ssl) {
-    return SSL_write_ex(ssl, data.data(), std::min(data.size(), kLargestWrite), &size);
+  const absl::StatusOr<Progress> progress = complete(lock, kWrite, [&](SSL* ssl) {
+    queue_tickets();
+    return SSL_write_ex(ssl, data.data(), data.size(), &size);
   });
   if (!progress.ok()) return progress.status();
   if (*progress != Progress::done) return errno_status(EPIPE, kWrite);
-  if (absl::Status status = send(); !status.ok()) return status;
+  if (absl::Status status = send(lock); !status.ok()) return status;
   return size;
 }
 
@@ -179,6 +232,7 @@ absl::Status TlsSession::write_all(std::string_view data) {
 absl::Status TlsSession::send_close_notify() {
   if (notified_) return absl::OkStatus();
   const auto seal = [this](SSL* ssl) {
+    queue_tickets();
     // OpenSSL refuses to shut down in the middle of a message.
     if (const int result = SSL_in_init(ssl) != 0 ? SSL_do_handshake(ssl) : 1; result <= 0)
       return result;
@@ -186,9 +240,10 @@ absl::Status TlsSession::send_close_notify() {
     // Zero means that the peer's has not come yet, which is no failure.
     return SSL_shutdown(ssl) >= 0 ? 1 : -1;
   };
-  const absl::Status sealed = complete(kWrite, seal).status();
-  const absl::Status sent = send();  // After a failure, this is the alert.
-  notification_size_ = outgoing_.size();
+  Lock lock(mutex_);
+  const absl::Status sealed = complete(lock, kWrite, seal).status();
+  notification_size_ = ciphertext_.output_size();
+  const absl::Status sent = send(lock);  // After a failure, this is the alert.
   return sealed.ok() ? sent : sealed;
 }
 

@@ -1,4 +1,5 @@
 #include <cerrno>
+#include <type_traits>
 
 #include <fiberio/tls/tls_stream.h>
 
@@ -12,7 +13,7 @@ using detail::TlsSession;
 // The call holds a share in the session, so the stream may be destroyed while it waits.
 template <class Result, class... Args>
 Result call(const std::shared_ptr<TlsSession>& held, Result (TlsSession::*method)(Args...),
-            Args... args) {
+            std::type_identity_t<Args>... args) {
   const std::shared_ptr session = held;
   if (session == nullptr) return detail::errno_status(EBADF, "a TlsStream that was moved from");
   return ((*session).*method)(args...);
@@ -41,6 +42,11 @@ void TlsStream::close() {
 }
 
 absl::StatusOr<std::size_t> TlsStream::read_some(std::span<char> buffer) {
+  detail::LazyBuffer fixed(buffer);
+  return read_lazily(fixed);
+}
+
+absl::StatusOr<std::size_t> TlsStream::read_lazily(detail::LazyBuffer& buffer) {
   return call(session_, &TlsSession::read, buffer);
 }
 
@@ -93,6 +99,10 @@ std::string TlsStream::peer_subject() const {
 
 std::string TlsStream::version() const {
   return ask(session_, [](SSL* ssl) { return std::string(SSL_get_version(ssl)); });
+}
+
+bool TlsStream::was_resumed() const {
+  return session_ != nullptr && session_->ask(SSL_session_reused) == 1;
 }
 
 }  // namespace fiberio::tls

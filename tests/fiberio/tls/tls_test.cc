@@ -12,6 +12,7 @@
 #include <openssl/ssl.h>
 
 #include "fiberio/tls/authority.h"
+#include "fiberio/tls/plain_openssl.h"
 #include "support/behaviour.h"
 #include "support/descriptors.h"
 #include "support/streams.h"
@@ -96,9 +97,7 @@ FIBERIO_ON_EACH_BACKEND(TlsTest);
 
 // Its session tickets lie unread, and it starts to read only when the client has closed.
 TEST_P(TlsTest, AStockServerGetsAllThatAClientWroteHoweverItCloses) {
-  const std::shared_ptr<SSL_CTX> context(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
-  SSL_CTX_use_certificate_chain_file(context.get(), identity_.certificate_file.c_str());
-  SSL_CTX_use_PrivateKey_file(context.get(), identity_.key_file.c_str(), SSL_FILETYPE_PEM);
+  const std::shared_ptr<SSL_CTX> context = plain_context(identity_);
   const std::string message = noise(std::size_t{300} << 10);
   for (const auto end : {+[](Stream& stream) { stream.close(); },
                          +[](Stream& stream) { EXPECT_OK(stream.shutdown_write()); },
@@ -305,6 +304,29 @@ TEST_P(TlsTest, AnEndWithoutCloseNotifyIsAnErrorAfterTheData) {
   EXPECT_CODE(read_some(*ends.server), kDataLoss);
 }
 
+TEST_P(TlsTest, OneReadTakesEveryRecordThatHasComeAndLeavesAFailureForTheNext) {
+  TlsEnds ends = connect();
+  EXPECT_OK(ends.client.value().write_all("one "));
+  EXPECT_OK(ends.client->write_all("two"));
+  inject("this is no TLS record");
+  EXPECT_EQ(read_some(ends.server.value()).value(), "one two");
+  EXPECT_CODE(read_some(*ends.server), kAborted);
+}
+
+TEST_P(TlsTest, AReaderTakesOverTheTransportFromOneThatLeaves) {
+  TlsEnds ends = connect();
+  const auto read_byte = [&] { return read_some(ends.server.value(), 1); };
+  auto leaver = runtime_.spawn(read_byte);
+  settle();
+  auto second = runtime_.spawn(read_byte);
+  auto third = runtime_.spawn(read_byte);
+  settle();
+  leaver.cancel();
+  EXPECT_CANCELLED(leaver.join());
+  EXPECT_OK(ends.client.value().write_all("xx"));
+  EXPECT_EQ(second.join().value() + third.join().value(), "xx");
+}
+
 TEST_P(TlsTest, AStreamThatIsDestroyedOrClosedByAnInterruptedCallerLooksCut) {
   tls::TlsStream abandoned = connect().server.value();
   EXPECT_CODE(read_some(abandoned), kDataLoss);
@@ -441,16 +463,14 @@ TEST_P(TlsDuplexTest, OneFiberReadsWhileAnotherWritesAtBothEnds) {
 class SplitTicketTest : public TlsTest {
  protected:
   void SetUp() override {
-    const std::shared_ptr<SSL_CTX> context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
-    SSL_CTX_use_certificate_chain_file(context.get(), identity_.certificate_file.c_str());
-    SSL_CTX_use_PrivateKey_file(context.get(), identity_.key_file.c_str(), SSL_FILETYPE_PEM);
+    const std::shared_ptr<SSL_CTX> context = plain_context(identity_);
     SSL_CTX_set_num_tickets(context.get(), 0);
     SSL_CTX_set_max_send_fragment(context.get(), kRecord);
     peer_.reset(SSL_new(context.get()), SSL_free);
     SSL_set_fd(peer_.get(), transports_.second.fd());
     auto ours = runtime_.spawn(
         [&] { return Client::create(client_)->handshake(std::move(transports_.first), "a.test"); });
-    ASSERT_EQ(finish(SSL_accept), SSL_ERROR_NONE);
+    ASSERT_EQ(complete(peer_.get(), SSL_accept), SSL_ERROR_NONE);
     stream_ = ours.join();
 
     const std::string padding(2 * kRecord, 'x');
@@ -461,14 +481,6 @@ class SplitTicketTest : public TlsTest {
     release(2 * kRecord - 1);
     reader_ = runtime_.spawn([&] { return read_some(*stream_); });
     settle();
-  }
-
-  template <class Call>
-  int finish(Call call) {
-    for (ERR_clear_error();; wait_readable(transports_.second.fd()).IgnoreError()) {
-      const int error = SSL_get_error(peer_.get(), call(peer_.get()));
-      if (error != SSL_ERROR_WANT_READ) return error;
-    }
   }
 
   // Sends that much of what the peer has written.
@@ -482,8 +494,8 @@ class SplitTicketTest : public TlsTest {
   std::string read_at_peer() {
     std::string bytes(16, '\0');
     std::size_t size = 0;
-    const int error =
-        finish([&](SSL* ssl) { return SSL_read_ex(ssl, bytes.data(), bytes.size(), &size); });
+    const int error = complete(
+        peer_.get(), [&](SSL* ssl) { return SSL_read_ex(ssl, bytes.data(), bytes.size(), &size); });
     EXPECT_EQ(error, size > 0 ? SSL_ERROR_NONE : SSL_ERROR_ZERO_RETURN);
     return bytes.substr(0, size);
   }

@@ -30,12 +30,16 @@ struct ClientOptions {
 // NOLINTEND(readability-redundant-member-init)
 
 // Settings for any number of connections. Cheap to copy, and safe on any thread.
+//
+// It and its copies share a cache of up to 256 sessions, and resume one with the host that it came
+// from, for two hours or until a certificate expires. TLS 1.3 sends sessions after the handshake,
+// so only a connection that is read from leaves any.
 class Client {
  public:
   // Reads the files on the calling thread. Fails with kInvalidArgument, naming the file and cause.
   static absl::StatusOr<Client> create(const ClientOptions& options = {});
 
-  // TcpStream::connect, then handshake with that host.
+  // TcpStream::connect, then handshake with that host. Each port has its own sessions.
   absl::StatusOr<TlsStream> connect(std::string_view host_and_port) const;
 
   // `host` is a name, sent as SNI, or a numeric address. Fails with kUnauthenticated unless the
@@ -50,6 +54,10 @@ class Client {
 
  private:
   explicit Client(std::shared_ptr<const detail::TlsConfig> config) : config_(std::move(config)) {}
+
+  // `port` is empty if it is unknown.
+  absl::StatusOr<TlsStream> handshake(std::unique_ptr<Stream> transport, std::string_view host,
+                                      std::string_view port) const;
 
   std::shared_ptr<const detail::TlsConfig> config_;
 };

@@ -9,10 +9,6 @@
 #include <fiberio/tls/identity.h>
 #include <fiberio/tls/tls_stream.h>
 
-namespace fiberio::detail {
-struct TlsConfig;
-}
-
 namespace fiberio::tls {
 
 // NOLINTBEGIN(readability-redundant-member-init): these let callers name only some fields.
@@ -28,10 +24,23 @@ struct ServerOptions {
 // NOLINTEND(readability-redundant-member-init)
 
 // Settings for any number of connections. Cheap to copy, and safe on any thread.
+//
+// It gives clients session tickets, which resume with it or a copy, under the same SNI, for two
+// hours or until the client's certificate expires. TLS 1.3 tickets go out with a stream's first
+// write or its close_notify.
 class Server {
  public:
   // Reads the files on the calling thread. Fails with kInvalidArgument, naming the file and cause.
   static absl::StatusOr<Server> create(const ServerOptions& options);
+
+  // Reads the files again, or those of other options. Handshakes that start later use them, on this
+  // server and every copy of it, and resume no earlier session; open connections go on. It fails as
+  // create does, and has then changed nothing.
+  //
+  // A fiber waits while another thread reads, and ignores interruption. The first form uses the
+  // options that last succeeded.
+  absl::Status reload() const;
+  absl::Status reload(const ServerOptions& options) const;
 
   // Waits for as long as the client takes, so put a Timeout around it. On failure the transport is
   // closed.
@@ -42,9 +51,11 @@ class Server {
   absl::StatusOr<TlsStream> handshake(std::unique_ptr<Stream> transport) const;
 
  private:
-  explicit Server(std::shared_ptr<const detail::TlsConfig> config) : config_(std::move(config)) {}
+  class State;
 
-  std::shared_ptr<const detail::TlsConfig> config_;
+  explicit Server(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace fiberio::tls

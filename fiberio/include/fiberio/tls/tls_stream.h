@@ -12,7 +12,8 @@ class TlsSession;
 
 namespace fiberio::tls {
 
-// An encrypted stream whose handshake is done. One fiber can read while another writes.
+// An encrypted stream whose handshake is done. One fiber can read while another writes. It holds no
+// buffer while it is idle.
 //
 // Beyond its transport's errors, a read fails with kDataLoss if the transport ends without the
 // peer's close_notify, and any call with kAborted once the protocol has failed. An encrypted record
@@ -23,7 +24,8 @@ class TlsStream final : public Stream {
   TlsStream(TlsStream&&) noexcept = default;
   TlsStream& operator=(TlsStream&& other) noexcept;
   // Closes without close_notify, so that a peer never takes an early return for the whole stream.
-  // To end cleanly, call finish, close or shutdown_write first.
+  // To end cleanly, call finish, close or shutdown_write first. Its session can be resumed either
+  // way.
   ~TlsStream() override;
 
   absl::StatusOr<std::size_t> write(std::string_view data) override;
@@ -43,6 +45,9 @@ class TlsStream final : public Stream {
   [[nodiscard]] std::string server_name() const;   // The client's SNI.
   [[nodiscard]] std::string peer_subject() const;  // Of its certificate, as in "CN=example.org".
   [[nodiscard]] std::string version() const;       // "TLSv1.3", say.
+  // Whether the handshake resumed an earlier session. No certificate was sent then, and
+  // peer_subject is that of the earlier one.
+  [[nodiscard]] bool was_resumed() const;
 
  private:
   friend class Client;
@@ -51,6 +56,7 @@ class TlsStream final : public Stream {
   explicit TlsStream(std::shared_ptr<detail::TlsSession> session) : session_(std::move(session)) {}
 
   absl::StatusOr<std::size_t> read_some(std::span<char> buffer) override;
+  absl::StatusOr<std::size_t> read_lazily(detail::LazyBuffer& buffer) override;
 
   std::shared_ptr<detail::TlsSession> session_;
 };
