@@ -118,7 +118,9 @@ absl::StatusOr<TlsSession::Progress> TlsSession::complete(Lock& lock, std::strin
   }
 }
 
-absl::Status TlsSession::receive(Lock& lock, std::string_view what) {
+// This, send and write_some are inlined, because the processor mispredicts every return that
+// follows a syscall or a switch.
+[[gnu::always_inline]] inline absl::Status TlsSession::receive(Lock& lock, std::string_view what) {
   if (receiving_) {
     is_receipt_awaited_ = true;
     return reworded(received_.wait(lock), what);
@@ -141,7 +143,7 @@ absl::Status TlsSession::receive(Lock& lock, std::string_view what) {
   return absl::OkStatus();
 }
 
-absl::Status TlsSession::send(Lock& lock) {
+[[gnu::always_inline]] inline absl::Status TlsSession::send(Lock& lock) {
   const CiphertextBuffers::Bytes output = ciphertext_.take_output();
   lock.unlock();
   if (output.size() == 0) return absl::OkStatus();
@@ -202,7 +204,8 @@ int TlsSession::read_record(std::span<char> buffer, std::size_t& size) {
   return 0;
 }
 
-absl::StatusOr<std::size_t> TlsSession::write_some(std::string_view data) {
+[[gnu::always_inline]] inline absl::StatusOr<std::size_t> TlsSession::write_some(
+    std::string_view data) {
   if (closed_ || notified_) return errno_status(closed_ ? EBADF : EPIPE, kWrite);
   if (write_lock_.is_torn()) return torn_error(kWrite);
   if (data.empty()) return 0;
@@ -220,11 +223,11 @@ absl::StatusOr<std::size_t> TlsSession::write_some(std::string_view data) {
   return size;
 }
 
-absl::StatusOr<std::size_t> TlsSession::write(std::string_view data) {
+[[gnu::flatten]] absl::StatusOr<std::size_t> TlsSession::write(std::string_view data) {
   return write_lock_.with_lock(kWrite, [&] { return write_some(data); });
 }
 
-absl::Status TlsSession::write_all(std::string_view data) {
+[[gnu::flatten]] absl::Status TlsSession::write_all(std::string_view data) {
   return write_lock_.write_all(kWrite, data,
                                [&](std::string_view rest) { return write_some(rest); });
 }

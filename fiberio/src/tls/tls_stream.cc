@@ -12,8 +12,9 @@ using detail::TlsSession;
 
 // The call holds a share in the session, so the stream may be destroyed while it waits.
 template <class Result, class... Args>
-Result call(const std::shared_ptr<TlsSession>& held, Result (TlsSession::*method)(Args...),
-            std::type_identity_t<Args>... args) {
+[[gnu::always_inline]] inline Result call(const std::shared_ptr<TlsSession>& held,
+                                          Result (TlsSession::*method)(Args...),
+                                          std::type_identity_t<Args>... args) {
   const std::shared_ptr session = held;
   if (session == nullptr) return detail::errno_status(EBADF, "a TlsStream that was moved from");
   return ((*session).*method)(args...);
@@ -43,7 +44,7 @@ void TlsStream::close() {
 
 absl::StatusOr<std::size_t> TlsStream::read_some(std::span<char> buffer) {
   detail::LazyBuffer fixed(buffer);
-  return read_lazily(fixed);
+  return call(session_, &TlsSession::read, fixed);
 }
 
 absl::StatusOr<std::size_t> TlsStream::read_lazily(detail::LazyBuffer& buffer) {
