@@ -46,6 +46,8 @@ fiberio_add_layer(fiberio fiberio
   src/net/tcp_connect.cc
   src/net/tcp_listener.cc
   src/net/tcp_stream.cc
+  src/net/udp_receive.cc
+  src/net/udp_send.cc
   src/net/udp_socket.cc
   src/net/unix_socket.cc
   src/runtime/cpu_count.cc
