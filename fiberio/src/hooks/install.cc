@@ -73,9 +73,11 @@ constinit HooksObserver observer;
           .ppoll = real::ppoll.get(),
           .read = real::read.get(),
           .recv = real::recv.get(),
+          .recvfrom = real::recvfrom.get(),
           .recvmsg = real::recvmsg.get(),
           .send = real::send.get(),
           .sendmsg = real::sendmsg.get(),
+          .sendto = real::sendto.get(),
           .write = real::write.get(),
           .writev = real::writev.get()};
 

@@ -19,6 +19,9 @@ using detail::FdRef;
 using detail::IoResult;
 using Slot = UdpSocket::Slot;
 
+// With MSG_TRUNC the kernel gives a datagram's whole size, even if only part of it fits.
+constexpr int kReceiveFlags = MSG_DONTWAIT | MSG_TRUNC;
+
 // It has room for what the program may have asked for through fd(), such as timestamps.
 struct alignas(cmsghdr) ControlBuffer : std::array<char, 256> {};
 
@@ -62,6 +65,13 @@ Address unmapped(const Address& address) {
                           .sin_addr = {host.s6_addr32[3]},
                           .sin_zero = {}};
   return {reinterpret_cast<const sockaddr*>(&v4), sizeof v4};
+}
+
+// Does recvmsg's work for one buffer. recvfrom is faster, and serves if no control data is wanted.
+ssize_t receive_message(int fd, msghdr& header) {
+  if (header.msg_controllen != 0) return detail::libc.recvmsg(fd, &header, kReceiveFlags);
+  return detail::libc.recvfrom(fd, header.msg_iov->iov_base, header.msg_iov->iov_len, kReceiveFlags,
+                               static_cast<sockaddr*>(header.msg_name), &header.msg_namelen);
 }
 
 // Returns the first slots, as many as one syscall is to fill. Their buffers are of one size, so
@@ -115,10 +125,9 @@ class UdpSocket::Receiver {
   IoResult fill_one(Slot& slot) const {
     ReceiveSpace space;  // NOLINT(*-member-init): header_for and the kernel fill it.
     msghdr header = header_for(slot, space);
-    const IoResult result =
-        IoResult::from_syscall(detail::libc.recvmsg(socket_.fd, &header, MSG_DONTWAIT));
+    const IoResult result = IoResult::from_syscall(receive_message(socket_.fd, header));
     if (!result.ok()) return result;
-    describe(slot.datagram, result.value, header);
+    describe(slot, result.value, header);
     return {.value = 1};
   }
 
@@ -133,9 +142,9 @@ class UdpSocket::Receiver {
       headers[i].msg_hdr = header_for(slots[i], spaces[i]);
     }
     const IoResult result = IoResult::from_syscall(
-        ::recvmmsg(socket_.fd, headers.data(), unsigned(slots.size()), MSG_DONTWAIT, nullptr));
+        ::recvmmsg(socket_.fd, headers.data(), unsigned(slots.size()), kReceiveFlags, nullptr));
     for (std::size_t i = 0; i < result.value; ++i) {
-      describe(slots[i].datagram, headers[i].msg_len, headers[i].msg_hdr);
+      describe(slots[i], headers[i].msg_len, headers[i].msg_hdr);
     }
     return result;
   }
@@ -155,9 +164,10 @@ class UdpSocket::Receiver {
   }
 
   // Completes a datagram whose sender the kernel has written.
-  static void describe(Datagram& datagram, std::size_t size, msghdr& header) {
-    datagram.size = size;
-    datagram.truncated = (header.msg_flags & MSG_TRUNC) != 0;
+  static void describe(Slot& slot, std::size_t whole_size, msghdr& header) {
+    Datagram& datagram = slot.datagram;
+    datagram.size = std::min(whole_size, slot.buffer.size());
+    datagram.truncated = whole_size > slot.buffer.size();
     if (datagram.sender.is_ipv6()) datagram.sender = unmapped(datagram.sender);
     datagram.sender.answer_from_ = destination_of(header);
   }

@@ -17,6 +17,8 @@ namespace {
 using detail::FdRef;
 using detail::IoResult;
 
+constexpr int kSendFlags = MSG_DONTWAIT | MSG_NOSIGNAL;
+
 // It has room for the control message that names a datagram's source, in either family.
 struct alignas(cmsghdr) SourceBuffer : std::array<char, CMSG_SPACE(sizeof(in6_pktinfo))> {};
 
@@ -43,6 +45,13 @@ void set_source(msghdr& message, SourceBuffer& control, const in6_addr& host) {
   } else {
     add(IPPROTO_IPV6, IPV6_PKTINFO, in6_pktinfo{.ipi6_addr = host, .ipi6_ifindex = 0});
   }
+}
+
+// Does sendmsg's work for one buffer. sendto is faster, and serves if there is no control data.
+ssize_t send_message(int fd, const msghdr& header) {
+  if (header.msg_controllen != 0) return detail::libc.sendmsg(fd, &header, kSendFlags);
+  return detail::libc.sendto(fd, header.msg_iov->iov_base, header.msg_iov->iov_len, kSendFlags,
+                             static_cast<const sockaddr*>(header.msg_name), header.msg_namelen);
 }
 
 // Whether a send may have failed only because the machine no longer has the source address.
@@ -114,10 +123,10 @@ class UdpSocket::Sender {
     if (const int error = take_deferred_error(socket_)) return IoResult::failure(error);
     SendSpace space;  // NOLINT(*-member-init): header_for fills it.
     msghdr header = header_for(data, peer, space);
-    IoResult result = detail::Request::sendmsg(header).attempt(socket_.fd);
+    IoResult result = IoResult::from_syscall(send_message(socket_.fd, header));
     if (may_lack_source(header, result)) {
       header.msg_controllen = 0;
-      result = detail::Request::sendmsg(header).attempt(socket_.fd);
+      result = IoResult::from_syscall(send_message(socket_.fd, header));
     }
     return result.ok() ? IoResult{.value = 1} : result;
   }
@@ -133,8 +142,8 @@ class UdpSocket::Sender {
       const Message& message = messages[count];
       headers[count].msg_hdr = header_for(message.data, peer_of(message), spaces[count]);
     }
-    const IoResult result = IoResult::from_syscall(
-        ::sendmmsg(socket_.fd, headers.data(), count, MSG_DONTWAIT | MSG_NOSIGNAL));
+    const IoResult result =
+        IoResult::from_syscall(::sendmmsg(socket_.fd, headers.data(), count, kSendFlags));
     if (!may_lack_source(headers.front().msg_hdr, result)) return result;
     return send_one(messages.front().data, peer_of(messages.front()));
   }

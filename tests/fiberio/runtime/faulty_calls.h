@@ -124,9 +124,11 @@ FIBERIO_FAULTY(pwritev2, in_errno, ENOMEM, EINTR, EOPNOTSUPP);
 FIBERIO_FAULTY(pwrite, in_errno, ENOSPC, EINTR, kShort);
 FIBERIO_FAULTY(read, in_errno, ENOMEM, EINTR, kShort);
 FIBERIO_FAULTY(recv, in_errno, ENOMEM, EINTR);
+FIBERIO_FAULTY(recvfrom, in_errno, ENOMEM, EINTR);
 FIBERIO_FAULTY(recvmsg, in_errno, ENOMEM, EINTR);
 FIBERIO_FAULTY(send, in_errno, ENOMEM, EINTR, kShort);
 FIBERIO_FAULTY(sendmsg, in_errno, ENOMEM, EINTR);
+FIBERIO_FAULTY(sendto, in_errno, ENOMEM, EINTR);
 FIBERIO_FAULTY(setsockopt, in_errno, ENOMEM);
 #ifndef FIBERIO_TEST_SANITIZED  // A sanitizer calls it before instrumented code can run.
 FIBERIO_FAULTY(sigaltstack, in_errno, ENOMEM);

@@ -190,8 +190,12 @@ TEST_P(SyscallFaults, FibersConnectAndUsePipesAndOtherSockets) {
       EXPECT_EQ(INSIST(read_some(pair.second)), "abc");
 
       UdpSocket udp = INSIST(UdpSocket::bind("127.0.0.1:0"));
-      INSIST(udp.send_to("d", INSIST(udp.local_address())));
+      UdpSocket wildcard = INSIST(UdpSocket::bind(":0"));  // This one uses recvmsg and sendmsg.
+      const std::string port = std::to_string(INSIST(wildcard.local_address()).port());
+      INSIST(udp.send_to("d", Address::parse("127.0.0.1:" + port).value()));
       std::array<char, 2> buffer = {};
+      const Address asker = INSIST(wildcard.receive(buffer)).sender;
+      INSIST(wildcard.send_to("e", asker));
       EXPECT_EQ(INSIST(udp.receive(buffer)).size, 1);
 
       const TcpListener listener = INSIST(TcpListener::bind("127.0.0.1:0"));

@@ -19,9 +19,11 @@ struct Libc {
   decltype(&::ppoll) ppoll = ::ppoll;
   decltype(&::read) read = ::read;
   decltype(&::recv) recv = ::recv;
+  decltype(&::recvfrom) recvfrom = ::recvfrom;
   decltype(&::recvmsg) recvmsg = ::recvmsg;
   decltype(&::send) send = ::send;
   decltype(&::sendmsg) sendmsg = ::sendmsg;
+  decltype(&::sendto) sendto = ::sendto;
   decltype(&::write) write = ::write;
   decltype(&::writev) writev = ::writev;
 };
