@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include <chrono>
-#include <system_error>
+#include <exception>
 #include <utility>
 
 namespace fiberio::detail {
@@ -24,20 +24,40 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::submit(BlockingCall& call) {
-  const std::lock_guard guard(mutex_);
-  if (!idle_.empty()) {
-    idle_.back().wakeup.notify_one();
-    idle_.pop_back();
-  } else if (std::ssize(threads_) < max_threads_) {
-    Threads fresh(1);
-    try {
-      fresh.front().handle = std::thread(&ThreadPool::work, this, fresh.begin());
-      threads_.splice(threads_.end(), fresh);
-    } catch (const std::system_error&) {
-      if (threads_.empty()) throw;  // Otherwise the call waits for one of the busy threads.
-    }
-  }
+  Lock lock(mutex_);
+  Thread* const woken = ensure_searcher();
   queue_.push_back(call);
+  unlock_and_wake(lock, woken);
+}
+
+// Returns the idle thread that is to search, if it takes one. Throws only if there is no thread.
+ThreadPool::Thread* ThreadPool::ensure_searcher() {
+  if (searching_ > 0) return nullptr;
+  if (!idle_.empty()) {
+    Thread& thread = idle_.back();
+    idle_.pop_back();
+    ++searching_;
+    return &thread;
+  }
+  try {
+    if (std::ssize(threads_) < max_threads_) start_thread();
+  } catch (const std::exception&) {
+    if (threads_.empty()) throw;  // Otherwise the calls wait for one of the busy threads.
+  }
+  return nullptr;
+}
+
+void ThreadPool::start_thread() {
+  if (vacant_.empty()) vacant_.emplace_back();
+  vacant_.front().handle = std::thread(&ThreadPool::work, this, vacant_.begin());
+  threads_.splice(threads_.end(), vacant_, vacant_.begin());
+  ++searching_;
+}
+
+// In the other order, the thread would often wake only to wait for the mutex.
+void ThreadPool::unlock_and_wake(Lock& lock, Thread* thread) {
+  lock.unlock();
+  if (thread != nullptr) thread->wakeup.notify_one();
 }
 
 bool ThreadPool::withdraw(BlockingCall& call) {
@@ -55,32 +75,38 @@ bool ThreadPool::withdraw(BlockingCall& call) {
 void ThreadPool::work(Threads::iterator self) {
   owner_of_this_thread = this;
   pthread_setname_np(pthread_self(), kOffloadThreadName);
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   while (wait_for_call(*self, lock)) {
     BlockingCall& call = queue_.front();
     queue_.pop_front();
-    lock.unlock();
+    --searching_;
+    unlock_and_wake(lock, queue_.empty() ? nullptr : ensure_searcher());
     call.run();
+    // It searches before the caller hears, so that the caller's next call wakes no other thread.
     lock.lock();
-    // Under the mutex, so that the caller's next call finds this thread idle and starts no other.
+    ++searching_;
+    lock.unlock();
     call.finished.set();
+    lock.lock();
   }
   if (stopping_) return;
   std::thread former = std::exchange(retired_, std::move(self->handle));
-  threads_.erase(self);
+  vacant_.splice(vacant_.end(), threads_, self);
   lock.unlock();
   if (former.joinable()) former.join();
 }
 
-// Returns false if the thread is to end.
-bool ThreadPool::wait_for_call(Thread& self, std::unique_lock<std::mutex>& lock) {
+// The thread is searching before this, and afterwards too unless it is to end, which false says.
+bool ThreadPool::wait_for_call(Thread& self, Lock& lock) {
   constexpr std::chrono::seconds kIdleTimeout{1};
   while (queue_.empty() && !stopping_) {
+    --searching_;
     idle_.push_back(self);
     self.wakeup.wait_for(lock, kIdleTimeout, [&] { return !self.is_linked() || stopping_; });
     if (self.is_linked()) {
       idle_.erase(idle_.iterator_to(self));
-      break;
+      if (queue_.empty()) return false;
+      ++searching_;
     }
   }
   return !queue_.empty();

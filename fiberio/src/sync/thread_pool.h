@@ -16,6 +16,13 @@ inline constexpr const char* kOffloadThreadName = "fiberio-offload";
 // A queue of BlockingCalls, and a bounded number of threads that run them. Threads start as they
 // are needed, and end after a second without work. It belongs to no runtime, and any fiber or
 // thread may use it.
+//
+// A thread is running a call, idle, or searching: that is, sure to look at the queue before it
+// does anything that can take long. It searches from when it is started or woken, and again from
+// when its call returns. The rule is that while a call is queued, some thread is searching, unless
+// no more can be had. So submit wakes a thread only if none is searching, and a thread that takes
+// a call wakes another if it leaves calls behind and none is searching. A burst of quick calls thus
+// shares a few wakeups, and calls that block still get a thread each, one after another.
 class ThreadPool {
  public:
   explicit ThreadPool(int max_threads) : max_threads_(max_threads) {}
@@ -39,14 +46,24 @@ class ThreadPool {
     std::condition_variable wakeup;
   };
   using Threads = std::list<Thread>;
+  using Lock = std::unique_lock<std::mutex>;
+
+  // These are called with the mutex held.
+  [[nodiscard]] Thread* ensure_searcher();
+  void start_thread();
+  bool wait_for_call(Thread& self, Lock& lock);
+  static void unlock_and_wake(Lock& lock, Thread* thread);
 
   void work(Threads::iterator self);
-  bool wait_for_call(Thread& self, std::unique_lock<std::mutex>& lock);
 
   const int max_threads_;
   std::mutex mutex_;  // Guards everything below.
   boost::intrusive::list<BlockingCall> queue_;
   Threads threads_;
+  // The entries of threads that have ended. They are reused and not freed, since a thread is
+  // notified after the mutex is unlocked, and may have ended by then.
+  Threads vacant_;
+  int searching_ = 0;
   // The last to become idle is woken first, so that a light load lets the others time out.
   boost::intrusive::list<Thread> idle_;
   std::thread retired_;  // The next thread to retire joins this one, or else the destructor does.
