@@ -17,20 +17,20 @@ namespace {
 
 enum class FileKind : std::uint8_t { never_waits, pipe, device, event };
 
-// `wrong_mode` is the access mode under which the call fails at once.
-FileKind kind_of(FdCall& call, int wrong_mode) {
-  struct stat file = {};
-  if (fstat(call.fd(), &file) != 0 || S_ISREG(file.st_mode) || S_ISDIR(file.st_mode) ||
-      S_ISBLK(file.st_mode)) {
+FileKind kind_of(FdCall& call, mode_t type) {
+  if (S_ISREG(type) || S_ISDIR(type) || S_ISBLK(type)) {
     call.forbid_yield();
     return FileKind::never_waits;
   }
   call.set_end(TimePoint::max());
-  if (!call.is_blocking() || (call.status_flags() & O_ACCMODE) == wrong_mode) {
-    return FileKind::never_waits;
-  }
-  if (S_ISFIFO(file.st_mode)) return FileKind::pipe;
-  return S_ISCHR(file.st_mode) ? FileKind::device : FileKind::event;
+  if (S_ISFIFO(type)) return FileKind::pipe;
+  return S_ISCHR(type) ? FileKind::device : FileKind::event;
+}
+
+// Whether the caller's own call cannot block. `wrong_mode` is the access mode under which it fails
+// at once. This costs a syscall, so it is asked only where RWF_NOWAIT does not serve.
+bool returns_at_once(FdCall& call, int wrong_mode) {
+  return !call.is_blocking() || (call.status_flags() & O_ACCMODE) == wrong_mode;
 }
 
 // The syscall is preadv2 or pwritev2. It fails with EOPNOTSUPP if the file has no such thing.
@@ -76,11 +76,18 @@ IoResult write_piece(FdCall& call, std::span<const iovec> parts, std::size_t lim
 
 }  // namespace
 
-IoResult read_from_file(FdCall& call, std::span<const iovec> parts, FileCall plain) {
-  const FileKind kind = kind_of(call, O_WRONLY);
+mode_t file_type_of(int fd) {
+  struct stat file = {};
+  return fstat(fd, &file) == 0 ? file.st_mode & S_IFMT : S_IFREG;
+}
+
+IoResult read_from_file(FdCall& call, mode_t type, std::span<const iovec> parts, FileCall plain) {
+  const FileKind kind = kind_of(call, type);
   if (kind == FileKind::never_waits) return IoResult::from_syscall(plain());
+  call.consume();
   IoResult result = without_waiting(call, kind, parts, preadv2);
   if (result.error != EOPNOTSUPP) return result;
+  if (returns_at_once(call, O_WRONLY)) return IoResult::from_syscall(plain());
 
   if (kind == FileKind::pipe) {
     result = read_empty_pipe(call, parts);
@@ -94,18 +101,23 @@ IoResult read_from_file(FdCall& call, std::span<const iovec> parts, FileCall pla
   return result.would_block() ? IoResult() : result;
 }
 
-IoResult write_to_file(FdCall& call, std::span<const iovec> parts, FileCall plain) {
-  const FileKind kind = kind_of(call, O_RDONLY);
-  if (kind == FileKind::never_waits) return IoResult::from_syscall(plain());
+IoResult write_to_file(FdCall& call, mode_t type, std::span<const iovec> parts, FileCall plain) {
+  const FileKind kind = kind_of(call, type);
+  if (kind == FileKind::never_waits ||
+      (kind != FileKind::pipe && returns_at_once(call, O_RDONLY))) {
+    return IoResult::from_syscall(plain());
+  }
 
   // Any other file gets the write whole, since where a write ends may have a meaning.
-  if (kind != FileKind::pipe && isatty(call.fd()) == 0) {
+  if (kind == FileKind::event || (kind == FileKind::device && isatty(call.fd()) == 0)) {
     return attempt_when_ready(call, plain);
   }
   Remainder rest(parts);
   while (!rest.empty()) {
     IoResult result = without_waiting(call, kind, rest.parts(), pwritev2);
     if (result.error == EOPNOTSUPP) {
+      if (rest.done() == 0 && returns_at_once(call, O_RDONLY))
+        return IoResult::from_syscall(plain());
       result = write_piece(call, rest.parts(), kind == FileKind::pipe ? PIPE_BUF : kRoomInTerminal);
     }
     if (result.value == 0) return rest.done() == 0 ? result : IoResult{.value = rest.done()};

@@ -1,7 +1,12 @@
 // The read and write families. Each is first tried as a socket call, which costs a socket nothing
-// and tells it from any other file.
+// and tells it from any other file. A number that was lately another kind of file is looked at
+// with fstat first, which such a file needs anyway.
 
+#include <sys/stat.h>
+
+#include <array>
 #include <climits>
+#include <optional>
 
 #include "hooks/fd/transfer.h"
 #include "hooks/real.h"
@@ -17,27 +22,48 @@ bool moves_bytes(const iovec* parts, int count) {
          size_of({parts, static_cast<std::size_t>(count)}) != 0;
 }
 
+// The numbers that this thread has lately found to be no sockets, each plus one, in the place that
+// its low bits choose. A stale entry costs one fstat.
+[[gnu::tls_model(
+    "initial-exec")]] constinit thread_local std::array<unsigned, 16> recent_files = {};
+
+// Calls on_file(type) if the descriptor is no socket, and otherwise on_socket(), which must fail
+// with ENOTSOCK on anything else.
+template <class OnSocket, class OnFile>
+IoResult by_file_type(int fd, OnSocket on_socket, OnFile on_file) {
+  const unsigned entry = static_cast<unsigned>(fd) + 1;
+  unsigned& place = recent_files[entry % recent_files.size()];
+  if (place == entry) {
+    if (const mode_t type = file_type_of(fd); !S_ISSOCK(type)) return on_file(type);
+    place = 0;
+  }
+  const IoResult result = on_socket();
+  if (result.error != ENOTSOCK) return result;
+  place = entry;
+  return on_file(file_type_of(fd));
+}
+
 // `plain` is the call to make if the descriptor is no socket. Without it, that fails with ENOTSOCK.
 ssize_t read_any(FiberState& fiber, int fd, msghdr& message, int flags, SocketCall whole,
                  std::optional<FileCall> plain = {}) {
   FdCall call(fiber, fd, Direction::read);
-  IoResult result = receive_from_socket(call, message, flags, whole);
-  if (result.error == ENOTSOCK && plain) {
-    result = read_from_file(call, {message.msg_iov, message.msg_iovlen}, *plain);
-  }
-  return call.finish(result);
+  const auto on_socket = [&] { return receive_from_socket(call, message, flags, whole); };
+  if (!plain) return call.finish(on_socket());
+  return call.finish(by_file_type(fd, on_socket, [&, own = *plain](mode_t type) {
+    return read_from_file(call, type, {message.msg_iov, message.msg_iovlen}, own);
+  }));
 }
 
 ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, SocketCall whole,
                   std::optional<FileCall> plain = {}) {
   FdCall call(fiber, fd, Direction::write);
-  IoResult result = send_to_socket(call, message, flags, whole);
-  if (result.error == ENOTSOCK && plain) {
+  const auto on_socket = [&] { return send_to_socket(call, message, flags, whole); };
+  if (!plain) return call.finish(on_socket());
+  return call.finish(by_file_type(fd, on_socket, [&, own = *plain](mode_t type) {
     const std::span<const iovec> parts(message.msg_iov, message.msg_iovlen);
-    result = size_of(parts) == 0 ? IoResult::from_syscall((*plain)())
-                                 : write_to_file(call, parts, *plain);
-  }
-  return call.finish(result);
+    return size_of(parts) == 0 ? IoResult::from_syscall(own())
+                               : write_to_file(call, type, parts, own);
+  }));
 }
 
 // The rest are apart from their hooks, so that a call that passes through sets up no frame.

@@ -27,9 +27,13 @@ IoResult send_to_socket(FdCall& call, const msghdr& message, int flags, SocketCa
 // Goes on with a send on a stream socket, of which some has gone already.
 void send_rest(FdCall& call, msghdr message, int flags, Remainder& rest);
 
-// These are for anything but a socket. `plain` is the caller's own read or write.
+// Returns the S_IFMT bits of the descriptor's mode. If fstat fails it says S_IFREG, so that the
+// caller's own call is made, and reports the error.
+mode_t file_type_of(int fd);
+
+// These are for any type but a socket. `plain` is the caller's own read or write.
 using FileCall = absl::FunctionRef<ssize_t()>;
-IoResult read_from_file(FdCall& call, std::span<const iovec> parts, FileCall plain);
-IoResult write_to_file(FdCall& call, std::span<const iovec> parts, FileCall plain);
+IoResult read_from_file(FdCall& call, mode_t type, std::span<const iovec> parts, FileCall plain);
+IoResult write_to_file(FdCall& call, mode_t type, std::span<const iovec> parts, FileCall plain);
 
 }  // namespace fiberio::detail::hooks
