@@ -1,8 +1,10 @@
 #include "file/page_cache.h"
 
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
@@ -26,7 +28,9 @@ constexpr unsigned kUniqueMountId = 0x4000;
 class LocalMounts {
  public:
   void remember(const struct statx& file, Storage storage) {
-    entry_of(file) = mark_of(file, storage);
+    // Before Linux 6.8 a mount's number is used again, and so is a device's that has no major.
+    const bool is_unique = (file.stx_mask & kUniqueMountId) != 0 || file.stx_dev_major != 0;
+    if (is_unique && storage != Storage::other) entry_of(file) = mark_of(file, storage);
   }
   Storage recall(const struct statx& file) {
     for (const Storage storage : {Storage::disk, Storage::memory}) {
@@ -36,7 +40,6 @@ class LocalMounts {
   }
 
  private:
-  // Before Linux 6.8 a mount's number is used again, so the device's is part of the mark.
   static std::uint64_t mark_of(const struct statx& file, Storage storage) {
     const std::uint64_t device = makedev(file.stx_dev_major, file.stx_dev_minor);
     return (((device << 32) ^ file.stx_mnt_id) << 2) | (static_cast<unsigned>(storage) + 1);
@@ -53,29 +56,31 @@ constinit LocalMounts local_mounts;
 Storage storage_of(int fd) {
   struct statfs file_system = {};
   fstatfs(fd, &file_system);
-  switch (static_cast<std::uint32_t>(file_system.f_type)) {
-    case BTRFS_SUPER_MAGIC:
-    case EXT4_SUPER_MAGIC:
-    case F2FS_SUPER_MAGIC:
-    case XFS_SUPER_MAGIC:
-      return Storage::disk;
-    case TMPFS_MAGIC:
-      return Storage::memory;
-    default:
-      return Storage::other;
-  }
+  const auto type = static_cast<std::uint32_t>(file_system.f_type);
+  const bool is_disk = type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC ||
+                       type == BTRFS_SUPER_MAGIC || type == F2FS_SUPER_MAGIC;
+  if (!is_disk && type != TMPFS_MAGIC) return Storage::other;
+  // 9p claims to be of its server's type, but has no inode flags.
+  if (long flags = 0; ioctl(fd, FS_IOC_GETFLAGS, &flags) != 0) return Storage::other;
+  return is_disk ? Storage::disk : Storage::memory;
 }
 
-// It never asks a server.
+// AT_STATX_DONT_SYNC keeps it from asking a server.
 bool describe_regular_file(int fd, struct statx& file) {
   constexpr unsigned kWanted = STATX_TYPE | STATX_SIZE | STATX_MNT_ID | kUniqueMountId;
   return statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, kWanted, &file) == 0 &&
          S_ISREG(file.stx_mode);
 }
 
-UniqueFd open_if_path_is_cached(const char* path, unsigned flags) {
+// The descriptor is empty unless the path is cached, and leads to a regular file on a local mount.
+OpenedFile open_if_local(const char* path, unsigned flags) {
   const open_how how = {.flags = flags | O_CLOEXEC, .mode = 0, .resolve = RESOLVE_CACHED};
-  return UniqueFd(static_cast<int>(syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how)));
+  UniqueFd fd(static_cast<int>(syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how)));
+  struct statx file = {};
+  if (!fd || !describe_regular_file(fd.get(), file)) return {};
+  const Storage storage = local_mounts.recall(file);
+  if (storage == Storage::other) return {};
+  return {.fd = std::move(fd), .storage = storage, .size = file.stx_size};
 }
 
 IoResult read_unless_it_waits(int fd, std::span<char> buffer, off_t offset) {
@@ -98,25 +103,20 @@ OpenedFile examine(UniqueFd fd) {
   struct statx file = {};
   if (!describe_regular_file(fd.get(), file)) return {.fd = std::move(fd)};
   Storage storage = local_mounts.recall(file);
-  if (storage == Storage::other) storage = storage_of(fd.get());
-  if (storage != Storage::other) local_mounts.remember(file, storage);
+  if (storage == Storage::other) {
+    storage = storage_of(fd.get());
+    local_mounts.remember(file, storage);
+  }
   return {.fd = std::move(fd), .storage = storage, .size = file.stx_size};
 }
 
 // RESOLVE_CACHED covers only the lookup. So this first looks at the file through O_PATH, which
 // involves neither its file system nor, if it is a pipe or a device, its other end. O_NONBLOCK
-// keeps the real open from waiting for a lease.
+// keeps the real open from waiting for a lease. That looks again, since a rename may have come in
+// between.
 OpenedFile open_cached(const char* path) {
-  struct statx file = {};
-  if (const UniqueFd place = open_if_path_is_cached(path, O_PATH);
-      !place || !describe_regular_file(place.get(), file)) {
-    return {};
-  }
-  const Storage storage = local_mounts.recall(file);
-  if (storage == Storage::other) return {};
-  return {.fd = open_if_path_is_cached(path, O_RDONLY | O_NONBLOCK | O_NOCTTY),
-          .storage = storage,
-          .size = file.stx_size};
+  if (!open_if_local(path, O_PATH).fd) return {};
+  return open_if_local(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
 }
 
 // A file system that cannot honour RWF_NOWAIT refuses it, as tmpfs does, whose pages may be in

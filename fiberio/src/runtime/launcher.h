@@ -42,10 +42,10 @@ bool try_spawn(RuntimeState& runtime, SpawnOptions* options, F&& body,
   }
   FiberState* fiber = created.fiber;
   fiber->name_text = name;
-  // What is unset follows the runtime, and not whichever fiber happens to be the caller.
-  if (options == nullptr || !options->priority) fiber->set_priority(0);
-  if (options == nullptr || !options->group) fiber->set_group(0);
-  if (options == nullptr || !options->hooks) fiber->spawned_with_hooks = runtime.wants_hooks();
+  // It follows the runtime's settings, and not those of whichever fiber happens to be the caller.
+  fiber->set_priority(0);
+  fiber->set_group(0);
+  fiber->spawned_with_hooks = runtime.wants_hooks();
   fiber->is_detached.store(true, std::memory_order_relaxed);
   detail::launch(created);
   return true;

@@ -55,7 +55,7 @@ class PipePool final : public Service {
 
 // Neither syscall has a flag like MSG_DONTWAIT, so the socket itself must be non-blocking.
 DescriptorStream* as_spliceable(Stream& stream) {
-  auto* socket = dynamic_cast<DescriptorStream*>(&stream);
+  DescriptorStream* socket = stream.as_descriptor_stream();
   if (socket == nullptr || !socket->target().is_socket()) return nullptr;
   const FdRef ref = socket->descriptor().ref();
   const FdUse use(ref);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <new>
 #include <stdexcept>
+#include <system_error>
 #include <tuple>
 #include <utility>
 
@@ -72,12 +73,11 @@ class WriteQueue::State {
     }
   }
 
+  // The handle's destructor cancels the sender and waits for it, once the mutex is free.
   ~State() {
-    const Shield shield;
-    std::unique_lock lock(mutex_);
-    is_abandoned_ = true;
-    if (sender_ != nullptr) detail::CancelGroup::cancel(*sender_);
-    sent_.wait(lock, [this] { return !is_sending_; }).IgnoreError();
+    detail::FiberHandle last;
+    const std::lock_guard lock(mutex_);
+    last = std::move(sender_);
   }
 
   absl::Status write(std::string_view data) {
@@ -135,7 +135,7 @@ class WriteQueue::State {
   void flush_for_exit() {
     const Shield shield;
     std::unique_lock lock(mutex_);
-    if (sender_ == &detail::Waiter::current()) return;
+    if (sending_waiter_ == &detail::Waiter::current()) return;
     exiting_ = true;
     lock.unlock();
     flush_while_it_moves();
@@ -161,11 +161,15 @@ class WriteQueue::State {
     if (!error_.ok()) return error_;
     if (exiting_) return refusal(absl::StatusCode::kFailedPrecondition, "the process is exiting");
     if (data.empty()) return absl::OkStatus();
-    if (absl::Status status = ensure_sender(); !status.ok()) return status;
     try {
+      if (!sender_.joinable() && !lifeline_->while_alive([this] { spawn_sender(); })) {
+        return error_ = detail::to_status(detail::Outcome::cancelled, kQueueWrite);
+      }
       gathered_.append(data);
     } catch (const std::bad_alloc&) {
       return detail::errno_status(ENOMEM, kQueueWrite);
+    } catch (const std::system_error& error) {
+      return detail::to_status(error);
     }
     total_queued_ += data.size();
     full_ = total_queued_ - total_sent_ >= marks_.high;
@@ -179,42 +183,27 @@ class WriteQueue::State {
     sent_.notify_all();
   }
 
-  absl::Status ensure_sender() {
-    if (is_sending_) return absl::OkStatus();
-    const bool is_alive = lifeline_->while_alive([this] {
-      is_sending_ = detail::try_spawn(
-          runtime_, &sender_options_, [this] { send_all(); },
-          &detail::CallbackNames::get().write_queue);
-    });
-    if (!is_alive) return error_ = detail::to_status(detail::Outcome::cancelled, kQueueWrite);
-    return is_sending_ ? absl::OkStatus() : detail::errno_status(ENOMEM, kQueueWrite);
+  // Unlike spawn, this never yields.
+  void spawn_sender() {
+    const detail::NewFiber created =
+        detail::create_fiber(&runtime_, &sender_options_, [this] { send_all(); });
+    created.fiber->name_text = &detail::CallbackNames::get().write_queue;
+    sending_waiter_ = created.fiber;
+    sender_ = detail::FiberHandle(created.fiber);
+    detail::launch(created);
   }
 
-  // The sender's body. The queue may be gone as soon as it unlocks for the last time.
+  // The sender's body. Once it has detached itself, the queue may be gone as soon as it unlocks.
   void send_all() {
     std::unique_lock lock(mutex_);
-    sender_ = &detail::Waiter::current();
-    if (is_abandoned_) detail::CancelGroup::cancel(*sender_);
-    absl::Status status;
-    while (status.ok() && total_sent_ < total_queued_) {
+    while (total_sent_ < total_queued_) {
       const Batch batch = std::exchange(gathered_, {});
       lock.unlock();
-      status = send(batch.bytes());
+      if (absl::Status status = send(batch.bytes()); !status.ok()) return fail(std::move(status));
       lock.lock();
     }
-    if (!status.ok()) {
-      error_ = std::move(status);
-      gathered_ = {};
-      append_waiting_writes();
-      if (sender_->interruption() != detail::Outcome::ok) {
-        lock.unlock();
-        stream_.close();  // Nothing may follow half a message.
-        lock.lock();
-      }
-    }
-    sender_ = nullptr;
-    is_sending_ = false;
-    sent_.notify_all();
+    sending_waiter_ = nullptr;
+    if (sender_.joinable()) sender_.detach();
   }
 
   absl::Status send(std::string_view batch) try {
@@ -226,9 +215,19 @@ class WriteQueue::State {
     });
   } catch (const std::bad_alloc&) {
     return detail::errno_status(ENOMEM, kQueueWrite);
-  } catch (const absl::BadStatusOrAccess& error) {
-    if (!detail::Waiter::current().explains(error.status())) throw;
-    return error.status();
+  } catch (...) {
+    fail(refusal(absl::StatusCode::kUnknown, "the stream threw an exception"));
+    throw;
+  }
+
+  void fail(absl::Status status) {
+    std::unique_lock lock(mutex_);
+    error_ = std::move(status);
+    gathered_ = {};
+    append_waiting_writes();
+    lock.unlock();
+    // Nothing may follow half a message.
+    if (detail::Waiter::current().interruption() != detail::Outcome::ok) stream_.close();
   }
 
   Stream& stream_;
@@ -245,9 +244,8 @@ class WriteQueue::State {
   bool full_ = false;
   bool exiting_ = false;
   absl::Status error_;
-  bool is_sending_ = false;  // From a sender's spawn until its end.
-  bool is_abandoned_ = false;
-  detail::Waiter* sender_ = nullptr;  // From its start.
+  detail::FiberHandle sender_;  // One that has failed stays, so no other follows it.
+  const detail::Waiter* sending_waiter_ = nullptr;
 };
 
 WriteQueue::WriteQueue(Stream& stream, Watermarks marks) {

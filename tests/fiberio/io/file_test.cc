@@ -3,7 +3,9 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include <array>
 #include <csignal>
+#include <cstdio>
 #include <string>
 #include <thread>
 
@@ -90,6 +92,27 @@ TEST_P(FileTest, AWholeFileIsReadWhateverSizeItClaims) {
     EXPECT_MENTIONS(read_file("/proc/self/maps").value(), "[stack]");  // It comes in short reads.
     EXPECT_MENTIONS(read_file("/proc/sys/kernel/pid_max").value(), "\n");  // And this in just one.
     EXPECT_MENTIONS(read_file("/dev/zero", 10'000).status(), "longer than the limit of 10000");
+  });
+}
+
+TEST(ReadFileTest, AFileThatIsReplacedMeanwhileIsReadWholeInOneVersion) {
+  const TemporaryFolder folder;
+  const std::array paths = {folder.file("read"), folder.file("other")};
+  // The shorter ends where one copy on the worker does.
+  const std::array versions = {std::string(256 << 10, 'a'), std::string(257 << 10, 'b')};
+  for (int i = 0; i < 2; ++i) {
+    ASSERT_OK(File::open(paths[i], File::Mode::create)->write_at(0, versions[i]));
+  }
+  const std::jthread swapper([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      renameat2(AT_FDCWD, paths[0].c_str(), AT_FDCWD, paths[1].c_str(), RENAME_EXCHANGE);
+    }
+  });
+  Runtime({.workers = 1}).run([&] {
+    for (int round = 0; round < scaled(2000); ++round) {
+      const std::string bytes = read_file(paths[0]).value();
+      ASSERT_EQ(bytes.size(), versions[bytes[0] - 'a'].size());
+    }
   });
 }
 

@@ -495,12 +495,12 @@ void throw_under_a_write_queue() {
     ObedientStream stream;
     WriteQueue queue(stream);
     EXPECT_OK(queue.write("throw"));
-    queue.flush().IgnoreError();
+    std::fputs(queue.flush().ToString().c_str(), stderr);
   });
 }
 
-TEST(WriteQueueDeathTest, AnExceptionFromTheStreamIsReported) {
-  EXPECT_DEATH(throw_under_a_write_queue(), "WriteQueue.*the stream is broken");
+TEST(WriteQueueDeathTest, AnExceptionFromTheStreamFailsTheFlushAndIsReportedAtTheEnd) {
+  EXPECT_DEATH(throw_under_a_write_queue(), "threw an exception.*WriteQueue.*the stream is broken");
 }
 
 void exit_while_a_senders_worker_is_stuck() {

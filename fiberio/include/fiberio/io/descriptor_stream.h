@@ -72,6 +72,7 @@ class DescriptorStream : public Stream {
   absl::StatusOr<int> release();
 
   // For fiberio's own use.
+  DescriptorStream* as_descriptor_stream() final { return this; }
   [[nodiscard]] const detail::Descriptor& descriptor() const { return descriptor_; }
   [[nodiscard]] const detail::StreamTarget& target() const { return target_; }
 

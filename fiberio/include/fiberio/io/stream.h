@@ -14,11 +14,13 @@
 
 namespace fiberio {
 
+class DescriptorStream;
+
 // Bytes in both directions: TCP, Unix, TLS, a pipe or memory. Any fibers and threads may use one at
 // once. A read or write that fails has transferred nothing.
 //
 // It may be closed under any call. It may be moved or destroyed under a waiting read or write, but
-// not under read_exact or copy, nor while it has bytes that were put back.
+// not under read_exact, copy or send_file, nor while it has bytes that were put back.
 class Stream {
  public:
   virtual ~Stream() { free_all(unread_.load(std::memory_order_relaxed)); }
@@ -67,6 +69,9 @@ class Stream {
   // How much of what was written the peer's side has yet to take. By default, and where that is
   // unknown, 0.
   [[nodiscard]] virtual std::size_t in_transit() const { return 0; }
+
+  // In place of dynamic_cast, since the program may be compiled without RTTI.
+  virtual DescriptorStream* as_descriptor_stream() { return nullptr; }
 
  protected:
   Stream() = default;
