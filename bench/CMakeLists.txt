@@ -52,6 +52,7 @@ add_library(bench_io STATIC
   io/file.cc
   io/idle.cc
   io/one_request.cc
+  io/send_file.cc
   io/stream_client.cc)
 target_link_libraries(bench_io PUBLIC bench_program)
 if(FIBERIO_WITH_TLS)

@@ -67,6 +67,7 @@ std::vector<Family> families(const ProgramOptions& options) {
       {"echo", echo_workloads()},
       {"file", file_workloads()},
       {"copy", copy_workloads()},
+      {"send_file", send_file_workloads()},
       {"serve", {one_request_connections()}},
 #ifdef HAVE_TLS
       {"tls", tls_workloads()},

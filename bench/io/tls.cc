@@ -147,7 +147,7 @@ Figures hold_idle_tls(const Address& server, const ServerCpuClock& /*clock*/, st
 
 std::vector<Workload> tls_workloads() {
   return {tls_echo("64 B", 64, 100, 20'000, 1.05), tls_echo("256 KiB", 256 << 10, 4, 600, 1),
-          tls_handshakes(false)};
+          tls_handshakes(false), tls_handshakes(true)};
 }
 
 Workload idle_tls_connections() {
