@@ -65,7 +65,8 @@ Outcome Delivery::wait() {
 
 bool Delivery::is_over() {
   discard_input();
-  if (peer_has_ended_ && !terms_.is_confirmed) return true;
+  // Only a caller that will be told the result needs to know how much was missed.
+  if ((peer_has_ended_ || error_ != 0) && !terms_.is_confirmed) return true;
 
   const bool awaits_end =
       terms_.awaits_end && !terms_.needs_input && !terms_.is_shared && !peer_has_ended_;
