@@ -99,7 +99,6 @@ class IdleTlsTest : public OnEachBackend {
       });
     });
     const std::int64_t bare = cost_of_bare_openssl();
-    std::printf("cost %ld bare %ld\n", cost, bare);
     EXPECT_LT(cost - bare, kMostOverBare) << "beside " << bare;
   }
 
