@@ -327,6 +327,17 @@ TEST_P(TlsTest, AReaderTakesOverTheTransportFromOneThatLeaves) {
   EXPECT_EQ(second.join().value() + third.join().value(), "xx");
 }
 
+TEST_P(TlsTest, ALazyReadGivesItsBufferBackIfWhatHasComeIsNotYetData) {
+  TlsEnds ends = connect();
+  inject("\x17\x03");  // The start of a record.
+  detail::LazyBuffer buffer(4096);
+  auto reader = runtime_.spawn([&] { return ends.server.value().read_into(buffer); });
+  settle();
+  reader.cancel();
+  EXPECT_CANCELLED(reader.join());
+  EXPECT_FALSE(buffer.take());
+}
+
 TEST_P(TlsTest, AStreamThatIsDestroyedOrClosedByAnInterruptedCallerLooksCut) {
   tls::TlsStream abandoned = connect().server.value();
   EXPECT_CODE(read_some(abandoned), kDataLoss);
