@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -19,9 +20,12 @@ struct Libc {
   decltype(&::ppoll) ppoll = ::ppoll;
   decltype(&::read) read = ::read;
   decltype(&::recv) recv = ::recv;
+  decltype(&::recvfrom) recvfrom = ::recvfrom;
   decltype(&::recvmsg) recvmsg = ::recvmsg;
   decltype(&::send) send = ::send;
+  decltype(&::sendfile) sendfile = ::sendfile;
   decltype(&::sendmsg) sendmsg = ::sendmsg;
+  decltype(&::sendto) sendto = ::sendto;
   decltype(&::write) write = ::write;
   decltype(&::writev) writev = ::writev;
 };
