@@ -61,7 +61,7 @@ int CiphertextBuffers::read(BIO* bio, char* buffer, std::size_t capacity, std::s
     BIO_set_retry_read(bio);
     return 0;
   }
-  std::copy_n(input.view().data(), *size, buffer);
+  input.view().copy(buffer, *size);
   input.begin += *size;
   if (input.size() == 0) input = {};
   return 1;

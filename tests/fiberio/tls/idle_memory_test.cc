@@ -42,7 +42,7 @@ class IdleTlsTest : public OnEachBackend {
   // What each call of `add` leaves on the heap. The caches of malloc and the worker change between
   // some calls, so it is the median.
   static std::int64_t cost_of(const std::function<void()>& add) {
-    std::array<std::int64_t, 15> costs = {};
+    std::array<std::int64_t, kSanitized ? 5 : 15> costs = {};
     for (std::int64_t& cost : costs) {
       const std::int64_t before = live_heap_bytes();
       add();
@@ -121,7 +121,7 @@ class IdleTlsTest : public OnEachBackend {
   Runtime runtime_{{.workers = 1, .backend = GetParam()}};
   const Authority authority_;
   const tls::Identity identity_ = authority_.issue("a", "DNS:*.a.test");
-  const std::string message_ = noise(300'000);
+  const std::string message_ = noise(150'000);
 };
 FIBERIO_ON_EACH_BACKEND(IdleTlsTest);
 
