@@ -56,6 +56,7 @@ bool CiphertextBuffers::reserve_output(std::size_t size) {
 
 int CiphertextBuffers::read(BIO* bio, char* buffer, std::size_t capacity, std::size_t* size) {
   Bytes& input = static_cast<CiphertextBuffers*>(BIO_get_data(bio))->input_;
+  BIO_clear_retry_flags(bio);
   *size = std::min(capacity, input.size());
   if (*size == 0) {
     BIO_set_retry_read(bio);

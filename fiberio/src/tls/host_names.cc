@@ -1,6 +1,7 @@
 #include "tls/host_names.h"
 
 #include <memory>
+#include <new>
 
 #include <absl/strings/match.h>
 #include <openssl/err.h>
@@ -37,7 +38,7 @@ bool covers(std::string_view dns_name, std::string_view host) {
   return absl::EqualsIgnoreCase({dns_name.data(), dns_name.size()}, {host.data(), host.size()});
 }
 
-int explain_missing_names(int verified, X509_STORE_CTX* verification) {
+int explain_missing_names(int verified, X509_STORE_CTX* verification) try {
   const int error = X509_STORE_CTX_get_error(verification);
   if (error != X509_V_ERR_HOSTNAME_MISMATCH && error != X509_V_ERR_IP_ADDRESS_MISMATCH) {
     return verified;
@@ -51,6 +52,8 @@ int explain_missing_names(int verified, X509_STORE_CTX* verification) {
                    "the certificate's subjectAltName has no DNS name, and its CN does not count");
   }
   return verified;
+} catch (const std::bad_alloc&) {
+  return verified;  // It must not pass through OpenSSL.
 }
 
 }  // namespace fiberio::detail

@@ -2,8 +2,22 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 namespace fiberio::detail {
+namespace {
+
+std::optional<std::time_t> recorded_end(SSL_SESSION& session) {
+  void* recorded = nullptr;
+  std::size_t size = 0;
+  SSL_SESSION_get0_ticket_appdata(&session, &recorded, &size);
+  std::time_t end = 0;
+  if (size != sizeof end) return std::nullopt;
+  std::memcpy(&end, recorded, size);
+  return end;
+}
+
+}  // namespace
 
 static_assert(sizeof(SessionContext) <= SSL_MAX_SID_CTX_LENGTH);
 
@@ -14,7 +28,7 @@ bool set_session_context(SSL& ssl, std::string_view name, SessionContext& contex
 }
 
 bool record_session_end(SSL& ssl) {
-  if (SSL_session_reused(&ssl) == 1) return true;
+  if (recorded_end(*SSL_get_session(&ssl))) return true;
   std::time_t end = std::time(nullptr) + kSessionLifetimeSeconds;
   const STACK_OF(X509)* chain = SSL_get0_verified_chain(&ssl);
   for (int i = 0; i < sk_X509_num(chain); ++i) {
@@ -27,12 +41,7 @@ bool record_session_end(SSL& ssl) {
 }
 
 bool has_ended(SSL_SESSION& session) {
-  void* recorded = nullptr;
-  std::size_t size = 0;
-  SSL_SESSION_get0_ticket_appdata(&session, &recorded, &size);
-  std::time_t end = 0;
-  if (size == sizeof end) std::memcpy(&end, recorded, size);
-  return std::time(nullptr) >= end;
+  return std::time(nullptr) >= recorded_end(session).value_or(0);
 }
 
 }  // namespace fiberio::detail

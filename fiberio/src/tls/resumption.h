@@ -29,7 +29,8 @@ using SessionContext = std::array<unsigned char, SHA256_DIGEST_LENGTH>;
 [[nodiscard]] bool set_session_context(SSL& ssl, std::string_view name, SessionContext& context);
 
 // Records in the connection's session when it ends: after its lifetime, or when the first
-// certificate in the peer's chain expires. A resumed session keeps the end that it has.
+// certificate in the peer's chain expires. Only the first call counts, and the sessions of later
+// tickets inherit what it has recorded.
 [[nodiscard]] bool record_session_end(SSL& ssl);
 
 // A session whose end was never recorded counts as ended.

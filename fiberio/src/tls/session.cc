@@ -14,6 +14,7 @@
 
 #include "io/lingering_close.h"
 #include "io/stream_errors.h"
+#include "tls/resumption.h"
 
 namespace fiberio::detail {
 namespace {
@@ -65,6 +66,7 @@ absl::Status TlsSession::handshake(const std::string& peer) {
     if (absl::Status status = receive(lock, what); !status.ok()) return status;
   }
   ciphertext_.shrink_input();
+  if (!record_session_end(*ssl_)) return fail(what);
   if (SSL_is_server(ssl_.get()) == 1 && SSL_version(ssl_.get()) >= TLS1_3_VERSION) {
     // A client uses each ticket once. One replaces the ticket that was used, and a second lets a
     // new client make two connections at once.
@@ -192,15 +194,18 @@ absl::StatusOr<TlsSession::Progress> TlsSession::decrypt(std::span<char> buffer,
   }
 }
 
-// OpenSSL declines a request to renegotiate and carries on. Nobody may be writing to send its
-// answers, and a peer could pile them up, so here the request is an error.
+// OpenSSL answers a key update, or declines a request to renegotiate, and carries on. Nobody may be
+// writing to send those answers, and a peer could pile them up. So here a renegotiation is an
+// error, and so are thousands of key updates with no write in between.
 int TlsSession::read_record(std::span<char> buffer, std::size_t& size) {
   const std::size_t unsent = ciphertext_.output_size();
   const int result = SSL_read_ex(ssl_.get(), buffer.data(), buffer.size(), &size);
-  if (ciphertext_.output_size() == unsent || SSL_version(ssl_.get()) >= TLS1_3_VERSION) {
-    return result;
+  if (ciphertext_.output_size() == unsent) return result;
+  const bool is_key_update = SSL_version(ssl_.get()) >= TLS1_3_VERSION;
+  if (is_key_update && ciphertext_.output_size() <= kLargestWrite) return result;
+  if (ERR_peek_error() == 0) {
+    ERR_raise(ERR_LIB_SSL, is_key_update ? SSL_R_TOO_MANY_KEY_UPDATES : SSL_R_NO_RENEGOTIATION);
   }
-  if (ERR_peek_error() == 0) ERR_raise(ERR_LIB_SSL, SSL_R_NO_RENEGOTIATION);
   return 0;
 }
 

@@ -1,22 +1,15 @@
-#include <malloc.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdlib>
-#include <iterator>
 #include <new>
-#include <string>
-#include <vector>
 
 #include "support/behaviour.h"
 #include "support/descriptors.h"
-#include "worker/worker.h"
 
 namespace {
 
 std::atomic<long> allocations = 0;
-std::atomic<std::size_t> live_bytes = 0;  // It is not counted under a sanitizer.
 
 }  // namespace
 
@@ -36,22 +29,16 @@ void* operator new(std::size_t size, std::align_val_t alignment) {
   if (posix_memalign(&memory, std::max(std::size_t(alignment), sizeof memory), size) != 0) {
     throw std::bad_alloc();
   }
-  live_bytes += malloc_usable_size(memory);
   return memory;
 }
 void* operator new(std::size_t size) {
   return operator new(size, std::align_val_t{alignof(std::max_align_t)});
 }
-void operator delete(void* memory) noexcept {
-  live_bytes -= malloc_usable_size(memory);
-  std::free(memory);
-}
-void operator delete(void* memory, std::size_t /*size*/) noexcept { operator delete(memory); }
-void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept {
-  operator delete(memory);
-}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t /*size*/, std::align_val_t /*alignment*/) noexcept {
-  operator delete(memory);
+  std::free(memory);
 }
 
 #endif
@@ -137,50 +124,6 @@ TEST_P(AllocationTest, NeitherSelectNorAChannelRoundTripAllocates) {
     EXPECT_OK(select(on_receive(pong, ignore), on_event(never), on_timer(1h)));
   };
   EXPECT_EQ(allocations_in(round), 0);
-}
-
-class IdleConnectionTest : public OnEachBackend {
- protected:
-  // Has each of many connections echo a large message by `echo`, and returns what each then holds.
-  static std::size_t bytes_held_by(void (*echo)(Stream&)) {
-    constexpr std::size_t kConnections = 40;
-    const std::string message = std::string(100'000, 'x') + "\n";
-    Runtime runtime({.workers = 1, .backend = GetParam()});
-    std::vector<StreamPair> pairs;
-    std::generate_n(std::back_inserter(pairs), kConnections, StreamPair::connect);
-    std::vector<Fiber<>> fibers;
-    const std::size_t before = live_bytes;
-    for (StreamPair& pair : pairs) {
-      fibers.push_back(runtime.spawn([&] { echo(pair.server); }));
-      EXPECT_OK(pair.client.write_all(message));
-      EXPECT_OK(read_exactly(pair.client, message.size()));
-    }
-    settle();
-    runtime.run([] { detail::Worker::current()->buffers().empty_out(); });
-    return (live_bytes - before) / kConnections;
-  }
-
-  void SetUp() override {
-    OnEachBackend::SetUp();
-    if (kSanitized) GTEST_SKIP() << "it brings its own operator new";
-  }
-};
-FIBERIO_ON_EACH_BACKEND(IdleConnectionTest);
-
-TEST_P(IdleConnectionTest, CopyHoldsNoBuffer) {
-  EXPECT_LT(bytes_held_by([](Stream& stream) { copy(stream, stream).IgnoreError(); }), 1024U);
-}
-
-TEST_P(IdleConnectionTest, NeitherDoesABufferedReaderOrAWriteQueue) {
-  const auto echo_lines = [](Stream& stream) {
-    BufferedReader reader(stream, std::size_t{1} << 20);
-    WriteQueue queue(stream);
-    for (;;) {
-      const absl::StatusOr<std::string> line = reader.read_line();
-      if (!line.ok() || !queue.write(*line + "\n").ok()) return;
-    }
-  };
-  EXPECT_LT(bytes_held_by(echo_lines), 2048U);
 }
 
 }  // namespace

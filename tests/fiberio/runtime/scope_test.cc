@@ -1,5 +1,3 @@
-#include <malloc.h>
-
 #include <atomic>
 #include <cstddef>
 #include <memory>
@@ -10,11 +8,7 @@
 #include <vector>
 
 #include "support/behaviour.h"
-
-#ifdef FIBERIO_TEST_SANITIZED
-// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" std::size_t __sanitizer_get_current_allocated_bytes();
-#endif
+#include "support/heap.h"
 
 namespace fiberio::test {
 namespace {
@@ -408,15 +402,6 @@ TEST_P(ScopeTest, AHandlerThatThrowsFailsTheScope) {
   EXPECT_THROW(runtime().run(owner).IgnoreError(), std::runtime_error);
 }
 
-std::size_t heap_bytes() {
-#ifdef FIBERIO_TEST_SANITIZED
-  return __sanitizer_get_current_allocated_bytes();
-#else
-  const struct mallinfo2 info = mallinfo2();
-  return info.uordblks + info.hblkhd;
-#endif
-}
-
 TEST(ScopeGrowthTest, AMillionShortChildrenLeaveTheHeapAsItWas) {
   constexpr int kChildren = kSanitized ? 20'000 : 1'000'000;
   Runtime({.workers = 2}).run([] {
@@ -428,11 +413,11 @@ TEST(ScopeGrowthTest, AMillionShortChildrenLeaveTheHeapAsItWas) {
         for (int child = 0; child < children; ++child) {
           scope.spawn([permit = room.acquire_permit().value()] {});
         }
-        return heap_bytes();
+        return live_heap_bytes();
       };
-      const std::size_t warm = heap_after(1000);
+      const std::int64_t warm = heap_after(1000);
       // Each worker may cache a MiB. A child that was kept would cost hundreds of bytes.
-      EXPECT_LT(heap_after(kChildren), warm + std::size_t{3} * 1024 * 1024);
+      EXPECT_LT(heap_after(kChildren), warm + std::int64_t{3} * 1024 * 1024);
       scope.cancel();
     }));
   });

@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -13,24 +12,11 @@
 #include "fiberio/tls/plain_openssl.h"
 #include "support/behaviour.h"
 #include "support/descriptors.h"
+#include "support/heap.h"
 #include "support/streams.h"
-
-#ifdef FIBERIO_TEST_SANITIZED
-// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" std::size_t __sanitizer_get_current_allocated_bytes();
-#endif
 
 namespace fiberio::test {
 namespace {
-
-std::int64_t live_heap_bytes() {
-#ifdef FIBERIO_TEST_SANITIZED
-  return static_cast<std::int64_t>(__sanitizer_get_current_allocated_bytes());
-#else
-  const struct mallinfo2 heap = mallinfo2();
-  return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
-#endif
-}
 
 // Both ends of each connection are in this process, so every figure is for the two together.
 class IdleTlsTest : public OnEachBackend {

@@ -82,6 +82,7 @@ class ResumptionTest : public ::testing::TestWithParam<int> {
     auto transports = UnixStream::pair().value();
     auto ours = runtime_.spawn([&] {
       absl::StatusOr<tls::TlsStream> stream = server.handshake(std::move(transports.first));
+      skip_time(silence_);
       if (stream.ok()) stream->write_all("x").IgnoreError();
       return stream;
     });
@@ -127,6 +128,7 @@ class ResumptionTest : public ::testing::TestWithParam<int> {
   const tls::Identity identity_ = authority_.issue("a", "DNS:a.test,DNS:*.a.test,IP:127.0.0.1");
   std::shared_ptr<SSL_CTX> plain_server_ = peer_context(identity_);
   std::shared_ptr<SSL_CTX> plain_client_ = peer_context(authority_.issue("alice", ""));
+  std::chrono::seconds silence_{};       // Between the handshake of a visit and our first write.
   std::optional<UnixStream> last_peer_;  // The other end of the last call.
   const tls::Client client_ = new_client();
   const tls::Server server_ =
@@ -226,6 +228,13 @@ TEST_P(ResumptionTest, ResumingDoesNotProlongASession) {
     EXPECT_EQ(call(client_).value().was_resumed(), resumes);
     skip_time(50min);
   }
+}
+
+TEST_P(ResumptionTest, NorDoesATicketThatComesLongAfterTheHandshake) {
+  silence_ = 150min;
+  const Session late = visit(server_, nullptr).theirs;
+  silence_ = {};
+  EXPECT_FALSE(visit(server_, late).was_resumed());
 }
 
 TEST_P(ResumptionTest, TheTicketKeyChangesAndTheFormerOneStillDecrypts) {

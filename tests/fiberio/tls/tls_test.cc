@@ -295,6 +295,43 @@ TEST_P(TlsTest, AHandshakeWithASilentOrPlainPeerFailsAndClosesTheTransport) {
   EXPECT_ERRNO(plain.second.write("x"), EPIPE);
 }
 
+TEST_P(TlsTest, ACloseNotifyEndsAHandshake) {
+  auto transports = UnixStream::pair().value();
+  auto ours = runtime_.spawn(
+      [&] { return Client::create(client_)->handshake(std::move(transports.first), "a.test"); });
+  EXPECT_OK(read_some(transports.second));
+  settle();
+  EXPECT_OK(transports.second.write_all({"\x15\3\3\0\2\1\0", 7}));
+  EXPECT_CODE(ours.join(), kAborted);
+}
+
+TEST_P(TlsTest, KeyUpdatesAreAnsweredButCannotPileUpAtAReader) {
+  auto transports = UnixStream::pair().value();
+  const std::shared_ptr<SSL> peer(SSL_new(plain_context(identity_).get()), SSL_free);
+  SSL_set_fd(peer.get(), transports.second.fd());
+  auto reader = runtime_.spawn([&] {
+    tls::TlsStream stream = Server::create(server_)->handshake(std::move(transports.first)).value();
+    EXPECT_EQ(read_some(stream).value(), "x");
+    return read_some(stream).status();
+  });
+  const auto update_keys = [&](int times) {
+    while (times-- > 0 && SSL_key_update(peer.get(), SSL_KEY_UPDATE_REQUESTED) == 1) {
+      SSL_do_handshake(peer.get());
+    }
+    SSL_write(peer.get(), "x", 1);
+  };
+  ASSERT_EQ(complete(peer.get(), SSL_connect), SSL_ERROR_NONE);
+  update_keys(10);
+  // The rest are gathered, since OpenSSL's own write to a closed socket would raise SIGPIPE.
+  BIO* gathered = BIO_new(BIO_s_mem());
+  SSL_set0_wbio(peer.get(), gathered);
+  update_keys(2600);
+  char* bytes = nullptr;
+  const auto size = static_cast<std::size_t>(BIO_get_mem_data(gathered, &bytes));
+  transports.second.write_all({bytes, size}).IgnoreError();
+  EXPECT_MENTIONS(reader.join(), "too many key updates");
+}
+
 TEST_P(TlsTest, AnEndWithoutCloseNotifyIsAnErrorAfterTheData) {
   TlsEnds ends = connect();
   EXPECT_OK(ends.client.value().write_all("part"));
