@@ -205,9 +205,9 @@ struct UdpEchoDriver {
 Workload udp_echo(const std::string& name, const std::string& label, Backend backend,
                   UdpEchoDriver own, UdpEchoDriver floor) {
   Workload workload = {.name = "udp/" + name + "/" + name_of(backend),
-                       .operations = kEchoRequests,
+                       .operations = own.in_flight > 1 ? kEchoRequests : kEchoRequests / 5,
                        .contenders = {},
-                       .rows = {{.label = "UDP echo " + label + ", " + name_of(backend) + ", CPU",
+                       .rows = {{.label = "UDP " + label + ", " + name_of(backend),
                                  .figure = kServerCpu,
                                  .unit = "us/request",
                                  .target = times(1.1, BareThread::kName)}}};
@@ -220,13 +220,15 @@ Workload udp_echo(const std::string& name, const std::string& label, Backend bac
 
 }  // namespace
 
-Workload udp_echo_in_batches(Backend backend) {
-  return udp_echo("batches", "in batches", backend, {echo_in_batches, kDatagramsInFlight},
-                  {bare_echo_in_batches, kDatagramsInFlight});
+Workload udp_echo_in_batches(Backend backend, std::size_t in_flight) {
+  require(in_flight <= kDatagramsInFlight, "the UDP client has too few buffers");
+  const std::string count = std::to_string(in_flight);
+  return udp_echo("batches/" + count, "batches, " + count + " in flight", backend,
+                  {echo_in_batches, in_flight}, {bare_echo_in_batches, in_flight});
 }
 
 Workload udp_echo_singly(Backend backend) {
-  return udp_echo("single", "one by one", backend, {echo_singly, kDatagramsInFlight},
+  return udp_echo("single", "singly, 64 in flight", backend, {echo_singly, kDatagramsInFlight},
                   {bare_echo_singly, kDatagramsInFlight});
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <cstring>
 
 #include <absl/strings/str_cat.h>
@@ -16,6 +17,7 @@ namespace fiberio {
 namespace {
 
 using detail::FdRef;
+using detail::FdState;
 using detail::IoResult;
 using Slot = UdpSocket::Slot;
 
@@ -97,14 +99,26 @@ class UdpSocket::Receiver {
     if (std::ranges::any_of(slots, [](const Slot& slot) { return slot.buffer.empty(); })) {
       return detail::empty_buffer_error(what);
     }
-    const IoResult result = call_when_ready(socket_, Interest::read, [&] { return fill(slots); });
+    detail::FdOperation operation(detail::Waiter::current(), socket_, Interest::read);
+    IoResult result = operation.cancellation_point();
+    if (result.ok() && is_drained(operation.wait())) result = operation.park();
+    if (result.ok()) {
+      result = operation.retry([&] { return fill(slots, operation.wait().noted_edges()); });
+    }
     if (!result.ok()) return to_status(result, what);
     return result.value;
   }
 
  private:
+  // Whether there has been no event since a batch emptied the socket, so that an attempt would
+  // fail.
+  [[nodiscard]] bool is_drained(detail::FdWait& wait) const {
+    return socket_.context != nullptr && FdState::of(socket_).is_drained(wait.note_edges()) &&
+           !has_deferred_error(socket_);
+  }
+
   // Takes what has arrived, without waiting. It and the functions below run under a use.
-  [[nodiscard]] IoResult fill(std::span<Slot> slots) const {
+  [[nodiscard]] IoResult fill(std::span<Slot> slots, std::uint32_t noted_edges) const {
     if (const int error = take_deferred_error(socket_)) return IoResult::failure(error);
     std::size_t filled = 0;
     while (filled < slots.size()) {
@@ -116,7 +130,11 @@ class UdpSocket::Receiver {
         break;
       }
       filled += drop_strangers(chunk.first(result.value));
-      if (result.value < chunk.size() && filled > 0) break;
+      if (result.value < chunk.size() && filled > 0) {
+        // On a connected socket, recvmmsg may instead have stopped at an error from the network.
+        if (!peer_->is_connected()) FdState::of(socket_).mark_drained(noted_edges);
+        break;
+      }
     }
     return {.value = filled};
   }
@@ -186,7 +204,7 @@ class UdpSocket::Receiver {
   }
 
   const FdRef socket_;
-  const std::shared_ptr<Peer> peer_;
+  const std::shared_ptr<detail::UdpPeer> peer_;
   const bool is_wildcard_;
 };
 

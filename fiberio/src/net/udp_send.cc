@@ -87,7 +87,7 @@ class UdpSocket::Sender {
 
   // `connection` is null only if the socket has been moved from, and then no attempt is made.
   [[nodiscard]] absl::StatusOr<std::size_t> send(std::span<const Message> messages,
-                                                 const Peer* connection) const {
+                                                 const detail::UdpPeer* connection) const {
     detail::FdOperation operation(detail::Waiter::current(), socket_, Interest::write);
     std::size_t sent = 0;
     while (sent < messages.size()) {
@@ -110,8 +110,8 @@ class UdpSocket::Sender {
   // sendmmsg discards an error that follows its first datagram. Most errors come again when that
   // message is tried again, but the network's verdicts, such as ECONNREFUSED, come only once. Only
   // a connected socket gets those, so it has a syscall for each datagram.
-  [[nodiscard]] IoResult send_some(std::span<const Message> messages, const Peer& connection,
-                                   std::size_t sent) const {
+  [[nodiscard]] IoResult send_some(std::span<const Message> messages,
+                                   const detail::UdpPeer& connection, std::size_t sent) const {
     const Message& first = messages.front();
     if (first.peer && !connection.is_connected()) return send_many(messages);
     const IoResult result = send_one(first.data, peer_of(first));

@@ -12,7 +12,9 @@ using detail::FdRef;
 using detail::IoResult;
 
 UdpSocket::UdpSocket(detail::Descriptor socket, bool is_wildcard)
-    : socket_(std::move(socket)), peer_(std::make_shared<Peer>()), is_wildcard_(is_wildcard) {
+    : socket_(std::move(socket)),
+      peer_(std::make_shared<detail::UdpPeer>()),
+      is_wildcard_(is_wildcard) {
   if (socket_.is_adopted()) peer_->ask_kernel(socket_.fd());
 }
 

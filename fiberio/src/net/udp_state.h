@@ -7,39 +7,38 @@
 #include <cstdint>
 #include <optional>
 
-#include <fiberio/net/udp_socket.h>
+#include <fiberio/net/address.h>
 
 #include "io/fd_state.h"
 #include "net/socket.h"
 
-namespace fiberio {
-namespace detail {
+namespace fiberio::detail {
 
 // The most datagrams in one syscall. Their headers are on the stack, which may be small, and more
 // would save next to nothing.
 inline constexpr std::size_t kDatagramsPerSyscall = 16;
 
 // The kernel reports an error such as ECONNREFUSED to only one syscall. A batch that has already
-// moved datagrams returns their count, and so leaves the error for the socket's next call. Call
-// these two under a use. The error carries no other data, so it is relaxed.
+// moved datagrams returns their count, and so leaves the error for the socket's next call. Defer
+// and take it under a use. The error carries no other data, so it is relaxed.
 inline void defer_error(FdRef socket, int error) {
   FdState::of(socket).owed_error.store(static_cast<std::uint8_t>(error), std::memory_order_relaxed);
 }
-inline int take_deferred_error(FdRef socket) {
-  std::atomic<std::uint8_t>& error = FdState::of(socket).owed_error;
-  if (error.load(std::memory_order_relaxed) == 0) return 0;
-  return error.exchange(0, std::memory_order_relaxed);
+inline bool has_deferred_error(FdRef socket) {
+  return FdState::of(socket).owed_error.load(std::memory_order_relaxed) != 0;
 }
-
-}  // namespace detail
+inline int take_deferred_error(FdRef socket) {
+  if (!has_deferred_error(socket)) return 0;
+  return FdState::of(socket).owed_error.exchange(0, std::memory_order_relaxed);
+}
 
 // Remembers whom the socket is connected to. The kernel filters only what comes after connect, so
 // each sender is checked against this. Call ask_kernel and accepts under a use of the descriptor.
-class UdpSocket::Peer {
+class UdpPeer {
  public:
   void ask_kernel(int fd) {
-    const detail::SpinGuard guard(lock_);
-    address_ = ask_for_address(fd, detail::Side::peer);
+    const SpinGuard guard(lock_);
+    address_ = ask_for_address(fd, Side::peer);
     is_connected_ = address_.has_value();
   }
 
@@ -53,15 +52,15 @@ class UdpSocket::Peer {
 
  private:
   bool matches(const Address& sender) {
-    const detail::SpinGuard guard(lock_);
+    const SpinGuard guard(lock_);
     return !address_ || *address_ == sender;
   }
 
-  detail::SpinLock lock_;
+  SpinLock lock_;
   std::optional<Address> address_ ABSL_GUARDED_BY(lock_);
   // It spares an unconnected socket the lock. The address is read only under that, so it is
   // relaxed.
-  detail::Relaxed<bool> is_connected_;
+  Relaxed<bool> is_connected_;
 };
 
-}  // namespace fiberio
+}  // namespace fiberio::detail

@@ -115,6 +115,24 @@ TEST_P(UdpBatchTest, WhatHasNoSlotWaitsForTheNextCall) {
   EXPECT_EQ(inbox.receive(receiver_), Texts{"c"});
 }
 
+TEST_P(UdpBatchTest, AReceiveAfterABatchThatEmptiedTheSocketMissesNothing) {
+  const auto exchange = [&] {
+    Inbox inbox(4);
+    Inbox single(1);
+    for (int round = 0; round < 3; ++round) {
+      send_all({"a"});
+      EXPECT_EQ(inbox.receive(receiver_), Texts{"a"});
+      send_all(numbers(6));
+      EXPECT_EQ(inbox.receive(receiver_), numbers(4));
+      EXPECT_EQ(single.receive(receiver_), Texts{"4"});
+      EXPECT_EQ(inbox.receive(receiver_), Texts{"5"});
+    }
+  };
+  runtime_.run(exchange);
+  exchange();
+  runtime_.run(exchange);
+}
+
 TEST_P(UdpBatchTest, EachDatagramNamesItsSenderAndSaysWhetherItWasCut) {
   send_all({"too long", "", "fits"});
   EXPECT_OK(receiver_.send_to("self", target_));
@@ -219,6 +237,7 @@ TEST_P(UdpBatchTest, ARefusalInTheMiddleOfASendIsReportedOnceByTheNextCall) {
 }
 
 TEST_P(UdpBatchTest, ARefusalInTheMiddleOfAReceiveIsReportedOnceByTheNextCall) {
+  const Timeout hang(1min);
   send_all(numbers(100));
   before_batch_syscall = [calls = 0]() mutable { return ++calls == 2 ? ECONNREFUSED : 0; };
   Inbox inbox(100);

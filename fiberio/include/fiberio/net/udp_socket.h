@@ -14,6 +14,10 @@
 
 namespace fiberio {
 
+namespace detail {
+class UdpPeer;
+}
+
 // A UDP socket. Any fibers and threads may use it at once. Calls fail by interruption or with the
 // syscall's errno.
 class UdpSocket {
@@ -71,13 +75,12 @@ class UdpSocket {
 
  private:
   static absl::StatusOr<UdpSocket> from(absl::StatusOr<detail::Descriptor> socket);
-  class Peer;
   class Receiver;
   class Sender;
   UdpSocket(detail::Descriptor socket, bool is_wildcard);
 
   detail::Descriptor socket_;
-  std::shared_ptr<Peer> peer_;
+  std::shared_ptr<detail::UdpPeer> peer_;
   bool is_wildcard_;
 };
 
