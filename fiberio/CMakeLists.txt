@@ -19,6 +19,9 @@ fiberio_add_layer(fiberio fiberio
   src/context/switch.cc
   src/context/trim.cc
   src/file/file.cc
+  src/file/file_handle.cc
+  src/file/off_worker.cc
+  src/file/page_cache.cc
   src/io/blocking_file.cc
   src/io/delivery.cc
   src/io/descriptor.cc
@@ -57,6 +60,8 @@ fiberio_add_layer(fiberio fiberio
   src/streams/buffered_reader.cc
   src/streams/copy.cc
   src/streams/memory_stream.cc
+  src/streams/send_file.cc
+  src/streams/splice_pipe.cc
   src/streams/write_queue.cc
   src/sync/barrier.cc
   src/sync/blocking_call.cc
@@ -141,12 +146,16 @@ install(FILES src/debug/fiberio-gdb.py DESTINATION ${CMAKE_INSTALL_DATADIR}/fibe
 
 if(FIBERIO_WITH_TLS)
   fiberio_add_library(fiberio_tls tls
+    src/tls/ciphertext_buffers.cc
     src/tls/client.cc
     src/tls/config.cc
     src/tls/credential_file.cc
     src/tls/host_names.cc
+    src/tls/resumption.cc
     src/tls/server.cc
     src/tls/session.cc
+    src/tls/session_cache.cc
+    src/tls/ticket_issuer.cc
     src/tls/tls_stream.cc)
   target_link_libraries(fiberio_tls PUBLIC fiberio::fiberio
     PRIVATE fiberio::timers Boost::context absl::cleanup absl::strings OpenSSL::SSL)

@@ -76,6 +76,7 @@ constinit HooksObserver observer;
           .recvfrom = real::recvfrom.get(),
           .recvmsg = real::recvmsg.get(),
           .send = real::send.get(),
+          .sendfile = real::sendfile.get(),
           .sendmsg = real::sendmsg.get(),
           .sendto = real::sendto.get(),
           .write = real::write.get(),

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -22,6 +23,7 @@ struct Libc {
   decltype(&::recvfrom) recvfrom = ::recvfrom;
   decltype(&::recvmsg) recvmsg = ::recvmsg;
   decltype(&::send) send = ::send;
+  decltype(&::sendfile) sendfile = ::sendfile;
   decltype(&::sendmsg) sendmsg = ::sendmsg;
   decltype(&::sendto) sendto = ::sendto;
   decltype(&::write) write = ::write;
