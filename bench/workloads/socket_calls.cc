@@ -4,10 +4,13 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <fiberio/fiberio.h>
@@ -82,7 +85,7 @@ struct Records {
       std::size_t end = 0;
       while ((end = held.find(ending)) == std::string_view::npos) {
         const std::size_t kept = held.size();
-        std::char_traits<char>::move(buffer.data(), held.data(), kept);
+        if (held.data() != buffer.data()) std::ranges::copy(held, buffer.data());
         const auto added = checked(recv(fd.get(), &buffer[kept], buffer.size() - kept, 0), "recv");
         held = {buffer.data(), kept + added};
       }
@@ -116,13 +119,14 @@ struct Bursts {
 
   void drain(int fd, std::int64_t count) const {
     std::string buffer(4 * kChunkBytes, '\0');
-    std::size_t total = 0;
-    // It polls, so that the writer never pays for waking it.
-    for (ssize_t got = 0; (got = recv(fd, buffer.data(), buffer.size(), MSG_DONTWAIT)) != 0;) {
+    // It polls, so that the writer never pays for waking it. It does not wait for the end, since a
+    // lingering close needs the worker, which by then is joining this thread.
+    for (std::size_t left = count * size; left > 0;) {
+      const auto got = recv(fd, buffer.data(), buffer.size(), MSG_DONTWAIT);
+      require(got != 0, "bytes went missing");
       if (got < 0 && errno == EAGAIN) std::this_thread::yield();
-      if (got > 0 || errno != EAGAIN) total += checked(got, "recv");
+      if (got > 0 || errno != EAGAIN) left -= checked(got, "recv");
     }
-    require(total == count * size, "bytes went missing");
   }
 
   [[nodiscard]] double write_queued(UniqueFd fd, std::int64_t count) const {
