@@ -26,12 +26,14 @@ struct CallDriver {
 inline Workload call_row(const std::string& name, std::string label, std::int64_t operations,
                          const CallDriver& own, const std::string& rival_name,
                          const CallDriver& rival) {
-  Contender other = peer<BareThread>(rival);
-  if (rival_name != BareThread::kName) other.side = Side::peer;
-  other.name = rival_name;
+  const auto on_fiber = [own](std::int64_t count) {
+    return drive(Fiberio(built_in(kDefaultPolicy), 1), own, count);
+  };
+  const auto on_thread = [rival](std::int64_t count) { return drive(BareThread(), rival, count); };
+  const Side side = rival_name == BareThread::kName ? Side::yardstick : Side::peer;
   return {.name = "calls/" + name,
           .operations = operations,
-          .contenders = {under_policy(built_in(kDefaultPolicy), own), std::move(other)},
+          .contenders = {{kDefaultPolicy, on_fiber, Side::fiberio}, {rival_name, on_thread, side}},
           .rows = {time_row(std::move(label))}};
 }
 
