@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -85,7 +86,7 @@ struct Records {
       std::size_t end = 0;
       while ((end = held.find(ending)) == std::string_view::npos) {
         const std::size_t kept = held.size();
-        if (held.data() != buffer.data()) std::ranges::copy(held, buffer.data());
+        if (kept > 0) std::memmove(buffer.data(), held.data(), kept);
         const auto added = checked(recv(fd.get(), &buffer[kept], buffer.size() - kept, 0), "recv");
         held = {buffer.data(), kept + added};
       }
