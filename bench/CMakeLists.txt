@@ -65,11 +65,14 @@ endif()
 add_executable(fiberio_benchmarks
   main.cc
   support/call_counter.cc
+  workloads/callback_calls.cc
   workloads/deadlines.cc
   workloads/debug.cc
   workloads/echo.cc
   workloads/explore.cc
-  workloads/fair_share.cc)
+  workloads/fair_share.cc
+  workloads/socket_calls.cc
+  workloads/udp_echo.cc)
 set_property(SOURCE support/call_counter.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(fiberio_benchmarks PRIVATE ../docs/examples)  # For its deadline policy.
 target_link_libraries(fiberio_benchmarks PRIVATE

@@ -44,6 +44,12 @@ std::vector<Workload> memory_workloads(const ProgramOptions& options) {
   return workloads;
 }
 
+std::vector<Workload> call_workloads() {
+  std::vector<Workload> workloads = socket_calls();
+  for (const Workload& workload : callback_calls()) workloads.push_back(workload);
+  return workloads;
+}
+
 std::vector<Family> families(const ProgramOptions& options) {
   return {
       {"yield",
@@ -72,6 +78,11 @@ std::vector<Family> families(const ProgramOptions& options) {
 #ifdef HAVE_TLS
       {"tls", tls_workloads()},
 #endif
+      {"udp",
+       {udp_echo_in_batches(Backend::epoll, 64), udp_echo_in_batches(Backend::io_uring, 64),
+        udp_echo_in_batches(Backend::epoll, 1), udp_echo_in_batches(Backend::io_uring, 1),
+        udp_echo_singly(Backend::epoll), udp_echo_singly(Backend::io_uring)}},
+      {"calls", call_workloads()},
       {"servers", {pipelined_kv(), proxy_backpressure()}},
       {"memory", memory_workloads(options)},
       {"tools", {exploring(), tracing(false), tracing(true), dumping(100'000)}},

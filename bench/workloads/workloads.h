@@ -2,6 +2,9 @@
 
 // bench/README.md gives the method of each.
 
+#include <cstddef>
+#include <vector>
+
 #include "harness/workload.h"
 #include "latency/latency.h"
 
@@ -38,6 +41,10 @@ Workload shares_of_cpu(int workers);
 Workload deadlines_under_overload();
 Workload echo_on_epoll(int connections);
 Workload echo_on_io_uring(int connections);
+Workload udp_echo_in_batches(Backend backend, std::size_t in_flight);
+Workload udp_echo_singly(Backend backend);
+std::vector<Workload> socket_calls();
+std::vector<Workload> callback_calls();
 Workload pipelined_kv();
 Workload proxy_backpressure();
 Workload parked(int fibers);

@@ -84,8 +84,8 @@ class FdState final : public FdContext {
   Relaxed<bool> peer_has_ended;  // A read has reached the end.
   // The same guess as is_drained, for a ring or a hooked read, where a wrong one costs only time.
   Relaxed<bool> likely_empty;
-  // An errno that one hooked call took from the socket, and the next is to report. It orders
-  // nothing.
+  // An errno that a hooked call or a batch of datagrams took from the socket, and the next call is
+  // to report. It orders nothing.
   std::atomic<std::uint8_t> owed_error = 0;
   // The generation whose socket options the hooks have asked the kernel about.
   std::atomic<std::uint32_t> options_checked = 0;

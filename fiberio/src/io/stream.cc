@@ -37,7 +37,7 @@ constinit Stream::Unread Stream::lost;
 void Stream::unread(std::string_view data) noexcept try {
   if (data.empty()) return;
   detail::IoBuffer copy(data.size());
-  std::ranges::copy(data, copy.data());
+  data.copy(copy.data(), data.size());
   put_back(new Unread{.data = std::move(copy), .end = data.size()});
 } catch (const std::bad_alloc&) {
   put_back(&lost);

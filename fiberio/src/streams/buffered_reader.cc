@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include <absl/strings/str_cat.h>
 
@@ -144,10 +145,10 @@ void BufferedReader::make_room() {
   }
   if (capacity != data_.capacity()) {
     detail::IoBuffer data(capacity);
-    std::ranges::copy(kept, data.data());
+    kept.copy(data.data(), kept.size());
     data_ = std::move(data);
   } else {
-    std::ranges::copy(kept, data_.data());
+    std::memmove(data_.data(), kept.data(), kept.size());
   }
   begin_ = 0;
   end_ = kept.size();

@@ -39,11 +39,10 @@ class Batch {
   void append(std::string_view data) {
     if (data.size() > buffer_.capacity() - size_) {
       detail::IoBuffer larger(std::max(size_ + data.size(), 2 * buffer_.capacity()));
-      std::ranges::copy(bytes(), larger.data());
+      bytes().copy(larger.data(), size_);
       buffer_ = std::move(larger);
     }
-    std::ranges::copy(data, buffer_.data() + size_);
-    size_ += data.size();
+    size_ += data.copy(buffer_.data() + size_, data.size());
   }
   [[nodiscard]] std::string_view bytes() const { return {buffer_.data(), size_}; }
 

@@ -15,7 +15,7 @@ constexpr std::size_t kPage = 4096;
 // Returns false, and leaves the bytes where they are, if there is no memory.
 bool reallocate(CiphertextBuffers::Bytes& bytes, std::size_t capacity) try {
   IoBuffer memory(capacity);
-  std::ranges::copy(bytes.view(), memory.data());
+  bytes.view().copy(memory.data(), bytes.size());
   bytes = {.memory = std::move(memory), .end = bytes.size()};
   return true;
 } catch (const std::bad_alloc&) {
