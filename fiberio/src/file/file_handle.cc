@@ -21,9 +21,11 @@ IoResult FileHandle::perform(const Request& request) const {
   return off_the_worker([&] { return call_on(ref_, [&] { return request.attempt(ref_.fd); }); });
 }
 
-// The worker copies only so much at a time, so that the fiber's turn can end in between.
-IoResult FileHandle::read_some(std::uint64_t offset, std::span<char> buffer) const {
+IoResult FileHandle::read_some(std::uint64_t offset, std::span<char> buffer,
+                               bool& has_ended) const {
+  // The worker copies only so much at a time, so that the fiber's turn can end in between.
   constexpr std::size_t kLargestCopy = std::size_t{256} * 1024;
+  constexpr std::size_t kSmallestBlock = 512;
   if (Waiter& waiter = Waiter::current(); waiter.is_fiber()) {
     refuse_in_simulation("reading a file");
     const IoResult started = IoResult::of(waiter.cancellation_point());
@@ -31,37 +33,42 @@ IoResult FileHandle::read_some(std::uint64_t offset, std::span<char> buffer) con
     const std::span<char> piece = buffer.first(std::min(buffer.size(), kLargestCopy));
     const IoResult result =
         call_on(ref_, [&] { return read_cached(ref_.fd, storage(), piece, off_t(offset)); });
-    if (!result.would_block()) return result;
+    if (!result.would_block()) {
+      // The cache holds whole blocks, so only the file's end can stop a read inside one.
+      has_ended = storage() != Storage::other && result.value < piece.size() &&
+                  (offset + result.value) % kSmallestBlock != 0;
+      return result;
+    }
   }
   return perform(Request::pread(buffer, off_t(offset)));
 }
 
-absl::StatusOr<std::size_t> FileHandle::read_at(std::uint64_t offset, std::span<char> buffer,
-                                                std::optional<std::uint64_t> known_end) const {
+absl::StatusOr<std::size_t> FileHandle::read_at(std::uint64_t offset,
+                                                std::span<char> buffer) const {
   if (absl::Status range = check_range("read", offset, buffer.size()); !range.ok()) return range;
   std::size_t filled = 0;
+  bool has_ended = false;
   do {
-    const IoResult result = read_some(offset + filled, buffer.subspan(filled));
+    const IoResult result = read_some(offset + filled, buffer.subspan(filled), has_ended);
     if (!result.ok()) return to_status(result, describe("read"));
     if (result.value == 0) break;
     filled += result.value;
-  } while (filled < buffer.size() && offset + filled != known_end);
+  } while (filled < buffer.size() && !has_ended);
   return filled;
 }
 
 // The size is only a guess: files grow, and those in /proc claim to be empty. Some of those give
 // nothing after their first read, so it must not be a small one.
-absl::StatusOr<std::string> FileHandle::read_all(std::uint64_t size_now, std::size_t limit) const {
+absl::StatusOr<std::string> FileHandle::read_all(std::uint64_t likely_size,
+                                                 std::size_t limit) const {
   constexpr std::size_t kSmallestStep = 4096;
-  std::optional<std::uint64_t> known_end;
-  if (storage() != Storage::other) known_end = size_now;
   std::string bytes;
-  for (std::size_t step = size_now != 0 ? size_now : kSmallestStep;
-       size_now <= limit && bytes.size() <= limit; step = std::max(bytes.size(), kSmallestStep)) {
+  for (std::size_t step = likely_size != 0 ? likely_size : kSmallestStep;
+       likely_size <= limit && bytes.size() <= limit;
+       step = std::max(bytes.size(), kSmallestStep)) {
     const std::size_t filled = bytes.size();
     bytes.resize(filled + std::min(step, limit - filled) + 1);
-    const absl::StatusOr<std::size_t> count =
-        read_at(filled, std::span(bytes).subspan(filled), known_end);
+    const absl::StatusOr<std::size_t> count = read_at(filled, std::span(bytes).subspan(filled));
     if (!count.ok()) return count.status();
     if (filled + *count == bytes.size()) continue;
     bytes.resize(filled + *count);

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -31,11 +30,8 @@ class FileHandle {
   FileHandle(FdRef ref, std::shared_ptr<const FileFacts> facts)
       : ref_(ref), facts_(std::move(facts)) {}
 
-  // If the file has just been found to end at `known_end`, a read that stops there looks no
-  // further.
-  absl::StatusOr<std::size_t> read_at(std::uint64_t offset, std::span<char> buffer,
-                                      std::optional<std::uint64_t> known_end = {}) const;
-  absl::StatusOr<std::string> read_all(std::uint64_t size_now, std::size_t limit) const;
+  absl::StatusOr<std::size_t> read_at(std::uint64_t offset, std::span<char> buffer) const;
+  absl::StatusOr<std::string> read_all(std::uint64_t likely_size, std::size_t limit) const;
   absl::Status write_at(std::uint64_t offset, std::string_view data) const;
   absl::Status sync() const;
   absl::StatusOr<std::uint64_t> size() const;
@@ -54,7 +50,8 @@ class FileHandle {
   }
 
  private:
-  [[nodiscard]] IoResult read_some(std::uint64_t offset, std::span<char> buffer) const;
+  [[nodiscard]] IoResult read_some(std::uint64_t offset, std::span<char> buffer,
+                                   bool& has_ended) const;
   [[nodiscard]] IoResult perform(const Request& request) const;
 
   const FdRef ref_;

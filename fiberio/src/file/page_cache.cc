@@ -72,15 +72,9 @@ bool describe_regular_file(int fd, struct statx& file) {
          S_ISREG(file.stx_mode);
 }
 
-// The descriptor is empty unless the path is cached, and leads to a regular file on a local mount.
-OpenedFile open_if_local(const char* path, unsigned flags) {
+UniqueFd open_if_path_is_cached(const char* path, unsigned flags) {
   const open_how how = {.flags = flags | O_CLOEXEC, .mode = 0, .resolve = RESOLVE_CACHED};
-  UniqueFd fd(static_cast<int>(syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how)));
-  struct statx file = {};
-  if (!fd || !describe_regular_file(fd.get(), file)) return {};
-  const Storage storage = local_mounts.recall(file);
-  if (storage == Storage::other) return {};
-  return {.fd = std::move(fd), .storage = storage, .size = file.stx_size};
+  return UniqueFd(static_cast<int>(syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how)));
 }
 
 IoResult read_unless_it_waits(int fd, std::span<char> buffer, off_t offset) {
@@ -112,11 +106,18 @@ OpenedFile examine(UniqueFd fd) {
 
 // RESOLVE_CACHED covers only the lookup. So this first looks at the file through O_PATH, which
 // involves neither its file system nor, if it is a pipe or a device, its other end. O_NONBLOCK
-// keeps the real open from waiting for a lease. That looks again, since a rename may have come in
-// between.
+// keeps the real open from waiting for a lease.
 OpenedFile open_cached(const char* path) {
-  if (!open_if_local(path, O_PATH).fd) return {};
-  return open_if_local(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+  struct statx file = {};
+  if (const UniqueFd place = open_if_path_is_cached(path, O_PATH);
+      !place || !describe_regular_file(place.get(), file)) {
+    return {};
+  }
+  const Storage storage = local_mounts.recall(file);
+  if (storage == Storage::other) return {};
+  return {.fd = open_if_path_is_cached(path, O_RDONLY | O_NONBLOCK | O_NOCTTY),
+          .storage = storage,
+          .size = file.stx_size};
 }
 
 // A file system that cannot honour RWF_NOWAIT refuses it, as tmpfs does, whose pages may be in

@@ -21,7 +21,7 @@ enum class Storage : std::uint8_t { disk, memory, other };
 struct OpenedFile {
   UniqueFd fd;
   Storage storage = Storage::other;  // That includes all that is not a regular file.
-  std::uint64_t size = 0;
+  std::uint64_t size = 0;  // It is a guess: the file may have grown, or been replaced meanwhile.
 };
 
 // Describes a file that has just been opened, and remembers its file system for open_cached. This

@@ -10,6 +10,7 @@
 #include <fiberio/reactor/detail/unique_fd.h>
 
 #include "io/write_lock.h"
+#include "worker/worker.h"
 
 namespace fiberio::detail {
 
@@ -44,8 +45,9 @@ class FdState final : public FdContext {
   void mark_drained(std::uint32_t read_edges) {
     if (!has_seen_more_than_data()) drained_at_ = read_edges;
   }
+  // A plain thread polls for itself, so the count says nothing of what has come for it.
   [[nodiscard]] bool is_drained(std::uint32_t read_edges) const {
-    return drained_at_ == read_edges;
+    return drained_at_ == read_edges && Worker::current() != nullptr;
   }
 
   // The kernel tells only one syscall why a connection has failed, and gives later reads a clean

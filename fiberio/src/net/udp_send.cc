@@ -81,7 +81,7 @@ class UdpSocket::Sender {
 
   absl::Status send(std::string_view data, const Address* peer) const {
     const IoResult result =
-        call_when_ready(socket_, Interest::write, [&] { return send_one(data, peer); });
+        call_when_ready(socket_, Interest::write, [&] { return send_or_report(data, peer); });
     return send_status(result, socket_.fd, peer);
   }
 
@@ -114,13 +114,23 @@ class UdpSocket::Sender {
                                    const detail::UdpPeer& connection, std::size_t sent) const {
     const Message& first = messages.front();
     if (first.peer && !connection.is_connected()) return send_many(messages);
+    if (sent == 0) return send_or_report(first.data, peer_of(first));
+    if (has_deferred_error(socket_)) return IoResult::failure(ECANCELED);  // The batch stops here.
     const IoResult result = send_one(first.data, peer_of(first));
-    if (sent > 0 && detail::ends_connection(result.error)) defer_error(socket_, result.error);
-    return result;
+    if (result.ok() || result.would_block() || result.error == EINTR) return result;
+    // An errno such as EMSGSIZE may be of either kind, which only another try tells.
+    const bool is_verdict = result.error == ECONNREFUSED;
+    const IoResult again = is_verdict ? result : send_one(first.data, peer_of(first));
+    if (is_verdict || again.error != result.error) defer_error(socket_, result.error);
+    return again;
+  }
+
+  IoResult send_or_report(std::string_view data, const Address* peer) const {
+    const int error = take_deferred_error(socket_);
+    return error != 0 ? IoResult::failure(error) : send_one(data, peer);
   }
 
   IoResult send_one(std::string_view data, const Address* peer) const {
-    if (const int error = take_deferred_error(socket_)) return IoResult::failure(error);
     SendSpace space;  // NOLINT(*-member-init): header_for fills it.
     msghdr header = header_for(data, peer, space);
     IoResult result = IoResult::from_syscall(send_message(socket_.fd, header));

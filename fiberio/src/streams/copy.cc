@@ -2,6 +2,7 @@
 // as long as the data keeps coming in bulk.
 
 #include <optional>
+#include <utility>
 
 #include <absl/cleanup/cleanup.h>
 
@@ -26,37 +27,38 @@ absl::StatusOr<std::size_t> copy_some(Stream& from, Stream& to, Progress on_prog
   return size;
 }
 
-// Returns how much it moved, or nothing if `from` has nothing yet. It never waits for `from`, and
-// gives 0 for all that a read must look into, such as an end or a reset.
-absl::StatusOr<std::optional<std::size_t>> splice_some(DescriptorStream& from, DescriptorStream& to,
-                                                       Progress on_progress) {
-  SplicePipe pipe;
-  if (!pipe || from.has_unread()) return 0;
+// Waits for input without a pipe, and then has one take it. The result is 0 for all that a read
+// must look into, such as an end or a reset.
+//
+// A splice stops for good at TCP's urgent mark, although the socket is readable. So it waits only
+// on a socket that has had nothing but data, and only once.
+IoResult fill_pipe(DescriptorStream& from, std::optional<SplicePipe>& pipe) {
   const FdRef ref = from.descriptor().ref();
-  const IoResult filled = call_on(ref, [&] {
-    const IoResult result = pipe.fill_from(ref.fd, nullptr, SplicePipe::kCapacity);
+  FdOperation operation(Waiter::current(), ref, Direction::read);
+  if (const IoResult started = operation.cancellation_point(); !started.ok()) return started;
+  bool may_wait = from.target().kind == StreamTarget::Kind::tcp;
+  return operation.retry([&] {
+    if (from.has_unread() || !pipe.emplace()) return IoResult();
+    const IoResult result = pipe->fill_from(ref.fd, nullptr, SplicePipe::kCapacity);
     FdState::of(ref).note_transfer(Direction::read, result);
-    return result;
+    if (result.value > 0) return result;
+    pipe.reset();
+    const bool is_empty = result.would_block() && !ref.context->has_seen_more_than_data();
+    return is_empty && std::exchange(may_wait, false) ? kWouldBlock : IoResult();
   });
-  if (filled.would_block()) return std::nullopt;
-  const absl::Cleanup put_back = [&] { pipe.put_back(from); };
-  if (absl::Status status = pipe.drain_to(to, on_progress); !status.ok()) return status;
-  return filled.value;
 }
 
-// A splice stops for good at TCP's urgent mark, although the socket is readable. So if it finds
-// nothing even after a wait, it is a read's turn.
 absl::Status splice_while_in_bulk(DescriptorStream& from, DescriptorStream& to,
                                   Progress on_progress) {
-  const FdRef ref = from.descriptor().ref();
   for (;;) {
-    absl::StatusOr<std::optional<std::size_t>> moved = splice_some(from, to, on_progress);
-    if (moved.ok() && !moved->has_value()) {
-      const IoResult ready = watch_until_ready(ref, Direction::read);
-      if (!ready.ok()) return to_status(ready, from.target().describe("read from ", ref.fd));
-      moved = splice_some(from, to, on_progress);
+    std::optional<SplicePipe> pipe;
+    const IoResult filled = fill_pipe(from, pipe);
+    if (filled.value == 0) {
+      return to_status(filled, from.target().describe("read from ", from.descriptor().ref().fd));
     }
-    if (!moved.ok() || moved->value_or(0) < kSmallestSplice) return moved.status();
+    const absl::Cleanup put_back = [&] { pipe->put_back(from); };
+    absl::Status status = pipe->drain_to(to, on_progress);
+    if (!status.ok() || filled.value < kSmallestSplice) return status;
   }
 }
 

@@ -57,12 +57,13 @@ class PipePool final : public Service {
 DescriptorStream* as_spliceable(Stream& stream) {
   DescriptorStream* socket = stream.as_descriptor_stream();
   if (socket == nullptr || !socket->target().is_socket()) return nullptr;
+  const bool is_tcp = socket->target().kind == StreamTarget::Kind::tcp;
+  if (is_tcp && !socket->target().is_shared) return socket;  // It was made so.
   const FdRef ref = socket->descriptor().ref();
   const FdUse use(ref);
   if (!use || is_blocking(ref.fd)) return nullptr;
-  const bool is_byte_stream = socket->target().kind == StreamTarget::Kind::tcp ||
-                              (socket_option(ref.fd, SO_DOMAIN) == AF_UNIX &&
-                               socket_option(ref.fd, SO_TYPE) == SOCK_STREAM);
+  const bool is_byte_stream = is_tcp || (socket_option(ref.fd, SO_DOMAIN) == AF_UNIX &&
+                                         socket_option(ref.fd, SO_TYPE) == SOCK_STREAM);
   return is_byte_stream ? socket : nullptr;
 }
 

@@ -2,7 +2,9 @@
 #include <chrono>
 #include <cstdint>
 #include <new>
+#include <optional>
 #include <stdexcept>
+#include <string>
 #include <system_error>
 #include <tuple>
 #include <utility>
@@ -61,16 +63,12 @@ class WriteQueue::State {
       : stream_(stream),
         marks_(marks),
         runtime_(detail::RuntimeState::of(maker.host())),
+        home_(runtime_.home_for_callback()),
         lifeline_(runtime_.service<detail::Lifeline::Keeper>().lifeline()),
         sender_options_{.fd = maker.fd(),
                         .priority = maker.priority(),
                         .group = maker.group(),
-                        .hooks = maker.spawned_with_hooks} {
-    // Or each new sender would wake an idle worker, only to be offered to it.
-    if (!runtime_.dispatcher().moves_fibers()) {
-      sender_options_.worker = runtime_.home_for_callback().index();
-    }
-  }
+                        .hooks = maker.spawned_with_hooks} {}
 
   // The handle's destructor cancels the sender and waits for it, once the mutex is free.
   ~State() {
@@ -184,9 +182,13 @@ class WriteQueue::State {
 
   // Unlike spawn, this never yields.
   void spawn_sender() {
+    // Where fibers stay put, a sender that was free would wake an idle worker for each message.
+    const bool is_pinned = !runtime_.dispatcher().moves_fibers() && !home_.status().is_stuck;
+    sender_options_.worker = is_pinned ? std::optional(home_.index()) : std::nullopt;
+    const std::string& name = detail::CallbackNames::get().write_queue;
     const detail::NewFiber created =
         detail::create_fiber(&runtime_, &sender_options_, [this] { send_all(); });
-    created.fiber->name_text = &detail::CallbackNames::get().write_queue;
+    created.fiber->name_text = &name;
     sending_waiter_ = created.fiber;
     sender_ = detail::FiberHandle(created.fiber);
     detail::launch(created);
@@ -232,6 +234,7 @@ class WriteQueue::State {
   Stream& stream_;
   const Watermarks marks_;
   detail::RuntimeState& runtime_;  // Only for as long as the lifeline says.
+  detail::Worker& home_;           // The same.
   const std::shared_ptr<detail::Lifeline> lifeline_;
   SpawnOptions sender_options_;
   mutable Mutex mutex_;

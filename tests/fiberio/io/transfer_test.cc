@@ -134,7 +134,11 @@ TEST_P(TransferTest, MoreStalledCopiesThanThereArePipesAllArrive) {
 
 TEST_P(TransferTest, ABlockingSocketDoesNotBlockTheWorker) {
   out_.shrink_buffers();
-  for (const int fd : {in_.server.fd(), out_.client.fd()}) ASSERT_EQ(fcntl(fd, F_SETFL, 0), 0);
+  for (TcpStream* stream : {&in_.server, &out_.client}) {
+    const int fd = stream->release().value();
+    ASSERT_EQ(fcntl(fd, F_SETFL, 0), 0);
+    *stream = TcpStream::adopt(fd).value();
+  }
   const Fiber<> feeder = feed(data_);
   const auto copier = runtime_.spawn([&] { return copy_through(); });
   EXPECT_TRUE(runtime_.run([&] { return read_exactly(out_.server, kBulk); }).value() == data_);

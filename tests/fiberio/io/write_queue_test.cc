@@ -11,9 +11,10 @@
 
 #include <fiberio/testing.h>
 
+#include "runtime/runtime_state.h"
 #include "support/behaviour.h"
+#include "support/gate.h"
 #include "support/streams.h"
-#include "wait/waiter.h"
 
 namespace fiberio::test {
 namespace {
@@ -260,6 +261,18 @@ TEST_F(WriteQueueTest, AnEmptyQueueHasNoFiberToHoldUpADrain) {
   EXPECT_OK(queue_->write("sent"));
   EXPECT_OK(runtime_.drain());
   EXPECT_EQ(read_some(far_).value(), "sent");
+}
+
+TEST_F(WriteQueueTest, ASenderAvoidsItsMakersWorkerOnceThatIsStuck) {
+  Runtime runtime({.workers = 2});
+  auto ends = MemoryStream::pair();
+  const auto make = [&] { return std::make_unique<WriteQueue>(ends.first); };
+  const auto queue = runtime.spawn({.worker = 0}, make).join();
+  const StuckWorker stuck(runtime, 0);
+  ASSERT_TRUE(eventually(
+      [&] { return detail::RuntimeState::of(runtime).worker(0).status().is_stuck.get(); }));
+  EXPECT_OK(queue->write("x"));
+  EXPECT_EQ(read_some(ends.second).value(), "x");
 }
 
 TEST_F(WriteQueueTest, WritesFromAThreadThatRaceWithTheRuntimesEndAreSentOrRefused) {

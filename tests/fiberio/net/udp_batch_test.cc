@@ -236,6 +236,16 @@ TEST_P(UdpBatchTest, ARefusalInTheMiddleOfASendIsReportedOnceByTheNextCall) {
   }
 }
 
+TEST_P(UdpBatchTest, OneMessagesOwnErrorIsNotBlamedOnTheNextCall) {
+  EXPECT_OK(sender_.connect(target_));
+  // The kernel refuses the loopback network's broadcast address, without SO_BROADCAST.
+  const Address everybody =
+      Address::parse("127.255.255.255:" + std::to_string(target_.port())).value();
+  const std::array<UdpSocket::Message, 2> messages = {{{"a"}, {"b", everybody}}};
+  EXPECT_EQ(sender_.send_batch(messages).value(), 1);
+  EXPECT_OK(sender_.send("c"));
+}
+
 TEST_P(UdpBatchTest, ARefusalInTheMiddleOfAReceiveIsReportedOnceByTheNextCall) {
   const Timeout hang(1min);
   send_all(numbers(100));

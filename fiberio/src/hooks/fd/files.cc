@@ -123,6 +123,7 @@ IoResult write_to_file(FdCall& call, mode_t type, std::span<const iovec> parts, 
     if (result.value == 0) return rest.done() == 0 ? result : IoResult{.value = rest.done()};
     rest.advance(result.value);
     call.note_progress();
+    if (!rest.empty() && !call.is_blocking()) break;
   }
   return {.value = rest.done()};
 }

@@ -23,7 +23,7 @@ struct Libc {
   decltype(&::recvfrom) recvfrom = ::recvfrom;
   decltype(&::recvmsg) recvmsg = ::recvmsg;
   decltype(&::send) send = ::send;
-  decltype(&::sendfile) sendfile = ::sendfile;
+  ssize_t (*sendfile)(int, int, off_t*, size_t) = ::sendfile;
   decltype(&::sendmsg) sendmsg = ::sendmsg;
   decltype(&::sendto) sendto = ::sendto;
   decltype(&::write) write = ::write;
