@@ -77,7 +77,7 @@ Figures relay_in_bulk(std::int64_t mebibytes) {
 
 Workload bulk_copy() {
   return {.name = "copy/bulk",
-          .operations = 500,
+          .operations = 2000,
           .contenders = beside_floor(relay_in_bulk<CopyRelay>, relay_in_bulk<SpliceRelay>),
           .rows = {{"copy in bulk, CPU", kServerCpu, "us/MiB", times_floor(1.2)}}};
 }

@@ -28,6 +28,7 @@ namespace {
 struct TlsWork {
   // Whether the server should be in the form that holds least while idle, or else the fastest.
   bool saves_memory = false;
+  bool copies = saves_memory;  // Whether fiberio's calls copy, or else read and write_all.
   std::function<std::int64_t(std::int64_t operations)> connections;
   std::function<Figures(const Address&, const ServerCpuClock&, std::int64_t operations)> client;
 };
@@ -35,10 +36,10 @@ struct TlsWork {
 // The clients close without close_notify, so here an error is an end like any other.
 class TlsEchoServer : public FiberListener {
  public:
-  TlsEchoServer(const tls::Identity& identity, bool saves_memory)
+  TlsEchoServer(const tls::Identity& identity, bool copies)
       : FiberListener(any_loopback_port()),
         server_(require_ok(tls::Server::create({.identities = {identity}}))),
-        echo_(saves_memory ? echo_by_copy : echo_by_read_and_write) {}
+        echo_(copies ? echo_by_copy : echo_by_read_and_write) {}
 
   void serve(int connections) {
     serve_until(connections, [this](TcpStream& transport) {
@@ -61,20 +62,20 @@ class TlsEchoServer : public FiberListener {
   void (*echo_)(tls::TlsStream&);
 };
 
-BareTlsEchoServer bare_tls_server(const tls::Identity& identity, bool saves_memory) {
+BareTlsEchoServer bare_tls_server(const tls::Identity& identity, const TlsWork& work) {
   SslContext context = make_server_context(identity);
-  if (saves_memory) SSL_CTX_set_mode(context.get(), SSL_MODE_RELEASE_BUFFERS);
+  if (work.saves_memory) SSL_CTX_set_mode(context.get(), SSL_MODE_RELEASE_BUFFERS);
   return {any_loopback_port(), std::move(context)};
 }
 
-TlsEchoServer fiber_tls_server(const tls::Identity& identity, bool saves_memory) {
-  return {identity, saves_memory};
+TlsEchoServer fiber_tls_server(const tls::Identity& identity, const TlsWork& work) {
+  return {identity, work.copies};
 }
 
 template <auto make_server>
 Figures run_tls(const TlsWork& work, std::int64_t operations) {
   const test::TemporaryFolder folder;
-  auto server = make_server(self_signed_identity(folder), work.saves_memory);
+  auto server = make_server(self_signed_identity(folder), work);
   const Address address = server.address();
   return run_with_client(
       [&] { server.serve(static_cast<int>(work.connections(operations))); },
@@ -87,7 +88,7 @@ std::vector<Contender> tls_servers(const TlsWork& work) {
 }
 
 Workload tls_echo(const std::string& label, std::size_t size, int connections, std::int64_t count,
-                  double factor) {
+                  double factor, bool copies = false) {
   const auto load = [=](const Address& server, const ServerCpuClock& clock, std::int64_t requests) {
     TlsEchoClient client(server, size);
     for (int i = 0; i < connections; ++i) client.connect();
@@ -95,10 +96,11 @@ Workload tls_echo(const std::string& label, std::size_t size, int connections, s
     return measure_server(clock, requests, [&] { client.exchange(requests); });
   };
   return {
-      .name = "tls/echo/" + std::to_string(size),
+      .name = "tls/echo/" + std::to_string(size) + (copies ? "/copy" : ""),
       .operations = count,
-      .contenders =
-          tls_servers({.connections = [=](std::int64_t) { return connections; }, .client = load}),
+      .contenders = tls_servers({.copies = copies,
+                                 .connections = [=](std::int64_t) { return connections; },
+                                 .client = load}),
       .rows = {{"TLS echo of " + label + ", CPU", kServerCpu, "us/request", times_floor(factor)}}};
 }
 
@@ -147,7 +149,8 @@ Figures hold_idle_tls(const Address& server, const ServerCpuClock& /*clock*/, st
 
 std::vector<Workload> tls_workloads() {
   return {tls_echo("64 B", 64, 100, 20'000, 1.05), tls_echo("256 KiB", 256 << 10, 4, 600, 1),
-          tls_handshakes(false), tls_handshakes(true)};
+          tls_echo("256 KiB by copy", 256 << 10, 4, 600, 1, true), tls_handshakes(false),
+          tls_handshakes(true)};
 }
 
 Workload idle_tls_connections() {

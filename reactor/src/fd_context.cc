@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::uint32_t kFailure = EPOLLERR | EPOLLHUP;
 constexpr std::uint32_t kReadEvents = EPOLLIN | EPOLLRDHUP | EPOLLPRI;
+constexpr int kMostUnheededEvents = 3;
 
 }  // namespace
 
@@ -107,8 +108,24 @@ void FdContext::notify(std::uint32_t generation, std::uint32_t events) {
   if ((events & (kFailure | EPOLLRDHUP | EPOLLPRI)) != 0) more_than_data_ = true;
   // Any event spends a one-shot registration, so then both directions must register again.
   const bool both = !is_edge_triggered() || (events & kFailure) != 0;
-  if (both || (events & kReadEvents) != 0) report(side(Direction::read));
+  if (both || (events & kReadEvents) != 0) {
+    if (waiters(Direction::read).empty()) [[unlikely]] {
+      note_unheeded_input();
+    }
+    report(side(Direction::read));
+  }
   if (both || (events & EPOLLOUT) != 0) report(side(Direction::write));
+}
+
+// Input keeps coming while a proxy waits for its other side, and each packet would wake the worker.
+void FdContext::note_unheeded_input() {
+  if (!owned_ || watchers_ > 0 || ++unheeded_events_ != kMostUnheededEvents) return;
+  for (Registration& each : registrations_) {
+    const std::uint32_t rest = each.events & ~kReadEvents;
+    if (rest != each.events && each.poller->watch(fd_, generation(), rest, true).ok()) {
+      each.events = rest;
+    }
+  }
 }
 
 void FdContext::complete(RingOperation& operation, IoResult result) {
@@ -159,6 +176,7 @@ void FdContext::count_watcher(int change, WakeList& chosen) {
 }
 
 IoResult FdContext::watch(Direction direction, Poller& poller) {
+  if (direction == Direction::read) unheeded_events_ = 0;
   // A watcher needs its registration between waits too: a new one would report old news as an edge.
   const bool is_sole = registrations_.size() == 1 && registrations_.front().poller == &poller;
   if (!is_sole && watchers_ == 0) [[unlikely]] {

@@ -43,8 +43,13 @@ std::size_t unacknowledged_bytes(int fd) {
 }
 
 bool Delivery::look() {
-  if (!std::exchange(has_looked_, true))
+  if (!std::exchange(has_looked_, true)) {
     has_sent_end_ = !terms_.is_shared && ::shutdown(fd_, SHUT_WR) == 0;
+    // A peer that has only just been answered has seldom ended yet.
+    if (has_sent_end_ && terms_.awaits_end && !terms_.needs_input && !terms_.is_confirmed) {
+      return false;
+    }
+  }
   is_over_ = is_over_ || is_over();
   return is_over_;
 }

@@ -1,5 +1,7 @@
 // DescriptorStream's reads. Each copies what it needs before it can wait, since the stream may be
 // gone by the time that the wait ends.
+//
+// The usual path is inlined whole, since the processor mispredicts each return after a syscall.
 
 #include <fiberio/io/descriptor_stream.h>
 #include <fiberio/runtime/this_fiber.h>
@@ -14,8 +16,7 @@ namespace detail {
 namespace {
 
 // Makes one attempt, under a use.
-[[gnu::always_inline]] inline IoResult read_once(FdRef ref, const StreamTarget& target,
-                                                 std::span<char> buffer) {
+IoResult read_once(FdRef ref, const StreamTarget& target, std::span<char> buffer) {
   if (target.is_socket()) return FdState::of(ref).attempt(Request::recv(buffer));
   if (target.kind == StreamTarget::Kind::blocking_file)
     return read_without_blocking(ref.fd, buffer);
@@ -81,20 +82,16 @@ enum class MayWait : bool { no, yes };
   }
 }
 
-[[gnu::always_inline]] inline absl::StatusOr<std::size_t> conclude_read(FdRef ref,
-                                                                        const StreamTarget& target,
-                                                                        IoResult result,
-                                                                        MayWait may_wait) {
+absl::StatusOr<std::size_t> conclude_read(FdRef ref, const StreamTarget& target, IoResult result,
+                                          MayWait may_wait) {
   if (result.ok() && result.value == 0 && target.is_socket())
     result = end_or_failure(ref, may_wait);
   if (!result.ok()) return to_status(result, target.describe("read from ", ref.fd));
   return result.value;
 }
 
-[[gnu::always_inline]] inline absl::StatusOr<std::size_t> read_stream(FdRef ref,
-                                                                      const StreamTarget target,
-                                                                      LazyBuffer& buffer,
-                                                                      HoldsBuffer holds_buffer) {
+absl::StatusOr<std::size_t> read_stream(FdRef ref, const StreamTarget target, LazyBuffer& buffer,
+                                        HoldsBuffer holds_buffer) {
   if (buffer.size() == 0) return empty_buffer_error(target.describe("read from ", ref.fd));
   FdOperation operation(Waiter::current(), ref, Interest::read);
   IoResult result = operation.cancellation_point();
@@ -105,12 +102,13 @@ enum class MayWait : bool { no, yes };
 }  // namespace
 }  // namespace detail
 
-absl::StatusOr<std::size_t> DescriptorStream::read_some(std::span<char> buffer) {
+[[gnu::flatten]] absl::StatusOr<std::size_t> DescriptorStream::read_some(std::span<char> buffer) {
   detail::LazyBuffer fixed(buffer);
   return detail::read_stream(descriptor_.ref(), target_, fixed, detail::HoldsBuffer::yes);
 }
 
-absl::StatusOr<std::size_t> DescriptorStream::read_lazily(detail::LazyBuffer& buffer) {
+[[gnu::flatten]] absl::StatusOr<std::size_t> DescriptorStream::read_lazily(
+    detail::LazyBuffer& buffer) {
   return detail::read_stream(descriptor_.ref(), target_, buffer, detail::HoldsBuffer::no);
 }
 

@@ -1,5 +1,7 @@
 // DescriptorStream's writes, and its ways to end. Each call copies what it needs before it can
 // wait, since the stream may be gone by the time that the wait ends.
+//
+// The usual path is inlined whole, since the processor mispredicts each return after a syscall.
 
 #include "io/descriptor_stream.h"
 
@@ -22,8 +24,7 @@ namespace fiberio {
 namespace detail {
 namespace {
 
-[[gnu::always_inline]] inline IoResult send_on_socket(FdOperation& operation,
-                                                      const Request& request) {
+IoResult send_on_socket(FdOperation& operation, const Request& request) {
   return operation.perform(request, [&] { return FdState::of(operation.ref()).attempt(request); });
 }
 
@@ -60,7 +61,7 @@ IoResult write_to_file(int fd, const StreamTarget& target, std::span<const iovec
 }
 
 // Passes a cancellation point, and waits for the turn to write.
-[[gnu::always_inline]] inline WriteLock::Guard lock_for_writing(Waiter& waiter, FdRef ref) {
+WriteLock::Guard lock_for_writing(Waiter& waiter, FdRef ref) {
   const IoResult started = IoResult::of(waiter.cancellation_point());
   if (!started.ok()) return WriteLock::Guard(started);
   if (ref.context == nullptr) return WriteLock::Guard(kNotOpen);
@@ -73,9 +74,7 @@ bool is_torn(FdRef ref) { return FdState::of(ref).write_lock.is_torn() && ref.is
 // Takes the turn to write, and calls write(operation, written), which counts its bytes in
 // `written`.
 template <class Write>
-[[gnu::always_inline]] inline absl::StatusOr<std::size_t> write_in_turn(FdRef ref,
-                                                                        const StreamTarget& target,
-                                                                        Write write) {
+absl::StatusOr<std::size_t> write_in_turn(FdRef ref, const StreamTarget& target, Write write) {
   using LastWrite = WriteLock::LastWrite;
   const auto what = target.describe("write to ", ref.fd);
   Waiter& waiter = Waiter::current();
@@ -165,11 +164,11 @@ absl::StatusOr<std::size_t> write_by(DescriptorStream& socket,
 
 }  // namespace detail
 
-absl::StatusOr<std::size_t> DescriptorStream::write(std::string_view data) {
+[[gnu::flatten]] absl::StatusOr<std::size_t> DescriptorStream::write(std::string_view data) {
   return detail::write_locked(descriptor_.ref(), target_, data, {}, detail::Amount::some);
 }
 
-absl::Status DescriptorStream::write_all(std::string_view data) {
+[[gnu::flatten]] absl::Status DescriptorStream::write_all(std::string_view data) {
   return detail::write_locked(descriptor_.ref(), target_, data, {}, detail::Amount::all).status();
 }
 

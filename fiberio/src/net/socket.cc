@@ -11,6 +11,7 @@
 
 #include "io/blocking_file.h"
 #include "io/fd_operation.h"
+#include "io/fd_state.h"
 #include "io/socket_option.h"
 #include "net/blocking_accept.h"
 
@@ -107,8 +108,17 @@ IoResult accept_socket(const Descriptor& socket, Address* peer) {
     size = sizeof storage;
     return libc.accept4(fd, address, &size, kSocketFlags);
   };
+  // An accept that fails has made and freed a socket, which costs several polls. So after a
+  // connection that had to be waited for, the next call looks first.
+  bool has_found_none = false;
   const auto accept_now = [&] {
-    const IoResult result = IoResult::from_syscall(accept(listener.fd));
+    FdState& state = FdState::of(listener);
+    IoResult result = kWouldBlock;
+    if (has_found_none || !state.likely_empty ||
+        !probe(listener.fd, Direction::read).would_block()) {
+      result = IoResult::from_syscall(accept(listener.fd));
+    }
+    state.likely_empty = std::exchange(has_found_none, result.would_block());
     return result.would_block() && peer == nullptr ? explain_empty_queue(listener.fd) : result;
   };
   for (;;) {

@@ -50,16 +50,18 @@ IoResult fill_pipe(DescriptorStream& from, std::optional<SplicePipe>& pipe) {
 
 absl::Status splice_while_in_bulk(DescriptorStream& from, DescriptorStream& to,
                                   Progress on_progress) {
-  for (;;) {
+  // It follows an average, so that one odd piece does not cost a large read.
+  for (std::size_t usual = 2 * kSmallestSplice; usual >= kSmallestSplice;) {
     std::optional<SplicePipe> pipe;
     const IoResult filled = fill_pipe(from, pipe);
     if (filled.value == 0) {
       return to_status(filled, from.target().describe("read from ", from.descriptor().ref().fd));
     }
     const absl::Cleanup put_back = [&] { pipe->put_back(from); };
-    absl::Status status = pipe->drain_to(to, on_progress);
-    if (!status.ok() || filled.value < kSmallestSplice) return status;
+    if (absl::Status status = pipe->drain_to(to, on_progress); !status.ok()) return status;
+    usual = (3 * usual + filled.value) / 4;
   }
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ class TransferTest : public OnEachBackend {
   absl::StatusOr<std::uint64_t> copy_through() {
     return copy(in_.server, out_.client, [&](std::size_t size) { moved_ += size; });
   }
-  // The worker has one more thread for offload, and none if that is kept busy.
+
   Runtime runtime_{{.workers = 1, .backend = GetParam(), .offload_threads = 1}};
   const std::string data_ = noise(kBulk);
   StreamPair in_ = StreamPair::connect();
@@ -104,6 +104,23 @@ TEST_P(TransferTest, UrgentDataDoesNotStopACopy) {
   });
   const auto copier = runtime_.spawn([&] { return copy_through(); });
   EXPECT_TRUE(read_exactly(out_.server, kBulk + 5).value() == data_ + "after");
+}
+
+TEST_P(TransferTest, InputStopsWakingTheWorkerWhileACopyWaitsToWrite) {
+  auto narrow = MemoryStream::pair(1);
+  auto copier = runtime_.spawn([&] { return copy(in_.server, narrow.first); });
+  const std::string sent = "each byte in a packet";
+  const detail::FdContext& context = *in_.server.descriptor().ref().context;
+  const std::uint32_t before = context.edges(Interest::read);
+  for (const char& byte : sent) {
+    settle();
+    EXPECT_OK(in_.client.write_all({&byte, 1}));
+  }
+  EXPECT_LT(context.edges(Interest::read) - before, 10U);
+  EXPECT_EQ(read_exactly(narrow.second, sent.size()).value(), sent);
+  settle();
+  EXPECT_OK(in_.client.shutdown_write());
+  EXPECT_EQ(copier.join().value(), sent.size());
 }
 
 TEST_P(TransferTest, BytesThatWerePutBackComeBeforeAnyThatAreSpliced) {

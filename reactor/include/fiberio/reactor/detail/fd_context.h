@@ -22,8 +22,10 @@
 // Registration. Every waiter has the descriptor in the epoll set of a poller that it chose, so it
 // never depends on another runtime, or under a policy that keeps fibers in place, another worker.
 // A set that no waiter needs is left at the next wait, so there is usually just one. An owned
-// descriptor is registered once, edge-triggered. A bare one may have been closed and reopened
-// unseen, so each wait registers it again, one-shot, unless a watcher vouches for it.
+// descriptor is registered once, edge-triggered. Its input is taken out of that after a few events
+// that nobody waited for, and the next wait to read puts it back, which reports whatever has come
+// meanwhile. A bare descriptor may have been closed and reopened unseen, so each wait registers it
+// again, one-shot, unless a watcher vouches for it.
 //
 // fd_wait.h explains why a waiter misses no event.
 
@@ -244,6 +246,7 @@ class alignas(64) FdContext {
   bool close(std::uint32_t generation, bool keep_descriptor) ABSL_LOCKS_EXCLUDED(lock_);
   // Returns the calling thread's ring if that has operations to cancel, and otherwise null.
   Ring* mark_closed(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void note_unheeded_input() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void leave_unneeded_pollers(const Poller& except) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   std::atomic<std::uint64_t> state_ = kClosed;
@@ -251,6 +254,7 @@ class alignas(64) FdContext {
   SpinLock lock_;
   Relaxed<bool> more_than_data_;
   bool owned_ ABSL_GUARDED_BY(lock_) = false;
+  std::uint8_t unheeded_events_ ABSL_GUARDED_BY(lock_) = 0;  // Since the last wait to read.
   int watchers_ ABSL_GUARDED_BY(lock_) = 0;
   std::array<Side, 2> sides_;
   absl::InlinedVector<Registration, 1> registrations_ ABSL_GUARDED_BY(lock_);
