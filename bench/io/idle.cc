@@ -36,10 +36,12 @@ void send_and_expect(TcpStream& sender, std::string_view sent, TcpStream& receiv
 Figures hold_idle(const ExampleServer& server, std::vector<TcpStream>& connections,
                   std::int64_t count, absl::FunctionRef<void(TcpStream&)> use) {
   const Timeout timeout(kLongestLoad);
-  const Growth growth(server.process.pid());
-  while (std::ssize(connections) < count) {
+  const auto add = [&] {
     use(connections.emplace_back(require_ok(TcpStream::connect(server.address))));
-  }
+  };
+  add();  // What the first one costs is mostly shared.
+  const Growth growth(server.process.pid());
+  for (std::int64_t i = 0; i < count; ++i) add();
   let_memory_settle();
   return growth.for_each_of(count);
 }

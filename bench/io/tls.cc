@@ -156,7 +156,7 @@ std::vector<Workload> tls_workloads() {
 Workload idle_tls_connections() {
   const Target target = {.at_most = 8, .above = BareThread::kName};
   return {.name = "idle/tls",
-          .operations = 500,
+          .operations = 2000,
           .contenders =
               tls_servers({.saves_memory = true, .connections = one_more, .client = hold_idle_tls}),
           .rows = {{"Idle TLS, after 256 KiB", kKibEach, "KiB each", on_each_backend(target)}},

@@ -39,9 +39,13 @@ IoResult fill_pipe(DescriptorStream& from, std::optional<SplicePipe>& pipe) {
   bool may_wait = from.target().kind == StreamTarget::Kind::tcp;
   return operation.retry([&] {
     if (from.has_unread() || !pipe.emplace()) return IoResult();
-    const IoResult result = pipe->fill_from(ref.fd, nullptr, SplicePipe::kCapacity);
-    FdState::of(ref).note_transfer(Direction::read, result);
-    if (result.value > 0) return result;
+    // More may come during a splice, and large pieces spare the kernel much of its work.
+    IoResult result;
+    do {
+      result = pipe->fill_from(ref.fd, nullptr, SplicePipe::kCapacity);
+      FdState::of(ref).note_transfer(Direction::read, result);
+    } while (result.value > 0 && pipe->size() < SplicePipe::kCapacity / 2);
+    if (pipe->size() > 0) return IoResult{.value = pipe->size()};
     pipe.reset();
     const bool is_empty = result.would_block() && !ref.context->has_seen_more_than_data();
     return is_empty && std::exchange(may_wait, false) ? kWouldBlock : IoResult();

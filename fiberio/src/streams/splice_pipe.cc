@@ -80,9 +80,10 @@ SplicePipe::~SplicePipe() {
 }
 
 IoResult SplicePipe::fill_from(int fd, off_t* offset, std::size_t most) {
-  const IoResult result = IoResult::from_syscall(splice(
-      fd, offset, ends_.writer.get(), nullptr, std::min(most, kCapacity), SPLICE_F_NONBLOCK));
-  size_ = result.value;
+  const IoResult result =
+      IoResult::from_syscall(splice(fd, offset, ends_.writer.get(), nullptr,
+                                    std::min(most, kCapacity - size_), SPLICE_F_NONBLOCK));
+  size_ += result.value;
   return result;
 }
 

@@ -43,7 +43,8 @@ class SplicePipe {
   explicit operator bool() const { return static_cast<bool>(ends_.reader); }
   [[nodiscard]] std::size_t size() const { return size_; }
 
-  // Makes one splice into the empty pipe. `offset` is for a file, and null for a socket.
+  // Makes one splice into the pipe, which must not be full. `offset` is for a file, and null for a
+  // socket.
   IoResult fill_from(int fd, off_t* offset, std::size_t most);
   // Writes all that it holds, unless a write fails.
   absl::Status drain_to(DescriptorStream& socket, Progress on_progress);
