@@ -86,7 +86,7 @@ absl::StatusOr<std::uint64_t> copy(Stream& from, Stream& to,
     DescriptorStream* source = detail::as_spliceable(from);
     DescriptorStream* sink = source != nullptr ? detail::as_spliceable(to) : nullptr;
     if (sink == nullptr) continue;
-    const absl::Status spliced = detail::splice_while_in_bulk(*source, *sink, count);
+    absl::Status spliced = detail::splice_while_in_bulk(*source, *sink, count);
     if (!spliced.ok()) return spliced;
   }
 }
