@@ -6,7 +6,6 @@
 #include <fiberio/reactor/detail/fd_arena.h>
 #include <fiberio/reactor/detail/libc.h>
 #include <fiberio/reactor/detail/reactor.h>
-#include <fiberio/schedulers/detail/dispatcher.h>
 
 #include "syscall_checks.h"
 
@@ -23,9 +22,9 @@ Reactor::~Reactor() {
   FdArena::for_each([this](FdContext& context) { context.forget(*this); });
 }
 
-// Where fibers move, most sockets stay out of the ring, and waiting there would only add a syscall.
+// With no operation in flight, waiting in the ring would only add a syscall.
 void Reactor::collect(bool block) {
-  has_entered_ring_ = ring_ != nullptr && !(dispatcher_->moves_fibers() && ring_->is_idle());
+  has_entered_ring_ = ring_ != nullptr && !(always_driven_ && ring_->is_idle());
   if (has_entered_ring_) return ring_->enter(block);
   collected_ = take_events(events_, block);
 }

@@ -11,6 +11,12 @@
 #include "io/fd_operation.h"
 
 namespace fiberio::detail {
+namespace {
+
+// The worker fills only so much at a time, so that the fiber's turn can end in between.
+constexpr std::size_t kLargestCopy = std::size_t{256} * 1024;
+
+}  // namespace
 
 IoResult FileHandle::perform(const Request& request) const {
   const Interest direction =
@@ -23,8 +29,6 @@ IoResult FileHandle::perform(const Request& request) const {
 
 IoResult FileHandle::read_some(std::uint64_t offset, std::span<char> buffer,
                                bool& has_ended) const {
-  // The worker copies only so much at a time, so that the fiber's turn can end in between.
-  constexpr std::size_t kLargestCopy = std::size_t{256} * 1024;
   constexpr std::size_t kSmallestBlock = 512;
   if (Waiter& waiter = Waiter::current(); waiter.is_fiber()) {
     refuse_in_simulation("reading a file");
@@ -63,11 +67,14 @@ absl::StatusOr<std::string> FileHandle::read_all(std::uint64_t likely_size,
                                                  std::size_t limit) const {
   constexpr std::size_t kSmallestStep = 4096;
   std::string bytes;
-  for (std::size_t step = likely_size != 0 ? likely_size : kSmallestStep;
-       likely_size <= limit && bytes.size() <= limit;
-       step = std::max(bytes.size(), kSmallestStep)) {
+  if (likely_size <= limit) bytes.reserve(likely_size + 1);
+  while (likely_size <= limit && bytes.size() <= limit) {
     const std::size_t filled = bytes.size();
-    bytes.resize(filled + std::min(step, limit - filled) + 1);
+    const bool is_as_guessed = likely_size != 0 && filled <= likely_size;
+    const std::size_t likely_rest =
+        is_as_guessed ? likely_size - filled : std::max(filled, kSmallestStep);
+    // It asks for one byte more, so that a short read tells of the end.
+    bytes.resize(filled + std::min({likely_rest, limit - filled, kLargestCopy - 1}) + 1);
     const absl::StatusOr<std::size_t> count = read_at(filled, std::span(bytes).subspan(filled));
     if (!count.ok()) return count.status();
     if (filled + *count == bytes.size()) continue;

@@ -1,8 +1,8 @@
 #pragma once
 
 // The io_uring back end. A worker's ring takes whole operations from its fibers, and also polls the
-// worker's epoll set, which keeps the tickle, the alarm and all waits for mere readiness. So the
-// worker sleeps in one io_uring_enter, which submits and waits.
+// worker's epoll set, which keeps the tickle, the alarm and all waits for mere readiness. So while
+// it has operations, the worker sleeps in one io_uring_enter, which submits and waits.
 //
 // An operation ends only with its completion. Until then it holds a use of its descriptor, and its
 // fiber stays in the call that owns the buffer. An interruption or a close just asks the kernel to
