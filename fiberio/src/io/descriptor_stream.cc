@@ -118,6 +118,15 @@ absl::StatusOr<std::size_t> write_locked(FdRef ref, const StreamTarget target,
   });
 }
 
+// splice and sendfile send in several steps. If a later one meets a reset, it takes the error from
+// the socket, and the syscall returns only the count. Call this under that syscall's use.
+void note_swallowed_reset(FdRef ref) {
+  FdState& state = FdState::of(ref);
+  pollfd polled = {.fd = ref.fd, .events = 0, .revents = 0};
+  if (state.peer_has_ended || state.failure() != 0 || !poll_now(polled).ok()) return;
+  if (polled.revents == POLLHUP) state.note_error(ECONNRESET);  // With POLLERR, it is still there.
+}
+
 // A descriptor that is not a socket can end its output only by closing, and so only if it has no
 // input.
 IoResult shut_down_writing(FdRef ref) {
@@ -147,14 +156,16 @@ absl::Status finish_stream(FdRef ref, const StreamTarget target) {
 
 }  // namespace
 
-absl::StatusOr<std::size_t> write_by(DescriptorStream& socket,
+absl::StatusOr<std::size_t> write_by(DescriptorStream& socket, std::size_t size,
                                      absl::FunctionRef<IoResult()> attempt) {
   const FdRef ref = socket.descriptor().ref();
   const StreamTarget target = socket.target();
   return write_in_turn(ref, target, [&](FdOperation& operation, std::size_t& written) {
     const IoResult result = operation.retry([&] {
-      const IoResult attempted = attempt();
+      const IoResult attempted = without_sigpipe(size, attempt);
       FdState::of(ref).note_transfer(Direction::write, attempted);
+      const bool is_short = attempted.value > 0 && attempted.value < size;
+      if (is_short && target.kind == StreamTarget::Kind::tcp) note_swallowed_reset(ref);
       return attempted;
     });
     written = result.value;

@@ -7,9 +7,9 @@
 
 namespace fiberio::detail {
 
-// As write, on a socket, but attempt() supplies the bytes. It is called under a use, each time that
-// there may be room, and must not wait.
-absl::StatusOr<std::size_t> write_by(DescriptorStream& socket,
+// As write of `size` bytes to a socket, but attempt() sends them, by splice or sendfile. It is
+// called under a use, each time that there may be room, and must not wait. It may send nothing.
+absl::StatusOr<std::size_t> write_by(DescriptorStream& socket, std::size_t size,
                                      absl::FunctionRef<IoResult()> attempt);
 
 }  // namespace fiberio::detail

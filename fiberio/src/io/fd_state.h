@@ -61,7 +61,10 @@ class FdState final : public FdContext {
   // Call this under the use of a syscall that has moved a socket's bytes, or tried to.
   void note_transfer(Direction direction, IoResult result) {
     if (!result.ok()) note_error(result.error);
-    if (direction == Direction::read && result.value > 0) wrote_last = false;
+    if (direction == Direction::write) return;
+    if (result.value > 0) wrote_last = false;
+    // From other calls these mean a bad argument, but from a read they are a router's verdict.
+    if (result.error == ENOPROTOOPT || result.error == EOPNOTSUPP) note_error(ECONNABORTED);
   }
 
   // Attempts a transfer on a socket, and notes its result. Call it under a use.

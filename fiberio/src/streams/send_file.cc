@@ -12,7 +12,6 @@
 #include "file/file_handle.h"
 #include "file/off_worker.h"
 #include "io/descriptor_stream.h"
-#include "io/sigpipe.h"
 #include "streams/splice_pipe.h"
 
 namespace fiberio {
@@ -28,10 +27,10 @@ absl::StatusOr<std::size_t> send_cached(const FileHandle& file, off_t offset, st
   const FdRef source = file.ref();
   const int sink = to.descriptor().ref().fd;
   // It checks at each attempt, since pages may go while it waits for a slow peer.
-  absl::StatusOr<std::size_t> written = write_by(to, [&] {
+  absl::StatusOr<std::size_t> written = write_by(to, most, [&] {
     const FdUse use(source);
     if (!use || !is_cached(source.fd, file.storage(), offset, most)) return IoResult();
-    return without_sigpipe(most, [&] { return libc.sendfile(sink, source.fd, &offset, most); });
+    return IoResult::from_syscall(libc.sendfile(sink, source.fd, &offset, most));
   });
   if (written.value_or(0) > 0) on_progress(*written);
   return written;

@@ -8,7 +8,6 @@
 
 #include "io/blocking_file.h"
 #include "io/descriptor_stream.h"
-#include "io/sigpipe.h"
 #include "io/socket_option.h"
 #include "runtime/runtime_state.h"
 
@@ -90,10 +89,9 @@ IoResult SplicePipe::fill_from(int fd, off_t* offset, std::size_t most) {
 absl::Status SplicePipe::drain_to(DescriptorStream& socket, Progress on_progress) {
   const int fd = socket.descriptor().ref().fd;
   while (size_ > 0) {
-    const absl::StatusOr<std::size_t> written = write_by(socket, [&] {
-      return without_sigpipe(size_, [&] {
-        return splice(ends_.reader.get(), nullptr, fd, nullptr, size_, SPLICE_F_NONBLOCK);
-      });
+    const absl::StatusOr<std::size_t> written = write_by(socket, size_, [&] {
+      return IoResult::from_syscall(
+          splice(ends_.reader.get(), nullptr, fd, nullptr, size_, SPLICE_F_NONBLOCK));
     });
     if (!written.ok()) return written.status();
     size_ -= *written;

@@ -2,6 +2,7 @@
 // every kind of stream.
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <csignal>
@@ -9,6 +10,8 @@
 #include <vector>
 
 #include "file/file_handle.h"
+#include "io/descriptor_stream.h"
+#include "io/socket_option.h"
 #include "support/behaviour.h"
 #include "support/descriptors.h"
 #include "support/gate.h"
@@ -94,6 +97,18 @@ TEST_P(TransferTest, AResetAfterBulkIsNoCleanEnd) {
   EXPECT_OK(read_exactly(out_.server, kBulk));
   abort_connection(in_.client);
   EXPECT_ERRNO(copier.join(), ECONNRESET);
+}
+
+TEST_P(TransferTest, NorIsOneThatASpliceTakesFromItsSocketWithoutSaying) {
+  const auto send_one_of_two_and_meet_a_reset = [&] {
+    abort_connection(out_.server);
+    pollfd polled = {.fd = out_.client.fd(), .events = 0, .revents = 0};
+    ::poll(&polled, 1, -1);
+    EXPECT_EQ(detail::socket_option(polled.fd, SO_ERROR), ECONNRESET);
+    return detail::IoResult{.value = 1};
+  };
+  EXPECT_EQ(detail::write_by(out_.client, 2, send_one_of_two_and_meet_a_reset).value(), 1U);
+  EXPECT_ERRNO(read_some(out_.client), ECONNRESET);
 }
 
 TEST_P(TransferTest, UrgentDataDoesNotStopACopy) {
