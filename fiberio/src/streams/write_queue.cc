@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <new>
@@ -6,7 +7,6 @@
 #include <stdexcept>
 #include <string>
 #include <system_error>
-#include <tuple>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -144,6 +144,7 @@ class WriteQueue::State {
   }
 
   const detail::ProcessStamp process;
+  State* kept_before = nullptr;  // It links the states that are never destroyed.
 
  private:
   // A write that has found the queue full. The sender queues these itself, in order, as it makes
@@ -261,14 +262,16 @@ WriteQueue::WriteQueue(Stream& stream, Watermarks marks) {
 }
 
 WriteQueue::~WriteQueue() {
-  if (state_->process.is_inherited()) {
-    std::ignore = state_.release();  // The parent sends what is queued.
-  } else if (detail::is_exiting_from_inside()) {
-    // Nothing will wait for the sender to end, so it keeps the state.
-    state_.release()->flush_for_exit();
-  } else {
+  const bool is_inherited = state_->process.is_inherited();  // The parent sends what is queued.
+  if (!is_inherited && !detail::is_exiting_from_inside()) {
     state_->flush_while_it_moves();
+    return;
   }
+  // Nothing can wait for the sender to end, so the state lasts as long as the process.
+  static constinit std::atomic<State*> last_kept = nullptr;
+  State* kept = state_.release();
+  kept->kept_before = last_kept.exchange(kept);
+  if (!is_inherited) kept->flush_for_exit();
 }
 
 absl::Status WriteQueue::write(std::string_view data) { return state_->write(data); }
