@@ -218,6 +218,19 @@ TEST_P(SendFileTest, ARangeEndsWhereItOrTheFileDoesWhetherOrNotThatIsCached) {
   EXPECT_EQ(send_and_receive(file_, {.offset = kBulk + 1}), "");
 }
 
+TEST_P(SendFileTest, AFileThatIsOnlyPartlyCachedIsReadAndSentWhole) {
+  const auto drop_the_middle = [&] {
+    EXPECT_OK(file_.sync());
+    EXPECT_EQ(posix_fadvise(file_.fd(), kBulk / 3 + 8192, kBulk / 3, POSIX_FADV_DONTNEED), 0);
+  };
+  drop_the_middle();
+  std::string bytes(kBulk + 1, '\0');
+  bytes.resize(runtime_.run([&] { return file_.read_at(0, bytes); }).value());
+  EXPECT_TRUE(bytes == data_);
+  drop_the_middle();
+  EXPECT_TRUE(send_and_receive(file_) == data_);
+}
+
 TEST_P(SendFileTest, AFileIsSentWhateverSizeItClaims) {
   EXPECT_MENTIONS(send_and_receive(File::open("/proc/self/maps").value()), "[stack]");
   EXPECT_TRUE(send_and_receive(File::open("/dev/zero").value(), {.size = kBulk}) ==
