@@ -35,24 +35,6 @@ absl::Status refusal(absl::StatusCode code, const char* cause) {
   return detail::error_status(code, [&] { return absl::StrCat(kQueueWrite, ": ", cause); });
 }
 
-// Messages, end to end.
-class Batch {
- public:
-  void append(std::string_view data) {
-    if (data.size() > buffer_.capacity() - size_) {
-      detail::IoBuffer larger(std::max(size_ + data.size(), 2 * buffer_.capacity()));
-      bytes().copy(larger.data(), size_);
-      buffer_ = std::move(larger);
-    }
-    size_ += data.copy(buffer_.data() + size_, data.size());
-  }
-  [[nodiscard]] std::string_view bytes() const { return {buffer_.data(), size_}; }
-
- private:
-  detail::IoBuffer buffer_;
-  std::size_t size_ = 0;
-};
-
 }  // namespace
 
 // The write that finds the queue empty spawns a sender, which ends once it is empty again. The
@@ -147,6 +129,24 @@ class WriteQueue::State {
   State* kept_before = nullptr;  // It links the states that are never destroyed.
 
  private:
+  // Messages, end to end.
+  class Batch {
+   public:
+    void append(std::string_view data) {
+      if (data.size() > buffer_.capacity() - size_) {
+        detail::IoBuffer larger(std::max(size_ + data.size(), 2 * buffer_.capacity()));
+        bytes().copy(larger.data(), size_);
+        buffer_ = std::move(larger);
+      }
+      size_ += data.copy(buffer_.data() + size_, data.size());
+    }
+    [[nodiscard]] std::string_view bytes() const { return {buffer_.data(), size_}; }
+
+   private:
+    detail::IoBuffer buffer_;
+    std::size_t size_ = 0;
+  };
+
   // A write that has found the queue full. The sender queues these itself, in order, as it makes
   // room. If they had to compete for the room, a bulk writer could win every time.
   struct WaitingWrite : boost::intrusive::list_base_hook<> {
