@@ -117,7 +117,8 @@ void FdContext::notify(std::uint32_t generation, std::uint32_t events) {
   if (both || (events & EPOLLOUT) != 0) report(side(Direction::write));
 }
 
-// Input keeps coming while a proxy waits for its other side, and each packet would wake the worker.
+// Stops epoll from reporting input, after a few events that had no waiter. Input keeps coming while
+// a proxy waits for its other side, and each packet would wake the worker.
 void FdContext::note_unheeded_input() {
   if (!owned_ || watchers_ > 0 || ++unheeded_events_ != kMostUnheededEvents) return;
   for (Registration& each : registrations_) {

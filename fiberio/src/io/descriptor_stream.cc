@@ -124,7 +124,8 @@ void note_swallowed_reset(FdRef ref) {
   FdState& state = FdState::of(ref);
   pollfd polled = {.fd = ref.fd, .events = 0, .revents = 0};
   if (state.peer_has_ended || state.failure() != 0 || !poll_now(polled).ok()) return;
-  if (polled.revents == POLLHUP) state.note_error(ECONNRESET);  // With POLLERR, it is still there.
+  // With POLLERR as well, the socket still has its error, and the next call will get it.
+  if (polled.revents == POLLHUP) state.note_error(ECONNRESET);
 }
 
 // A descriptor that is not a socket can end its output only by closing, and so only if it has no

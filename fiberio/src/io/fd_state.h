@@ -63,7 +63,7 @@ class FdState final : public FdContext {
     if (!result.ok()) note_error(result.error);
     if (direction == Direction::write) return;
     if (result.value > 0) wrote_last = false;
-    // From other calls these mean a bad argument, but from a read they are a router's verdict.
+    // From other calls these mean a bad argument, but from a read they report an ICMP error.
     if (result.error == ENOPROTOOPT || result.error == EOPNOTSUPP) note_error(ECONNABORTED);
   }
 

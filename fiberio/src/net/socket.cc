@@ -108,8 +108,8 @@ IoResult accept_socket(const Descriptor& socket, Address* peer) {
     size = sizeof storage;
     return libc.accept4(fd, address, &size, kSocketFlags);
   };
-  // An accept that fails has made and freed a socket, which costs several polls. So after a
-  // connection that had to be waited for, the next call looks first.
+  // The kernel makes a socket before it finds the queue empty, so a failing accept costs much more
+  // than a poll. After a connection that had to be waited for, the next call therefore polls first.
   bool has_found_none = false;
   const auto accept_now = [&] {
     FdState& state = FdState::of(listener);

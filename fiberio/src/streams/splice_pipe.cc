@@ -57,7 +57,8 @@ DescriptorStream* as_spliceable(Stream& stream) {
   DescriptorStream* socket = stream.as_descriptor_stream();
   if (socket == nullptr || !socket->target().is_socket()) return nullptr;
   const bool is_tcp = socket->target().kind == StreamTarget::Kind::tcp;
-  if (is_tcp && !socket->target().is_shared) return socket;  // It was made so.
+  // connect and accept make non-blocking sockets, so only an adopted one has to be asked.
+  if (is_tcp && !socket->target().is_shared) return socket;
   const FdRef ref = socket->descriptor().ref();
   const FdUse use(ref);
   if (!use || is_blocking(ref.fd)) return nullptr;
