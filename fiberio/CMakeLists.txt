@@ -170,7 +170,7 @@ block()
   set(BUILD_SHARED_LIBS OFF)
   fiberio_add_library(fiberio_hooks hooks
     src/hooks/call.cc
-    src/hooks/conditions.cc
+    src/hooks/caller.cc
     src/hooks/fd/accept.cc
     src/hooks/fd/connect.cc
     src/hooks/fd/fd_call.cc
@@ -185,14 +185,19 @@ block()
     src/hooks/fd/sendfile.cc
     src/hooks/fd/sleep.cc
     src/hooks/fd/wait.cc
-    src/hooks/handlers.cc
+    src/hooks/held_locks.cc
     src/hooks/hostent.cc
-    src/hooks/initialisers.cc
     src/hooks/install.cc
-    src/hooks/loader.cc
-    src/hooks/locks.cc
     src/hooks/names.cc
-    src/hooks/process.cc)
+    src/hooks/process/children.cc
+    src/hooks/process/fork.cc
+    src/hooks/process/handlers.cc
+    src/hooks/threads/conditions.cc
+    src/hooks/threads/initialisers.cc
+    src/hooks/threads/loader.cc
+    src/hooks/threads/locks.cc
+    src/hooks/threads/once.cc
+    src/hooks/waiting_thread.cc)
 endblock()
 set_target_properties(fiberio_hooks PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE 0)

@@ -152,16 +152,17 @@ Symbolizer::~Symbolizer() {
   if (!lines_.empty()) function_at((count++ % kNeverMapped) + 1);
 }
 
+const std::string& Symbolizer::describe(std::uintptr_t address) {
+  std::string& line = lines_[address];
+  if (line.empty()) line = absl::StrCat(function_at(address), " [", place_in_file(address), "]");
+  return line;
+}
+
 std::string Symbolizer::describe(std::span<const std::uintptr_t> frames) {
   if (frames.empty()) return "    no backtrace\n";
   std::string text;
-  for (const std::uintptr_t address : frames) {
-    std::string& line = lines_[address];
-    if (line.empty()) {
-      line = absl::StrCat("    at ", function_at(address), " [", place_in_file(address), "]\n");
-    }
-    text += line;
-  }
+  for (const std::uintptr_t address : frames)
+    absl::StrAppend(&text, "    at ", describe(address), "\n");
   if (frames.size() == Backtrace::kMostFrames) text += "    and perhaps more\n";
   return text;
 }

@@ -36,6 +36,8 @@ class Symbolizer {
   Symbolizer& operator=(const Symbolizer&) = delete;
   ~Symbolizer();
 
+  // The function that the address is in, and its place in the file.
+  const std::string& describe(std::uintptr_t address);
   // An indented line for each frame, or one that says that there are none.
   std::string describe(std::span<const std::uintptr_t> frames);
 

@@ -25,8 +25,26 @@ namespace fiberio::debug {
 std::string Stall::to_string() const {
   return absl::StrCat(
       "fiberio: ", fiber.empty() ? "an unnamed fiber" : "fiber " + detail::in_quotes(fiber),
-      " has held worker ", worker, " for ", detail::in_words(held), "\n", backtrace);
+      " has held worker ", worker, " for ", detail::in_words(held),
+      call.empty() ? "" : ", blocked in " + call, lock.empty() ? "" : " while it holds " + lock,
+      "\n", backtrace);
 }
+
+namespace {
+
+// Gives such words as "pthread mutex 0x5581c0, taken in sqlite3_step".
+std::string describe(const detail::ThreadLock& lock) {
+  if (lock.kind == nullptr) return "";
+  std::string text = lock.kind;
+  if (lock.address != nullptr) absl::StrAppend(&text, " 0x", absl::Hex(lock.address));
+  if (lock.taken_at != nullptr) {
+    const auto in_call = reinterpret_cast<std::uintptr_t>(lock.taken_at) - 1;
+    absl::StrAppend(&text, ", taken in ", detail::Symbolizer().describe(in_call));
+  }
+  return text;
+}
+
+}  // namespace
 
 class Watchdog::State {
  public:
@@ -124,7 +142,14 @@ class Watchdog::State {
     runtime_.registry().for_each([&](detail::FiberState& fiber) {
       if (&fiber == culprit) stall.emplace().fiber = fiber.name();
     });
+    // This comes before the sample, whose signal may end the call.
+    const char* call = worker.blocked_call.name();
+    const detail::ThreadLock lock = worker.blocked_call.lock();
     if (!stall || worker.switches() != switches) return std::nullopt;
+    if (call != nullptr) {
+      stall->call = call;
+      stall->lock = describe(lock);
+    }
     if (options_.backtrace) {
       detail::Sample sample = detail::sample(std::array{&worker}).front();
       if (sample.fiber != culprit || sample.switches != switches) sample = {};

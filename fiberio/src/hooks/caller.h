@@ -6,8 +6,7 @@
 
 #include <atomic>
 
-#include <absl/cleanup/cleanup.h>
-
+#include "hooks/held_locks.h"
 #include "task/fiber_state.h"
 
 namespace fiberio::detail::hooks {
@@ -29,28 +28,45 @@ inline FiberState* calling_fiber() {
 // Asks the kernel whether this is the child of the fork that `forked_from` records.
 bool is_forked_child();
 
-// These count the thread-level locks that the calling fiber holds; locks.cc says why. They are
-// never inlined, since a fiber may have changed threads between the two.
-void count_lock();
-void count_unlock();
-
-// Calls a function that runs the program's code under a lock of its own, as pthread_once does.
-template <class Function, class... Args>
-auto call_as_lock_holder(Function& function, Args... args) {
-  count_lock();
-  const absl::Cleanup unlock = count_unlock;
-  return function(args...);
-}
-
 // Returns the calling fiber if it may be parked, or null if the call must pass straight through.
 // `locks_given_up` is how many of the fiber's locks the call releases while it waits.
-inline FiberState* hooked_fiber(int locks_given_up = 0) {
+inline FiberState* fiber_that_may_park(int locks_given_up = 0) {
   FiberState* fiber = calling_fiber();
   if (fiber == nullptr || this_thread.in_signal_handler) return nullptr;
   if (!fiber->wants_hooks() || fiber->hooks_barred || fiber->locks_held != locks_given_up)
     return nullptr;
   return this_thread.forked_from != 0 && is_forked_child() ? nullptr : fiber;
 }
+
+// Tells the watchdog that the calling fiber is in the call that `hook`, a function named hook_NAME,
+// stands for. Returns the record for the caller to end, or null if there is no such fiber.
+BlockedCall* record_blocked_call(const char* hook);
+
+// The caller of a hook that may block. It acts as a pointer to the fiber if that may be parked, and
+// is null otherwise. A call that then passes through in a fiber keeps the worker, so it is on
+// record for the watchdog while this object lasts. Make it in the hook itself, whose name it takes.
+class HookedFiber {
+ public:
+  [[gnu::always_inline]] explicit HookedFiber(int locks_given_up = 0,
+                                              const char* hook = __builtin_FUNCTION())
+      : fiber_(fiber_that_may_park(locks_given_up)) {
+    if (fiber_ == nullptr && WorkerSlot::current_on_entry() != nullptr) {
+      record_ = record_blocked_call(hook);
+    }
+  }
+  HookedFiber(const HookedFiber&) = delete;
+  HookedFiber& operator=(const HookedFiber&) = delete;
+  ~HookedFiber() {
+    if (record_ != nullptr) record_->end();
+  }
+
+  explicit operator bool() const { return fiber_ != nullptr; }
+  FiberState& operator*() const { return *fiber_; }
+
+ private:
+  FiberState* const fiber_;
+  BlockedCall* record_ = nullptr;
+};
 
 // Whether the descriptor arena is this process's own, and not a parent's.
 bool has_own_arena();
@@ -65,5 +81,6 @@ void watch_thread_for_exit();
 // Set for good once a child process or an unhooked caller may be accepting beside the fibers. It
 // orders nothing.
 inline constinit std::atomic<bool> listeners_may_be_shared = false;
+inline void note_child() { listeners_may_be_shared.store(true, std::memory_order_relaxed); }
 
 }  // namespace fiberio::detail::hooks

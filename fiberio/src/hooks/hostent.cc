@@ -148,27 +148,27 @@ hostent* look_up_and_keep(FiberState& fiber, Question question) {
 }  // namespace
 
 FIBERIO_HOOK(hostent*, gethostbyname, const char* name) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || name == nullptr) return real::gethostbyname(name);
+  const HookedFiber fiber;
+  if (!fiber || name == nullptr) return real::gethostbyname(name);
   return look_up_and_keep(*fiber, {Lookup::by_name, name});
 }
 
 FIBERIO_HOOK(hostent*, gethostbyname2, const char* name, int family) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || name == nullptr) return real::gethostbyname2(name, family);
+  const HookedFiber fiber;
+  if (!fiber || name == nullptr) return real::gethostbyname2(name, family);
   return look_up_and_keep(*fiber, {Lookup::by_name_and_family, name, family});
 }
 
 FIBERIO_HOOK(hostent*, gethostbyaddr, const void* address, socklen_t size, int family) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || address == nullptr) return real::gethostbyaddr(address, size, family);
+  const HookedFiber fiber;
+  if (!fiber || address == nullptr) return real::gethostbyaddr(address, size, family);
   return look_up_and_keep(*fiber, about_address(address, size, family));
 }
 
 FIBERIO_HOOK(int, gethostbyname_r, const char* name, hostent* entry, char* buffer, size_t size,
              hostent** found, int* error) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || name == nullptr || is_numeric_host(name)) {
+  const HookedFiber fiber;
+  if (!fiber || name == nullptr || is_numeric_host(name)) {
     return real::gethostbyname_r(name, entry, buffer, size, found, error);
   }
   return look_up_into(*fiber, {Lookup::by_name, name}, entry, buffer, size, found, error);
@@ -176,8 +176,8 @@ FIBERIO_HOOK(int, gethostbyname_r, const char* name, hostent* entry, char* buffe
 
 FIBERIO_HOOK(int, gethostbyname2_r, const char* name, int family, hostent* entry, char* buffer,
              size_t size, hostent** found, int* error) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || name == nullptr || is_numeric_host(name)) {
+  const HookedFiber fiber;
+  if (!fiber || name == nullptr || is_numeric_host(name)) {
     return real::gethostbyname2_r(name, family, entry, buffer, size, found, error);
   }
   return look_up_into(*fiber, {Lookup::by_name_and_family, name, family}, entry, buffer, size,
@@ -186,8 +186,8 @@ FIBERIO_HOOK(int, gethostbyname2_r, const char* name, int family, hostent* entry
 
 FIBERIO_HOOK(int, gethostbyaddr_r, const void* address, socklen_t address_size, int family,
              hostent* entry, char* buffer, size_t size, hostent** found, int* error) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || address == nullptr) {
+  const HookedFiber fiber;
+  if (!fiber || address == nullptr) {
     return real::gethostbyaddr_r(address, address_size, family, entry, buffer, size, found, error);
   }
   return look_up_into(*fiber, about_address(address, address_size, family), entry, buffer, size,

@@ -63,8 +63,8 @@ bool is_numeric_host(const char* host) {
 
 FIBERIO_HOOK(int, getaddrinfo, const char* host, const char* service, const addrinfo* hints,
              addrinfo** list) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || host == nullptr || is_numeric_host(host) ||
+  const HookedFiber fiber;
+  if (!fiber || host == nullptr || is_numeric_host(host) ||
       (hints != nullptr && (hints->ai_flags & AI_NUMERICHOST) != 0)) {
     return real::getaddrinfo(host, service, hints, list);
   }
@@ -80,8 +80,8 @@ FIBERIO_HOOK(int, getaddrinfo, const char* host, const char* service, const addr
 
 FIBERIO_HOOK(int, getnameinfo, const sockaddr* address, socklen_t address_size, char* host,
              socklen_t host_size, char* service, socklen_t service_size, int flags) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || address == nullptr || host == nullptr || host_size == 0 ||
+  const HookedFiber fiber;
+  if (!fiber || address == nullptr || host == nullptr || host_size == 0 ||
       (flags & NI_NUMERICHOST) != 0) {
     return real::getnameinfo(address, address_size, host, host_size, service, service_size, flags);
   }

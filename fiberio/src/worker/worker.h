@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "worker/block_cache.h"
+#include "worker/blocked_call.h"
 #include "worker/driver.h"
 #include "worker/handoff.h"
 #include "worker/idler.h"
@@ -84,6 +85,7 @@ class Worker final : public Switcher {
   HandoffList& handoffs() { return handoffs_; }
 
   Worker* next_on_thread = nullptr;  // ThreadParker's list of the workers that borrow its thread.
+  BlockedCall blocked_call;
 
  private:
   static constexpr unsigned kSpawnsOfALoop = 1024;

@@ -17,7 +17,11 @@ struct Stall {
   std::string fiber;  // Its name.
   int worker = 0;
   std::chrono::nanoseconds held{};  // For at least this long, so far.
-  std::string backtrace;            // A frame to a line.
+  // With fiberio::hooks linked, these name the libc call that the fiber is blocked in, and the
+  // thread's lock that kept the hooks from parking it. Each is empty if there is none.
+  std::string call;
+  std::string lock;
+  std::string backtrace;  // A frame to a line.
 };
 
 struct WatchdogOptions {

@@ -60,8 +60,8 @@ IoResult accept_connection(FdCall& call, Accept plain) {
 }
 
 template <class Plain>
-int accept_with(int fd, Plain plain) {
-  if (FiberState* fiber = hooked_fiber()) return accept_on(*fiber, fd, plain);
+int accept_with(const HookedFiber& fiber, int fd, Plain plain) {
+  if (fiber) return accept_on(*fiber, fd, plain);
   if (!listeners_may_be_shared.load(std::memory_order_relaxed)) {
     listeners_may_be_shared.store(true, std::memory_order_relaxed);
   }
@@ -76,12 +76,14 @@ FIBERIO_HOOK(int, listen, int fd, int backlog) {
 }
 
 FIBERIO_HOOK(int, accept, int fd, sockaddr* address, socklen_t* size) {
-  return accept_with(fd, [=](int listener) { return real::accept(listener, address, size); });
+  return accept_with(HookedFiber(), fd,
+                     [=](int listener) { return real::accept(listener, address, size); });
 }
 
 FIBERIO_HOOK(int, accept4, int fd, sockaddr* address, socklen_t* size, int flags) {
   const auto plain = [=](int listener) { return real::accept4(listener, address, size, flags); };
-  return (flags & ~(SOCK_CLOEXEC | SOCK_NONBLOCK)) != 0 ? plain(fd) : accept_with(fd, plain);
+  return (flags & ~(SOCK_CLOEXEC | SOCK_NONBLOCK)) != 0 ? plain(fd)
+                                                        : accept_with(HookedFiber(), fd, plain);
 }
 
 }  // namespace fiberio::detail::hooks

@@ -57,8 +57,8 @@ IoResult connect_socket(FdCall& call, const sockaddr* address, socklen_t size) {
 }  // namespace
 
 FIBERIO_HOOK(int, connect, int fd, const sockaddr* address, socklen_t size) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr) return real::connect(fd, address, size);
+  const HookedFiber fiber;
+  if (!fiber) return real::connect(fd, address, size);
   FdCall call(*fiber, fd, Direction::write);
   return static_cast<int>(call.finish(connect_socket(call, address, size)));
 }

@@ -45,7 +45,7 @@ void take_from_stream(int fd) {
   if (!is_known(fd) || !FdArena::find(fd)->is_owned()) return;
   const FdRef ref = FdState::borrow(fd);
   if (!ref.release()) return;
-  if (WorkerSlot::current_on_entry() != nullptr && hooked_fiber() == nullptr) {
+  if (WorkerSlot::current_on_entry() != nullptr && fiber_that_may_park() == nullptr) {
     spin_until_unused(ref, 0);
   } else {
     const Tie tie;
@@ -150,10 +150,8 @@ FIBERIO_HOOK(int, fclose, FILE* stream) {
   return close_with(number_of(stream), [=] { return real::fclose(stream); });
 }
 
-FIBERIO_HOOK(int, pclose, FILE* stream) {
-  // It goes on to wait for the child, by when the number may be another's.
+void announce_close(FILE* stream) {
   close_with(number_of(stream), [] { return 0; });
-  return real::pclose(stream);
 }
 
 TemporaryFd::~TemporaryFd() {

@@ -1,6 +1,11 @@
 #pragma once
 
+#include <cstdio>
+
 namespace fiberio::detail::hooks {
+
+// Wakes those who wait on the stream's descriptor, which the caller is about to have libc close.
+void announce_close(FILE* stream);
 
 // A descriptor that a hook has opened in order to wait on it. It may be -1.
 class TemporaryFd {

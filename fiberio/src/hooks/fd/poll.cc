@@ -39,16 +39,15 @@ namespace {
 }  // namespace
 
 FIBERIO_HOOK(int, poll, pollfd* entries, nfds_t count, int timeout) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr) return real::poll(entries, count, timeout);
+  const HookedFiber fiber;
+  if (!fiber) return real::poll(entries, count, timeout);
   return poll_on(*fiber, entries, count, timeout_of(timeout), nullptr);
 }
 
 FIBERIO_HOOK(int, ppoll, pollfd* entries, nfds_t count, const timespec* timeout,
              const sigset_t* mask) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || !is_acceptable(timeout))
-    return real::ppoll(entries, count, timeout, mask);
+  const HookedFiber fiber;
+  if (!fiber || !is_acceptable(timeout)) return real::ppoll(entries, count, timeout, mask);
   return poll_on(*fiber, entries, count, timeout_of(timeout), mask);
 }
 
@@ -64,22 +63,22 @@ FIBERIO_EXPORT(int, __ppoll_chk, pollfd* entries, nfds_t count, const timespec* 
 }
 
 FIBERIO_HOOK(int, epoll_wait, int set, epoll_event* events, int capacity, int timeout) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr) return real::epoll_wait(set, events, capacity, timeout);
+  const HookedFiber fiber;
+  if (!fiber) return real::epoll_wait(set, events, capacity, timeout);
   return epoll_wait_on(*fiber, set, events, capacity, timeout_of(timeout), nullptr);
 }
 
 FIBERIO_HOOK(int, epoll_pwait, int set, epoll_event* events, int capacity, int timeout,
              const sigset_t* mask) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr) return real::epoll_pwait(set, events, capacity, timeout, mask);
+  const HookedFiber fiber;
+  if (!fiber) return real::epoll_pwait(set, events, capacity, timeout, mask);
   return epoll_wait_on(*fiber, set, events, capacity, timeout_of(timeout), mask);
 }
 
 FIBERIO_HOOK(int, epoll_pwait2, int set, epoll_event* events, int capacity, const timespec* timeout,
              const sigset_t* mask) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || !is_acceptable(timeout)) {
+  const HookedFiber fiber;
+  if (!fiber || !is_acceptable(timeout)) {
     return real::epoll_pwait2(set, events, capacity, timeout, mask);
   }
   return epoll_wait_on(*fiber, set, events, capacity, timeout_of(timeout), mask);

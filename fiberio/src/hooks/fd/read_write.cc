@@ -105,14 +105,14 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
 }  // namespace
 
 FIBERIO_HOOK(ssize_t, read, int fd, void* data, size_t size) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || !moves_bytes(size)) return real::read(fd, data, size);
+  const HookedFiber fiber;
+  if (!fiber || !moves_bytes(size)) return real::read(fd, data, size);
   return read_on(*fiber, fd, data, size);
 }
 
 FIBERIO_HOOK(ssize_t, readv, int fd, const iovec* parts, int count) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || !moves_bytes(parts, count)) return real::readv(fd, parts, count);
+  const HookedFiber fiber;
+  if (!fiber || !moves_bytes(parts, count)) return real::readv(fd, parts, count);
   msghdr message = message_of(parts, count);
   return read_any(
       *fiber, fd, message, 0, [&](int flags) { return real::recvmsg(fd, &message, flags); },
@@ -120,34 +120,34 @@ FIBERIO_HOOK(ssize_t, readv, int fd, const iovec* parts, int count) {
 }
 
 FIBERIO_HOOK(ssize_t, recv, int fd, void* data, size_t size, int flags) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr) return real::recv(fd, data, size, flags);
+  const HookedFiber fiber;
+  if (!fiber) return real::recv(fd, data, size, flags);
   return receive_on(*fiber, fd, data, size, flags, nullptr, nullptr);
 }
 
 FIBERIO_HOOK(ssize_t, recvfrom, int fd, void* data, size_t size, int flags, sockaddr* address,
              socklen_t* address_size) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr) return real::recvfrom(fd, data, size, flags, address, address_size);
+  const HookedFiber fiber;
+  if (!fiber) return real::recvfrom(fd, data, size, flags, address, address_size);
   return receive_on(*fiber, fd, data, size, flags, address, address_size);
 }
 
 FIBERIO_HOOK(ssize_t, recvmsg, int fd, msghdr* message, int flags) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || message == nullptr) return real::recvmsg(fd, message, flags);
+  const HookedFiber fiber;
+  if (!fiber || message == nullptr) return real::recvmsg(fd, message, flags);
   return read_any(*fiber, fd, *message, flags,
                   [&](int used_flags) { return real::recvmsg(fd, message, used_flags); });
 }
 
 FIBERIO_HOOK(ssize_t, write, int fd, const void* data, size_t size) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || size > SSIZE_MAX) return real::write(fd, data, size);
+  const HookedFiber fiber;
+  if (!fiber || size > SSIZE_MAX) return real::write(fd, data, size);
   return write_on(*fiber, fd, data, size);
 }
 
 FIBERIO_HOOK(ssize_t, writev, int fd, const iovec* parts, int count) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || !moves_bytes(parts, count)) return real::writev(fd, parts, count);
+  const HookedFiber fiber;
+  if (!fiber || !moves_bytes(parts, count)) return real::writev(fd, parts, count);
   const msghdr message = message_of(parts, count);
   return write_any(
       *fiber, fd, message, 0, [&](int flags) { return real::sendmsg(fd, &message, flags); },
@@ -155,21 +155,21 @@ FIBERIO_HOOK(ssize_t, writev, int fd, const iovec* parts, int count) {
 }
 
 FIBERIO_HOOK(ssize_t, send, int fd, const void* data, size_t size, int flags) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr) return real::send(fd, data, size, flags);
+  const HookedFiber fiber;
+  if (!fiber) return real::send(fd, data, size, flags);
   return send_on(*fiber, fd, data, size, flags, nullptr, 0);
 }
 
 FIBERIO_HOOK(ssize_t, sendto, int fd, const void* data, size_t size, int flags,
              const sockaddr* address, socklen_t address_size) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr) return real::sendto(fd, data, size, flags, address, address_size);
+  const HookedFiber fiber;
+  if (!fiber) return real::sendto(fd, data, size, flags, address, address_size);
   return send_on(*fiber, fd, data, size, flags, address, address_size);
 }
 
 FIBERIO_HOOK(ssize_t, sendmsg, int fd, const msghdr* message, int flags) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || message == nullptr) return real::sendmsg(fd, message, flags);
+  const HookedFiber fiber;
+  if (!fiber || message == nullptr) return real::sendmsg(fd, message, flags);
   return write_any(*fiber, fd, *message, flags,
                    [&](int used_flags) { return real::sendmsg(fd, message, used_flags); });
 }

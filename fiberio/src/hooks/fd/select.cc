@@ -101,9 +101,9 @@ int select_on(FiberState& fiber, int count, std::array<fd_set*, 3> callers,
 
 FIBERIO_HOOK(int, select, int count, fd_set* readers, fd_set* writers, fd_set* urgent,
              timeval* timeout) {
-  FiberState* fiber = hooked_fiber();
+  const HookedFiber fiber;
   const bool is_negative = timeout != nullptr && (timeout->tv_sec < 0 || timeout->tv_usec < 0);
-  if (fiber == nullptr || count < 0 || is_negative) {
+  if (!fiber || count < 0 || is_negative) {
     return real::select(count, readers, writers, urgent, timeout);
   }
   return select_on(*fiber, count, {readers, writers, urgent}, timeout_of(timeout), nullptr,
@@ -112,8 +112,8 @@ FIBERIO_HOOK(int, select, int count, fd_set* readers, fd_set* writers, fd_set* u
 
 FIBERIO_HOOK(int, pselect, int count, fd_set* readers, fd_set* writers, fd_set* urgent,
              const timespec* timeout, const sigset_t* mask) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || count < 0 || !is_acceptable(timeout)) {
+  const HookedFiber fiber;
+  if (!fiber || count < 0 || !is_acceptable(timeout)) {
     return real::pselect(count, readers, writers, urgent, timeout, mask);
   }
   return select_on(*fiber, count, {readers, writers, urgent}, timeout_of(timeout), mask, nullptr);

@@ -90,8 +90,8 @@ IoResult send_file(FdCall& call, int from, off_t* offset, std::size_t size) {
 }  // namespace
 
 FIBERIO_HOOK(ssize_t, sendfile, int to, int from, off_t* offset, size_t size) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || size == 0 || size > SSIZE_MAX) {
+  const HookedFiber fiber;
+  if (!fiber || size == 0 || size > SSIZE_MAX) {
     return real::sendfile(to, from, offset, size);
   }
   FdCall call(*fiber, to, Direction::write);

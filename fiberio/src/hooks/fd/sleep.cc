@@ -42,8 +42,8 @@ int sleep_for(FiberState& fiber, timespec time, timespec* left) {
 }  // namespace
 
 FIBERIO_HOOK(unsigned, sleep, unsigned seconds) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr) return real::sleep(seconds);
+  const HookedFiber fiber;
+  if (!fiber) return real::sleep(seconds);
   timespec left = {};
   sleep_for(*fiber, to_timespec(std::chrono::seconds(seconds)), &left);
   // Rounded up, since zero means success.
@@ -51,23 +51,23 @@ FIBERIO_HOOK(unsigned, sleep, unsigned seconds) {
 }
 
 FIBERIO_HOOK(int, usleep, useconds_t microseconds) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr) return real::usleep(microseconds);
+  const HookedFiber fiber;
+  if (!fiber) return real::usleep(microseconds);
   return sleep_for(*fiber, to_timespec(std::chrono::microseconds(microseconds)), nullptr);
 }
 
 FIBERIO_HOOK(int, nanosleep, const timespec* time, timespec* left) {
-  FiberState* fiber = hooked_fiber();
-  if (fiber == nullptr || time == nullptr || !is_valid(*time)) return real::nanosleep(time, left);
+  const HookedFiber fiber;
+  if (!fiber || time == nullptr || !is_valid(*time)) return real::nanosleep(time, left);
   return sleep_for(*fiber, *time, left);
 }
 
 FIBERIO_HOOK(int, clock_nanosleep, clockid_t clock, int flags, const timespec* time,
              timespec* left) {
-  FiberState* fiber = hooked_fiber();
+  const HookedFiber fiber;
   const bool tells_time = clock == CLOCK_MONOTONIC || clock == CLOCK_REALTIME ||
                           clock == CLOCK_BOOTTIME || clock == CLOCK_TAI;
-  if (fiber == nullptr || !tells_time || time == nullptr || !is_valid(*time)) {
+  if (!fiber || !tells_time || time == nullptr || !is_valid(*time)) {
     return real::clock_nanosleep(clock, flags, time, left);
   }
   Call call(*fiber);

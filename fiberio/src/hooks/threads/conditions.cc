@@ -45,7 +45,7 @@ clockid_t clock_of(const pthread_cond_t* condition) {
 }
 
 FiberState* fiber_to_park(const pthread_cond_t* condition, const timespec* time) {
-  FiberState* fiber = hooked_fiber(1);
+  FiberState* fiber = fiber_that_may_park(1);
   if (fiber == nullptr || is_process_shared(condition)) return nullptr;
   return time == nullptr || is_valid(*time) ? fiber : nullptr;
 }
@@ -148,13 +148,13 @@ FIBERIO_HOOK(int, pthread_cond_broadcast, pthread_cond_t* condition) {
 }
 
 FIBERIO_HOOK(int, cnd_wait, cnd_t* condition, mtx_t* mutex) {
-  FiberState* fiber = hooked_fiber(1);
+  FiberState* fiber = fiber_that_may_park(1);
   if (fiber == nullptr) return real::cnd_wait(condition, mutex);
   return wait_for_signal(*fiber, condition, mutex, TimePoint::max());
 }
 
 FIBERIO_HOOK(int, cnd_timedwait, cnd_t* condition, mtx_t* mutex, const timespec* time) {
-  FiberState* fiber = hooked_fiber(1);
+  FiberState* fiber = fiber_that_may_park(1);
   if (fiber == nullptr || !is_valid(*time)) return real::cnd_timedwait(condition, mutex, time);
   const int result = wait_for_signal(*fiber, condition, mutex, end_at(CLOCK_REALTIME, *time));
   return result == ETIMEDOUT ? thrd_timedout : result;

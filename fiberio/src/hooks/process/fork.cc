@@ -13,8 +13,6 @@ constinit std::atomic<pid_t> process_with_runtime = 0;
 
 void note_own_arena() { process_with_arena.store(getpid(), std::memory_order_relaxed); }
 
-void note_child() { listeners_may_be_shared.store(true, std::memory_order_relaxed); }
-
 void note_fork() {
   note_child();
   if (calling_fiber() != nullptr && this_thread.forked_from == 0) {
@@ -92,31 +90,6 @@ vfork:
 #else
 FIBERIO_EXPORT(pid_t, vfork) { return fork(); }
 #endif
-
-// These make a child without the fork handlers.
-FIBERIO_HOOK(int, posix_spawn, pid_t* child, const char* path,
-             const posix_spawn_file_actions_t* actions, const posix_spawnattr_t* attributes,
-             char* const* arguments, char* const* environment) {
-  note_child();
-  return real::posix_spawn(child, path, actions, attributes, arguments, environment);
-}
-
-FIBERIO_HOOK(int, posix_spawnp, pid_t* child, const char* name,
-             const posix_spawn_file_actions_t* actions, const posix_spawnattr_t* attributes,
-             char* const* arguments, char* const* environment) {
-  note_child();
-  return real::posix_spawnp(child, name, actions, attributes, arguments, environment);
-}
-
-FIBERIO_HOOK(FILE*, popen, const char* command, const char* mode) {
-  note_child();
-  return real::popen(command, mode);
-}
-
-FIBERIO_HOOK(int, system, const char* command) {
-  note_child();
-  return real::system(command);
-}
 
 FIBERIO_HOOK(void, quick_exit, int status) {
   turn_off_for_good();

@@ -1,28 +1,27 @@
-// A thread's locks know nothing of fibers. If their holder were parked, the next fiber on its
-// worker would either block the thread for good or, with a recursive lock, walk in. So each fiber
-// counts those that it holds, and meanwhile its calls pass straight through.
+// The locks that a fiber may hold. held_locks.h says why they are counted.
 
-#include "hooks/caller.h"
+#include "hooks/held_locks.h"
 #include "hooks/real.h"
 
 namespace fiberio::detail::hooks {
-
-[[gnu::noinline]] void count_lock() {
-  if (FiberState* fiber = calling_fiber()) ++fiber->locks_held;
-}
-
-[[gnu::noinline]] void count_unlock() {
-  FiberState* fiber = calling_fiber();
-  if (fiber != nullptr && fiber->locks_held != 0) --fiber->locks_held;
-}
-
 namespace {
 
-template <class Function, class... Args>
-int take_lock(Real<Function>& lock, Args... args) {
-  if (WorkerSlot::current_on_entry() == nullptr) return lock(args...);
-  const int error = lock(args...);
-  if (error == 0 || error == EOWNERDEAD) count_lock();
+const char* kind_of_lock(const pthread_mutex_t* /*lock*/) { return "pthread mutex"; }
+const char* kind_of_lock(const pthread_rwlock_t* /*lock*/) { return "pthread rwlock"; }
+const char* kind_of_lock(const pthread_spinlock_t* /*lock*/) { return "pthread spin lock"; }
+const char* kind_of_lock(const mtx_t* /*lock*/) { return "C11 mutex"; }
+const char* kind_of_lock(const FILE* /*lock*/) { return "stdio stream"; }
+
+const void* address_of(const volatile void* lock) { return const_cast<const void*>(lock); }
+
+// It is inlined so that the return address is the hook's.
+template <class Function, class Lock, class... Args>
+[[gnu::always_inline]] inline int take_lock(Real<Function>& take, Lock* lock, Args... args) {
+  if (WorkerSlot::current_on_entry() == nullptr) return take(lock, args...);
+  const int error = take(lock, args...);
+  if (error == 0 || error == EOWNERDEAD) {
+    count_lock({kind_of_lock(lock), address_of(lock), __builtin_return_address(0)});
+  }
   return error;
 }
 
@@ -30,7 +29,7 @@ template <class Lock>
 int drop_lock(Real<int(Lock*)>& unlock, Lock* lock) {
   if (WorkerSlot::current_on_entry() == nullptr) return unlock(lock);
   const int error = unlock(lock);
-  if (error == 0) count_unlock();
+  if (error == 0) count_unlock(address_of(lock));
   return error;
 }
 
@@ -82,21 +81,12 @@ FIBERIO_HOOK_LOCK(ftrylockfile, FILE)
 
 FIBERIO_HOOK(void, flockfile, FILE* stream) {
   real::flockfile(stream);
-  count_lock();
+  count_lock({kind_of_lock(stream), stream, __builtin_return_address(0)});
 }
 
 FIBERIO_HOOK(void, funlockfile, FILE* stream) {
   real::funlockfile(stream);
-  count_unlock();
-}
-
-FIBERIO_HOOK(int, pthread_once, pthread_once_t* once, void (*routine)()) {
-  if (WorkerSlot::current_on_entry() == nullptr) return real::pthread_once(once, routine);
-  return call_as_lock_holder(real::pthread_once, once, routine);
-}
-
-FIBERIO_HOOK(void, call_once, ::once_flag* once, void (*routine)()) {
-  call_as_lock_holder(real::call_once, once, routine);
+  count_unlock(stream);
 }
 
 }  // namespace fiberio::detail::hooks

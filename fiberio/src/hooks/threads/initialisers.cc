@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "hooks/caller.h"
+#include "hooks/held_locks.h"
 #include "hooks/real.h"
 
 namespace fiberio::detail::hooks {
@@ -40,25 +40,26 @@ constinit Real<int(StaticGuard*)> next_acquire("__cxa_guard_acquire", nullptr, s
 constinit Real<void(StaticGuard*)> next_release("__cxa_guard_release", nullptr, complete_guard);
 constinit Real<void(StaticGuard*)> next_abort("__cxa_guard_abort", nullptr, abandon_guard);
 
-int counted(int must_initialise) {
-  if (must_initialise != 0) count_lock();
+// It is inlined so that the return address is the hook's.
+[[gnu::always_inline]] inline int counted(const StaticGuard* guard, int must_initialise) {
+  if (must_initialise != 0) count_lock({"static initialiser", guard, __builtin_return_address(0)});
   return must_initialise;
 }
 
 }  // namespace
 
 [[gnu::weak]] FIBERIO_EXPORT(int, __cxa_guard_acquire, StaticGuard* guard) {
-  return counted(next_acquire(guard));
+  return counted(guard, next_acquire(guard));
 }
 
 [[gnu::weak]] FIBERIO_EXPORT(void, __cxa_guard_release, StaticGuard* guard) {
   next_release(guard);
-  count_unlock();
+  count_unlock(guard);
 }
 
 [[gnu::weak]] FIBERIO_EXPORT(void, __cxa_guard_abort, StaticGuard* guard) {
   next_abort(guard);
-  count_unlock();
+  count_unlock(guard);
 }
 
 int linked_acquire(StaticGuard* guard) __asm__("__real___cxa_guard_acquire");
@@ -66,17 +67,17 @@ void linked_release(StaticGuard* guard) __asm__("__real___cxa_guard_release");
 void linked_abort(StaticGuard* guard) __asm__("__real___cxa_guard_abort");
 
 FIBERIO_EXPORT(int, __wrap___cxa_guard_acquire, StaticGuard* guard) {
-  return counted(linked_acquire(guard));
+  return counted(guard, linked_acquire(guard));
 }
 
 FIBERIO_EXPORT(void, __wrap___cxa_guard_release, StaticGuard* guard) {
   linked_release(guard);
-  count_unlock();
+  count_unlock(guard);
 }
 
 FIBERIO_EXPORT(void, __wrap___cxa_guard_abort, StaticGuard* guard) {
   linked_abort(guard);
-  count_unlock();
+  count_unlock(guard);
 }
 
 }  // namespace fiberio::detail::hooks

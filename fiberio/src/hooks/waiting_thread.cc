@@ -1,0 +1,43 @@
+#include "hooks/waiting_thread.h"
+
+#include <pthread.h>
+
+#include <csignal>
+#include <utility>
+
+#include <absl/cleanup/cleanup.h>
+
+#include <fiberio/runtime/timeout.h>
+
+#include "hooks/tie.h"
+
+namespace fiberio::detail::hooks {
+namespace {
+
+// A new thread takes its creator's mask.
+BlockingThread start_without_signals(absl::AnyInvocable<void()> call) {
+  refuse_in_simulation("a hooked call that waits in the kernel");
+  sigset_t all;
+  sigset_t former;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &former);
+  const absl::Cleanup restore = [&] { pthread_sigmask(SIG_SETMASK, &former, nullptr); };
+  return {"fiberio-wait", std::move(call)};
+}
+
+}  // namespace
+
+WaitingThread::WaitingThread(absl::AnyInvocable<void()> call)
+    : thread_(start_without_signals(std::move(call))) {}
+
+IoResult WaitingThread::wait(TimePoint end) {
+  const Tie tie;
+  {
+    const Timeout timeout(end);
+    if (thread_.call().finished.wait().ok()) return {};
+  }
+  const Outcome interruption = Waiter::current().interruption();
+  return IoResult::of(interruption != Outcome::ok ? interruption : Outcome::elapsed);
+}
+
+}  // namespace fiberio::detail::hooks

@@ -1,0 +1,37 @@
+#pragma once
+
+// Some waits have no event that a reactor could watch for, such as the wait for a file lock. The
+// hook then has a thread make the kernel's own blocking call, and parks its fiber meanwhile.
+
+#include <absl/functional/any_invocable.h>
+
+#include <fiberio/reactor/detail/io_result.h>
+#include <fiberio/runtime/clock.h>
+
+#include "sync/blocking_call.h"
+
+namespace fiberio::detail::hooks {
+
+// A thread that makes one blocking call, with every signal blocked. It lasts no longer than this
+// object, so the call may use its caller's variables.
+//
+// The thread is ended by pthread_cancel, so the call must block at a cancellation point. glibc may
+// act on a cancellation just after the syscall has taken effect, and its result is then lost. The
+// call must therefore consume nothing, or leave a trace that the caller looks for afterwards.
+class WaitingThread {
+ public:
+  // Throws std::system_error or std::bad_alloc.
+  explicit WaitingThread(absl::AnyInvocable<void()> call);
+  WaitingThread(const WaitingThread&) = delete;
+  WaitingThread& operator=(const WaitingThread&) = delete;
+  ~WaitingThread() { thread_.cancel(); }
+
+  // Parks the fiber until the call has returned, which gives ok, or until it is interrupted or the
+  // time `end`, which gives Outcome::elapsed.
+  IoResult wait(TimePoint end = TimePoint::max());
+
+ private:
+  BlockingThread thread_;
+};
+
+}  // namespace fiberio::detail::hooks
