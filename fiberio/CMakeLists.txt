@@ -193,10 +193,16 @@ block()
     src/hooks/process/fork.cc
     src/hooks/process/handlers.cc
     src/hooks/threads/conditions.cc
+    src/hooks/threads/futures.cc
     src/hooks/threads/initialisers.cc
+    src/hooks/threads/joins.cc
     src/hooks/threads/loader.cc
     src/hooks/threads/locks.cc
+    src/hooks/threads/on_thread.cc
     src/hooks/threads/once.cc
+    src/hooks/threads/parking_lot.cc
+    src/hooks/threads/post_relay.cc
+    src/hooks/threads/semaphores.cc
     src/hooks/waiting_thread.cc)
 endblock()
 set_target_properties(fiberio_hooks PROPERTIES

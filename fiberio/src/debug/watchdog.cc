@@ -15,6 +15,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/debug/watchdog.h>
+#include <fiberio/hooks.h>
 
 #include "base/words.h"
 #include "debug/debug_service.h"
@@ -72,6 +73,7 @@ class Watchdog::State {
     }
     stopping_ = true;
     service_.watchdog_wakeup.post();
+    const fiberio::hooks::Off off;  // A hooked join would start another thread.
     thread_.join();
     service_.has_watchdog = false;
   }

@@ -20,6 +20,7 @@ class Service {
     lifeline,
     offload,
     pipes,
+    post_relay,
     posts,
     timers,
     triggers,

@@ -1,0 +1,67 @@
+// Only the kernel knows when a thread has ended, and it tells a futex. So a WaitingThread makes the
+// join. A join has no way to report an interruption, and so ignores it.
+
+#include "hooks/call.h"
+#include "hooks/real.h"
+#include "hooks/threads/on_thread.h"
+
+namespace fiberio::detail::hooks {
+namespace {
+
+// Returns join(), which joins `thread` by `end`.
+int join_in_fiber(FiberState& fiber, pthread_t thread, TimePoint end, absl::FunctionRef<int()> join,
+                  const char* hook = __builtin_FUNCTION()) {
+  // Neither of these waits, and only the caller's own thread can find the first a deadlock.
+  if (pthread_equal(thread, pthread_self()) != 0 || end <= now()) return join();
+  int result = 0;
+  call_on_thread(fiber, hook, [&] { result = join(); });
+  return result;
+}
+
+// glibc takes a fraction that is out of range for no time limit at all.
+TimePoint end_of_join(clockid_t clock, const timespec* time) {
+  return time != nullptr && is_valid(*time) ? end_at(clock, *time) : TimePoint::max();
+}
+
+}  // namespace
+
+FIBERIO_HOOK(int, pthread_join, pthread_t thread, void** value) {
+  const HookedFiber fiber;
+  if (!fiber) return real::pthread_join(thread, value);
+  if (pthread_tryjoin_np(thread, value) == 0) return 0;
+  return join_in_fiber(*fiber, thread, TimePoint::max(),
+                       [&] { return real::pthread_join(thread, value); });
+}
+
+FIBERIO_HOOK(int, pthread_timedjoin_np, pthread_t thread, void** value, const timespec* time) {
+  const HookedFiber fiber;
+  if (!fiber) return real::pthread_timedjoin_np(thread, value, time);
+  if (pthread_tryjoin_np(thread, value) == 0) return 0;
+  return join_in_fiber(*fiber, thread, end_of_join(CLOCK_REALTIME, time),
+                       [&] { return real::pthread_timedjoin_np(thread, value, time); });
+}
+
+FIBERIO_HOOK(int, pthread_clockjoin_np, pthread_t thread, void** value, clockid_t clock,
+             const timespec* time) {
+  const HookedFiber fiber;
+  if (!fiber || (clock != CLOCK_MONOTONIC && clock != CLOCK_REALTIME)) {
+    return real::pthread_clockjoin_np(thread, value, clock, time);
+  }
+  if (pthread_tryjoin_np(thread, value) == 0) return 0;
+  return join_in_fiber(*fiber, thread, end_of_join(clock, time),
+                       [&] { return real::pthread_clockjoin_np(thread, value, clock, time); });
+}
+
+// A C11 thread is a pthread whose value holds an int.
+FIBERIO_HOOK(int, thrd_join, thrd_t thread, int* value) {
+  const HookedFiber fiber;
+  if (!fiber) return real::thrd_join(thread, value);
+  if (void* wide = nullptr; pthread_tryjoin_np(thread, &wide) == 0) {
+    if (value != nullptr) *value = static_cast<int>(reinterpret_cast<std::intptr_t>(wide));
+    return thrd_success;
+  }
+  return join_in_fiber(*fiber, thread, TimePoint::max(),
+                       [&] { return real::thrd_join(thread, value); });
+}
+
+}  // namespace fiberio::detail::hooks

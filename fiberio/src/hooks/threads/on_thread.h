@@ -1,0 +1,16 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include "task/fiber_state.h"
+
+namespace fiberio::detail::hooks {
+
+// Has a WaitingThread make the call, and parks the fiber until it returns. It ignores interruption,
+// and leaves errno alone. In a simulation, or if no thread can be had, it calls block_instead.
+void call_on_thread(FiberState& fiber, const char* hook, absl::FunctionRef<void()> call);
+
+// Makes a call that keeps the worker after all. `hook` is as for record_blocked_call.
+void block_instead(const char* hook, absl::FunctionRef<void()> call);
+
+}  // namespace fiberio::detail::hooks
