@@ -192,6 +192,8 @@ block()
     src/hooks/process/children.cc
     src/hooks/process/fork.cc
     src/hooks/process/handlers.cc
+    src/hooks/threads/cancellation.cc
+    src/hooks/threads/cleanups.cc
     src/hooks/threads/conditions.cc
     src/hooks/threads/futures.cc
     src/hooks/threads/initialisers.cc

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <string_view>
 
 #include "hooks/held_locks.h"
 #include "task/fiber_state.h"
@@ -42,22 +43,40 @@ inline FiberState* fiber_that_may_park(int locks_given_up = 0) {
 // stands for. Returns the record for the caller to end, or null if there is no such fiber.
 BlockedCall* record_blocked_call(const char* hook);
 
+// These go around a call at which pthread_cancel may act, and threads/cancellation.h explains them.
+// Either may unwind the fiber. The first returns null if there is nothing to end.
+class CancellableRun;
+CancellableRun* begin_cancellation_point();
+void end_cancellation_point(CancellableRun& run);
+
+// Every hook that may block is one, except those whose callers expect no exception.
+[[gnu::always_inline]] constexpr bool is_cancellation_point(std::string_view hook) {
+  return !hook.starts_with("hook_sendfile") && !hook.starts_with("hook_std::future") &&
+         hook != "hook_flock" && hook != "hook_wait3" && hook != "hook_wait4" &&
+         hook != "hook_pclose";
+}
+
 // The caller of a hook that may block. It acts as a pointer to the fiber if that may be parked, and
 // is null otherwise. A call that then passes through in a fiber keeps the worker, so it is on
 // record for the watchdog while this object lasts. Make it in the hook itself, whose name it takes.
+// Its constructor and destructor are where pthread_cancel unwinds a fiber.
 class HookedFiber {
  public:
   [[gnu::always_inline]] explicit HookedFiber(int locks_given_up = 0,
                                               const char* hook = __builtin_FUNCTION())
       : fiber_(fiber_that_may_park(locks_given_up)) {
-    if (fiber_ == nullptr && WorkerSlot::current_on_entry() != nullptr) {
-      record_ = record_blocked_call(hook);
+    if (fiber_ == nullptr && WorkerSlot::current_on_entry() == nullptr) return;
+    // A fiber that can be cancelled has a local.
+    if (is_cancellation_point(hook) && (fiber_ == nullptr || fiber_->locals != nullptr)) {
+      run_ = begin_cancellation_point();
     }
+    if (fiber_ == nullptr) record_ = record_blocked_call(hook);
   }
   HookedFiber(const HookedFiber&) = delete;
   HookedFiber& operator=(const HookedFiber&) = delete;
-  ~HookedFiber() {
+  ~HookedFiber() noexcept(false) {
     if (record_ != nullptr) record_->end();
+    if (run_ != nullptr) end_cancellation_point(*run_);
   }
 
   explicit operator bool() const { return fiber_ != nullptr; }
@@ -66,6 +85,7 @@ class HookedFiber {
  private:
   FiberState* const fiber_;
   BlockedCall* record_ = nullptr;
+  CancellableRun* run_ = nullptr;
 };
 
 // Whether the descriptor arena is this process's own, and not a parent's.

@@ -13,6 +13,7 @@
 
 #include "hooks/caller.h"
 #include "hooks/real.h"
+#include "hooks/threads/cancellation.h"
 #include "task/hooks_link.h"
 
 // The CMake target names this with -u. The library is one object, so that brings in all of it.
@@ -56,10 +57,16 @@ void check_in_effect() {
   }();
 }
 
-class HooksObserver final : public Observer {
+class HooksObserver final : public HooksLink {
   void on_request() override { check_in_effect(); }
   void on_attach() override { note_runtime_in_this_process(); }
-  void on_drive() override { watch_thread_for_exit(); }
+  void on_drive() override {
+    watch_thread_for_exit();
+    if (ThreadWaiter::current().parker.lent_to() == nullptr) note_worker_thread();
+  }
+  void on_run(absl::FunctionRef<FiberState&()> create, absl::FunctionRef<void()> join) override {
+    CancellableRun::perform(create, join);
+  }
 };
 constinit HooksObserver observer;
 

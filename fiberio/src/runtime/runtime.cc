@@ -1,3 +1,5 @@
+#include <pthread.h>
+
 #include <algorithm>
 #include <stdexcept>
 #include <tuple>
@@ -16,6 +18,23 @@ namespace fiberio {
 namespace {
 
 using detail::RuntimeState;
+
+// Keeps pthread_cancel from unwinding a plain thread until the end of the block.
+class CancelDisabled {
+ public:
+  CancelDisabled() {
+    if (is_plain_thread_) pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &former_);
+  }
+  CancelDisabled(const CancelDisabled&) = delete;
+  CancelDisabled& operator=(const CancelDisabled&) = delete;
+  ~CancelDisabled() {
+    if (is_plain_thread_) pthread_setcancelstate(former_, nullptr);
+  }
+
+ private:
+  const bool is_plain_thread_ = detail::Worker::current() == nullptr;
+  int former_ = PTHREAD_CANCEL_ENABLE;
+};
 
 RuntimeOptions checked(RuntimeOptions options) {
   detail::refuse_in_simulation("making another Runtime");
@@ -47,6 +66,7 @@ RuntimeState& RuntimeState::of(const Runtime& runtime) {
 }
 
 Runtime::Runtime(RuntimeOptions options) {
+  const CancelDisabled disabled;
   auto state = std::make_unique<detail::RuntimeState>(*this, checked(std::move(options)));
   executor_ = state.get();
   state->start_threads();
@@ -54,6 +74,7 @@ Runtime::Runtime(RuntimeOptions options) {
 }
 
 Runtime::~Runtime() {
+  const CancelDisabled disabled;
   if (RuntimeState& state = RuntimeState::of(*this); state.shut_down()) delete &state;
 }
 

@@ -5,12 +5,13 @@
 #include <utility>
 
 #include <fiberio/task/detail/hooks_block.h>
+#include <fiberio/task/detail/spawner.h>
 
 #include "task/fiber_state.h"
 
 namespace fiberio::detail {
 
-constinit Observer* hooks_observer = nullptr;
+constinit HooksLink* hooks_observer = nullptr;
 
 void require_hooks(const char* asker) {
   if (hooks_observer == nullptr) {
@@ -19,6 +20,26 @@ void require_hooks(const char* asker) {
                                 "fiberio::hooks (fiberio-hooks in pkg-config)");
   }
   hooks_observer->on_request();
+}
+
+Task& run_main(FiberHandle& handle, absl::FunctionRef<NewFiber()> create) {
+  NewFiber created = {};
+  const auto make = [&]() -> FiberState& {
+    created = create();
+    return *created.fiber;
+  };
+  const auto join = [&] {
+    start_fiber(created);
+    handle = FiberHandle(created.fiber);
+    handle.join();
+  };
+  if (hooks_observer != nullptr && simulation == nullptr && Worker::current() == nullptr) {
+    hooks_observer->on_run(make, join);
+  } else {
+    make();
+    join();
+  }
+  return *created.task;
 }
 
 HooksBlock::HooksBlock(bool on) {

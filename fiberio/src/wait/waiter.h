@@ -114,6 +114,8 @@ class Waiter : public Context {
   }
   // Whether the status is an interruption that fiberio made, and this waiter has met one.
   bool explains(const absl::Status& status);
+  // Replaces the record of whether it has met one, so as to learn whether a given wait does.
+  bool exchange_saw_interruption(bool saw) { return std::exchange(saw_interruption_, saw); }
 
   void open_wait(Interruptible interruptible) {
     is_interruptible_ = interruptible == Interruptible::yes;

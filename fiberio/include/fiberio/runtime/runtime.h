@@ -34,10 +34,11 @@ class Runtime {
   // The runtime of the calling fiber. Stops the process outside a fiber.
   static Runtime& current();
 
-  // Spawns `main` and joins it. Other fibers run on.
+  // Spawns `main` and joins it. Other fibers run on. If fiberio::hooks is linked, a pthread_cancel
+  // of the calling thread unwinds `main` from its next hooked cancellation point.
   template <class F>
   ResultOf<F> run(F&& main) {
-    return spawn({.name = "main"}, std::forward<F>(main)).join();
+    return detail::Spawner::run(*executor_, std::forward<F>(main));
   }
 
   // Queues a new fiber, which inherits neither cancellation nor Timeout. Throws

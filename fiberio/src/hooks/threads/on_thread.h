@@ -6,8 +6,9 @@
 
 namespace fiberio::detail::hooks {
 
-// Has a WaitingThread make the call, and parks the fiber until it returns. It ignores interruption,
-// and leaves errno alone. In a simulation, or if no thread can be had, it calls block_instead.
+// Has a WaitingThread make the call, and parks the fiber until it returns. Only a pthread_cancel,
+// which the hook then acts on, ends the call sooner. It leaves errno alone. In a simulation, or if
+// no thread can be had, it calls block_instead.
 void call_on_thread(FiberState& fiber, const char* hook, absl::FunctionRef<void()> call);
 
 // Makes a call that keeps the worker after all. `hook` is as for record_blocked_call.

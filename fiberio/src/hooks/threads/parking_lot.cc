@@ -5,8 +5,10 @@
 #include <cerrno>
 #include <memory>
 #include <new>
+#include <optional>
 
 #include "hooks/caller.h"
+#include "hooks/threads/cancellation.h"
 #include "hooks/tie.h"
 
 namespace fiberio::detail::hooks {
@@ -26,6 +28,8 @@ Outcome ParkingLot::park(FiberState& fiber, const void* address, TimePoint end,
   Outcome outcome = Outcome::ok;
   {
     const Tie tie;
+    std::optional<ShieldExceptFromCancel> shield;
+    if (ShieldExceptFromCancel::request_deadline() != nullptr) shield.emplace();
     Bucket& bucket = bucket_for(address);
     ParkedFiber parked(fiber, address);
     SpinGuard guard(bucket.lock);
@@ -33,8 +37,9 @@ Outcome ParkingLot::park(FiberState& fiber, const void* address, TimePoint end,
     bucket.waiters.fetch_add(1, std::memory_order_relaxed);
     fence();
     if (should_park()) {
-      outcome = fiber.wait_in(*bucket.list, parked, guard,
-                              {.awaited = {what_, address}, .until = end}, Interruptible::no);
+      outcome =
+          fiber.wait_in(*bucket.list, parked, guard, {.awaited = {what_, address}, .until = end},
+                        shield ? Interruptible::yes : Interruptible::no);
     } else {
       guard.unlock();
     }

@@ -27,7 +27,8 @@ class ParkingLot {
   constexpr explicit ParkingLot(const char* what) : what_(what) {}
 
   // Parks the fiber unless should_park, which is called under a spin lock, returns false. Returns
-  // ok, or Outcome::elapsed at `end`. It ignores interruption, and leaves errno alone.
+  // ok, or Outcome::elapsed at `end`. The only interruption that it returns is a pthread_cancel,
+  // which the hook then acts on. It leaves errno alone.
   Outcome park(FiberState& fiber, const void* address, TimePoint end,
                absl::FunctionRef<bool()> should_park);
 

@@ -31,10 +31,12 @@ int park_until_taken(FiberState& fiber, sem_t* semaphore, TimePoint end) {
     is_taken = sem_trywait(semaphore) == 0;
     return !is_taken;
   };
-  while (semaphore_waiters.park(fiber, semaphore, end, should_park) == Outcome::ok) {
+  for (;;) {
+    const Outcome outcome = semaphore_waiters.park(fiber, semaphore, end, should_park);
+    if (is_interruption(outcome)) return ECANCELED;
     if (is_taken || !should_park()) return 0;
+    if (outcome == Outcome::elapsed) return ETIMEDOUT;
   }
-  return should_park() ? ETIMEDOUT : 0;
 }
 
 int wait_until_taken(FiberState& fiber, sem_t* semaphore, TimePoint end,

@@ -8,6 +8,8 @@
 #include <type_traits>
 #include <utility>
 
+#include <absl/functional/function_ref.h>
+
 #include <fiberio/base/detail/emptiness.h>
 #include <fiberio/runtime/fiber.h>
 
@@ -52,6 +54,8 @@ NewFiber create_fiber(Executor* executor, SpawnOptions* options, F&& body) {
 void start_fiber(NewFiber created);
 // A simulation refuses any runtime but its own.
 void check_spawn_target(const Executor& executor);
+// Launches the fiber that `create` makes for Runtime::run, gives it to `handle`, and joins it.
+Task& run_main(FiberHandle& handle, absl::FunctionRef<NewFiber()> create);
 
 struct Spawner {
   template <class F>
@@ -60,6 +64,16 @@ struct Spawner {
     const NewFiber created = create_fiber(executor, options, std::forward<F>(body));
     start_fiber(created);
     return Fiber<ResultOf<F>>(FiberHandle(created.fiber));
+  }
+
+  template <class F>
+  static ResultOf<F> run(Executor& executor, F&& body) {
+    check_spawn_target(executor);
+    SpawnOptions options = {.name = "main"};
+    FiberHandle handle;
+    Task& task =
+        run_main(handle, [&] { return create_fiber(&executor, &options, std::forward<F>(body)); });
+    return static_cast<TaskWithResult<ResultOf<F>>&>(task).take_result();
   }
 };
 
