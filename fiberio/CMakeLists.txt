@@ -172,31 +172,42 @@ block()
     src/hooks/call.cc
     src/hooks/caller.cc
     src/hooks/fd/accept.cc
+    src/hooks/fd/batches.cc
     src/hooks/fd/connect.cc
     src/hooks/fd/fd_call.cc
+    src/hooks/fd/file_kind.cc
     src/hooks/fd/files.cc
     src/hooks/fd/lifetime.cc
-    src/hooks/fd/multiplex.cc
-    src/hooks/fd/poll.cc
     src/hooks/fd/read_write.cc
     src/hooks/fd/receive.cc
-    src/hooks/fd/select.cc
     src/hooks/fd/send.cc
     src/hooks/fd/sendfile.cc
-    src/hooks/fd/sleep.cc
+    src/hooks/fd/settings.cc
+    src/hooks/fd/splice.cc
     src/hooks/fd/wait.cc
     src/hooks/held_locks.cc
     src/hooks/hostent.cc
     src/hooks/install.cc
     src/hooks/names.cc
+    src/hooks/poll/epoll.cc
+    src/hooks/poll/multiplex.cc
+    src/hooks/poll/poll.cc
+    src/hooks/poll/select.cc
+    src/hooks/poll/sleep.cc
+    src/hooks/poll/watchable.cc
     src/hooks/process/children.cc
+    src/hooks/process/fcntl.cc
     src/hooks/process/fork.cc
     src/hooks/process/handlers.cc
+    src/hooks/state/file_streams.cc
+    src/hooks/state/libc_state.cc
+    src/hooks/state/openssl_errors.cc
     src/hooks/threads/conditions.cc
     src/hooks/threads/initialisers.cc
     src/hooks/threads/loader.cc
     src/hooks/threads/locks.cc
     src/hooks/threads/once.cc
+    src/hooks/tie.cc
     src/hooks/waiting_thread.cc)
 endblock()
 set_target_properties(fiberio_hooks PROPERTIES
@@ -206,5 +217,7 @@ target_link_libraries(fiberio_hooks PUBLIC fiberio::fiberio
   PRIVATE fiberio::timers Boost::context absl::cleanup absl::strings ${CMAKE_DL_LIBS})
 target_link_options(fiberio_hooks INTERFACE LINKER:-u,fiberio_hooks_anchor
   LINKER:--wrap=dlopen,--wrap=dlclose
-  LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort)
+  LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort
+  LINKER:--wrap=_ZNSt12__basic_fileIcE6xsputnEPKcl,--wrap=_ZNSt12__basic_fileIcE6xsgetnEPcl
+  LINKER:--wrap=_ZNSt12__basic_fileIcE8xsputn_2EPKclS2_l)
 install(TARGETS fiberio_hooks EXPORT fiberio)

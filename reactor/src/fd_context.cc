@@ -16,6 +16,10 @@ constexpr std::uint32_t kFailure = EPOLLERR | EPOLLHUP;
 constexpr std::uint32_t kReadEvents = EPOLLIN | EPOLLRDHUP | EPOLLPRI;
 constexpr int kMostUnheededEvents = 3;
 
+bool is_lasting(const FdContext::Registration& registration) {
+  return (registration.events & EPOLLET) != 0;
+}
+
 }  // namespace
 
 FdRef FdContext::adopt() {
@@ -28,6 +32,10 @@ FdRef FdContext::adopt() {
 }
 
 FdRef FdContext::borrow() {
+  // This acquires what on_open has stored.
+  if (const std::uint64_t state = state_.load(std::memory_order_acquire); (state & kClosed) == 0) {
+    return {.context = this, .generation = static_cast<std::uint32_t>(state >> 32), .fd = fd_};
+  }
   for (Backoff backoff;; backoff.pause()) {
     const SpinGuard guard(lock_);
     if (is_open()) return {.context = this, .generation = generation(), .fd = fd_};
@@ -107,7 +115,7 @@ void FdContext::notify(std::uint32_t generation, std::uint32_t events) {
   };
   if ((events & (kFailure | EPOLLRDHUP | EPOLLPRI)) != 0) more_than_data_ = true;
   // Any event spends a one-shot registration, so then both directions must register again.
-  const bool both = !is_edge_triggered() || (events & kFailure) != 0;
+  const bool both = (!is_edge_triggered() && has_one_shot()) || (events & kFailure) != 0;
   if (both || (events & kReadEvents) != 0) {
     if (waiters(Direction::read).empty()) [[unlikely]] {
       note_unheeded_input();
@@ -117,13 +125,19 @@ void FdContext::notify(std::uint32_t generation, std::uint32_t events) {
   if (both || (events & EPOLLOUT) != 0) report(side(Direction::write));
 }
 
+bool FdContext::has_one_shot() const {
+  return std::ranges::any_of(registrations_,
+                             [](const Registration& each) { return !is_lasting(each); });
+}
+
 // Stops epoll from reporting input, after a few events that had no waiter. Input keeps coming while
 // a proxy waits for its other side, and each packet would wake the worker.
 void FdContext::note_unheeded_input() {
-  if (!owned_ || watchers_ > 0 || ++unheeded_events_ != kMostUnheededEvents) return;
+  if (watchers_ > 0 || ++unheeded_events_ != kMostUnheededEvents) return;
   for (Registration& each : registrations_) {
     const std::uint32_t rest = each.events & ~kReadEvents;
-    if (rest != each.events && each.poller->watch(fd_, generation(), rest, true).ok()) {
+    if (rest != each.events && is_lasting(each) &&
+        each.poller->watch(fd_, generation(), rest, true).ok()) {
       each.events = rest;
     }
   }
@@ -176,25 +190,33 @@ void FdContext::count_watcher(int change, WakeList& chosen) {
   if (!owned_) register_afresh(chosen);
 }
 
-IoResult FdContext::watch(Direction direction, Poller& poller) {
+IoResult FdContext::watch(Direction direction, Poller& poller, Registering registering) {
   if (direction == Direction::read) unheeded_events_ = 0;
   // A watcher needs its registration between waits too: a new one would report old news as an edge.
+  // For the same reason, two callers that wait again must not keep taking away each other's.
   const bool is_sole = registrations_.size() == 1 && registrations_.front().poller == &poller;
-  if (!is_sole && watchers_ == 0) [[unlikely]] {
+  if (!is_sole && watchers_ == 0 && registering != Registering::renewed) [[unlikely]] {
     leave_unneeded_pollers(poller);
   }
   auto* found = std::ranges::find(registrations_, &poller, &Registration::poller);
   const bool known = found != registrations_.end();
 
-  std::uint32_t events = 0;
-  if (is_edge_triggered()) {
-    events = EPOLLET | (direction == Direction::read ? kReadEvents : std::uint32_t{EPOLLOUT});
-    if (known && (found->events & events) == events) return {};
-    if (known) events |= found->events;
+  const auto events_for = [](Direction side, bool lasting) -> std::uint32_t {
+    if (side == Direction::write) return EPOLLOUT;
+    return lasting ? kReadEvents : EPOLLIN;
+  };
+  const bool was_lasting = known && is_lasting(*found);
+  const bool lasting = is_edge_triggered() || was_lasting || registering != Registering::one_shot;
+  std::uint32_t events = events_for(direction, lasting) | (lasting ? EPOLLET : EPOLLONESHOT);
+  const bool is_vouched_for = is_edge_triggered() || registering == Registering::renewed ||
+                              registering == Registering::trust;
+  if (is_vouched_for && was_lasting) {
+    if ((found->events & events) == events) return {};
+    events |= found->events;
   } else {
-    events = EPOLLONESHOT;
-    if (direction == Direction::read || !waiters(Direction::read).empty()) events |= EPOLLIN;
-    if (direction == Direction::write || !waiters(Direction::write).empty()) events |= EPOLLOUT;
+    for (const Direction each : kDirections) {
+      if (!waiters(each).empty()) events |= events_for(each, lasting);
+    }
   }
 
   try {

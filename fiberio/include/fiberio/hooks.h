@@ -4,7 +4,10 @@
 // fiberio::hooks, and turn them on: for a runtime with RuntimeOptions::hooks, for a fiber and those
 // that it spawns with SpawnOptions::hooks, or for a block with On. docs/hooks.md lists the calls.
 
+#include <utility>
+
 #include <fiberio/task/detail/hooks_block.h>
+#include <fiberio/task/detail/hooks_state.h>
 
 namespace fiberio::hooks {
 
@@ -24,5 +27,17 @@ class Off : detail::HooksBlock {
  public:
   [[nodiscard]] Off() : HooksBlock(false) {}
 };
+
+// Makes some thread_local state survive hooked waits, in every fiber, from now on. Before each,
+// save() takes the state off the thread and returns it, leaving what a new thread would have.
+// Afterwards restore(state) puts it back, in place of whatever other fibers have left. Neither may
+// throw or wait. Call this once for each variable, from any thread. It needs fiberio::hooks.
+template <class Save, class Restore>
+void preserve(Save save, Restore restore) {
+  detail::add_thread_state([save = std::move(save), restore = std::move(restore)] {
+    return detail::RestoreThreadState(
+        [&restore, state = save()]() mutable { restore(std::move(state)); });
+  });
+}
 
 }  // namespace fiberio::hooks

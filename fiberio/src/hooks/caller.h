@@ -13,9 +13,11 @@ namespace fiberio::detail::hooks {
 
 struct ThreadState {
   bool in_signal_handler = false;
-  // Not zero if this worker has forked since its last hooked call, and so may be the child. A vfork
-  // child shares this memory, so only the kernel can tell.
+  // This thread's id, if it has made a child that shares this memory, and so may be that child.
+  // Only the kernel can tell. It is zero again once the parent has found that the child is done
+  // with it.
   pid_t forked_from = 0;
+  bool child_may_remain = false;  // One such child has run beside its parent, and may still.
   int calls_without_a_wait = 0;
 };
 // A hook never changes threads, so the compiler may keep this address.
@@ -24,6 +26,15 @@ struct ThreadState {
 inline FiberState* calling_fiber() {
   return WorkerSlot::current_on_entry() == nullptr ? nullptr : FiberState::current();
 }
+
+// What the hooks know of this process. It is on a page that the kernel empties in every child that
+// has memory of its own, however that was made. The pointer is set before main.
+struct ProcessState {
+  // These are the process's own id, since a child may also share this memory.
+  std::atomic<pid_t> has_arena;
+  std::atomic<pid_t> has_runtime;
+};
+extern constinit ProcessState* this_process;
 
 // Asks the kernel whether this is the child of the fork that `forked_from` records.
 bool is_forked_child();
@@ -35,6 +46,7 @@ inline FiberState* fiber_that_may_park(int locks_given_up = 0) {
   if (fiber == nullptr || this_thread.in_signal_handler) return nullptr;
   if (!fiber->wants_hooks() || fiber->hooks_barred || fiber->locks_held != locks_given_up)
     return nullptr;
+  if (this_process->has_runtime.load(std::memory_order_relaxed) == 0) return nullptr;
   return this_thread.forked_from != 0 && is_forked_child() ? nullptr : fiber;
 }
 

@@ -26,6 +26,9 @@
 namespace fiberio::detail {
 namespace {
 
+// How many bytes a terminal that polls as writable takes without waiting.
+constexpr std::size_t kRoomInTerminal = 1024;
+
 bool is_pipe(const struct stat& file) { return S_ISFIFO(file.st_mode); }
 
 // Returns the device that a terminal's descriptor leads to, or 0.
@@ -62,12 +65,12 @@ std::mutex& readers_mutex(int fd) {
 
 }  // namespace
 
-IoResult read_without_blocking(int fd, std::span<char> buffer) {
+IoResult read_without_blocking(int fd, std::span<const iovec> pieces) {
+  const auto count = static_cast<int>(pieces.size());
   const auto read_from = [&](int source) {
-    return IoResult::from_syscall(libc.read(source, buffer.data(), buffer.size()));
+    return IoResult::from_syscall(libc.readv(source, pieces.data(), count));
   };
-  const iovec whole = {.iov_base = buffer.data(), .iov_len = buffer.size()};
-  const IoResult result = IoResult::from_syscall(preadv2(fd, &whole, 1, -1, RWF_NOWAIT));
+  const IoResult result = IoResult::from_syscall(preadv2(fd, pieces.data(), count, -1, RWF_NOWAIT));
   if (result.error != EOPNOTSUPP) return result;
   struct stat file = {};
   if (fstat(fd, &file) != 0) return IoResult::from_syscall(-1);
@@ -87,11 +90,18 @@ IoResult write_without_blocking(int fd, std::span<const iovec> pieces) {
   if (result.error != EOPNOTSUPP) return result;
   struct stat file = {};
   if (fstat(fd, &file) != 0) return IoResult::from_syscall(-1);
-  if (const UniqueFd own = open_again(fd, file, O_WRONLY)) return write_to(own.get());
+  if (const UniqueFd own = open_again(fd, file, O_WRONLY)) {
+    // In packet mode each write is a message of its own.
+    if ((fcntl(fd, F_GETFL) & O_DIRECT) != 0) fcntl(own.get(), F_SETFL, O_NONBLOCK | O_DIRECT);
+    return write_to(own.get());
+  }
   if (const IoResult ready = probe(fd, Direction::write); !ready.ok()) return ready;
   // Other devices get the whole write, since splitting it could change its meaning.
   if (!is_pipe(file) && isatty(fd) == 0) return write_to(fd);
   const std::size_t room = is_pipe(file) ? PIPE_BUF : kRoomInTerminal;
+  std::size_t size = 0;
+  for (const iovec& piece : pieces) size += piece.iov_len;
+  if (size <= room) return write_to(fd);  // A pipe keeps so small a write in one piece.
   return IoResult::from_syscall(
       libc.write(fd, pieces.front().iov_base, std::min(pieces.front().iov_len, room)));
 }

@@ -7,20 +7,16 @@
 #include <fcntl.h>
 #include <sys/uio.h>
 
-#include <cstddef>
 #include <span>
 
 #include <fiberio/reactor/detail/io_result.h>
 
 namespace fiberio::detail {
 
-// How many bytes a terminal that polls as writable takes without waiting.
-inline constexpr std::size_t kRoomInTerminal = 1024;
-
 inline bool is_blocking(int fd) { return (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0; }
 
-// These do what read and writev would with the flag. Writes on one descriptor must not overlap.
-IoResult read_without_blocking(int fd, std::span<char> buffer);
+// These do what readv and writev would with the flag. Writes on one descriptor must not overlap.
+IoResult read_without_blocking(int fd, std::span<const iovec> pieces);
 IoResult write_without_blocking(int fd, std::span<const iovec> pieces);
 
 }  // namespace fiberio::detail

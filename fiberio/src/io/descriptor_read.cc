@@ -18,8 +18,10 @@ namespace {
 // Makes one attempt, under a use.
 IoResult read_once(FdRef ref, const StreamTarget& target, std::span<char> buffer) {
   if (target.is_socket()) return FdState::of(ref).attempt(Request::recv(buffer));
-  if (target.kind == StreamTarget::Kind::blocking_file)
-    return read_without_blocking(ref.fd, buffer);
+  if (target.kind == StreamTarget::Kind::blocking_file) {
+    const iovec whole = {.iov_base = buffer.data(), .iov_len = buffer.size()};
+    return read_without_blocking(ref.fd, {&whole, 1});
+  }
   return IoResult::from_syscall(libc.read(ref.fd, buffer.data(), buffer.size()));
 }
 

@@ -24,7 +24,8 @@ FdRef FdState::adopt(UniqueFd fd) {
 
 FdRef FdState::borrow(int fd) {
   // A number that is not open must not get a context, which would never be freed.
-  if (find(fd) == nullptr && fcntl(fd, F_GETFD) < 0) return {.fd = fd};
+  if (FdState* known = find(fd)) return known->FdContext::borrow();
+  if (fd < 0 || fcntl(fd, F_GETFD) < 0) return {.fd = fd};
   return find_or_make(fd).borrow();
 }
 
@@ -35,6 +36,7 @@ void FdState::on_open(std::uint32_t generation) {
   write_lock.reset(generation, none);
   wrote_last = false;
   peer_has_ended = false;
+  guesses.forget();
   owed_error.store(0, std::memory_order_relaxed);
   drained_at_ = edges(Direction::read) - 1;
   forks_before_ = ProcessStamp::forks.load();

@@ -25,6 +25,26 @@ constexpr bool ends_connection(int error) {
          error == ENETUNREACH || error == ENONET || error == EACCES || error == EPROTO;
 }
 
+enum class Guess : std::uint8_t { none, no, yes };
+// Who may watch a descriptor for a hooked poll. A nested set is an epoll set that the reactor may.
+enum class Watching : std::uint8_t { unknown, reactor, nested_set, thread };
+
+// What the hooks remember of a descriptor, to save asking the kernel again. The number may have
+// gone to another file unseen, so hooks/fd/wait.h bounds the harm of a wrong guess.
+struct HookGuesses {
+  void forget() {
+    mode = 0;
+    last_wait_was_short = false;
+    is_tcp = Guess::none;
+    watching = Watching::unknown;
+  }
+
+  Relaxed<std::uint32_t> mode;  // Whether it is blocking; see hooks/fd/settings.cc.
+  Relaxed<bool> last_wait_was_short;
+  Relaxed<Guess> is_tcp;
+  Relaxed<Watching> watching;
+};
+
 // What streams, callbacks and the hooks keep about a descriptor. Every FdContext is one of these,
 // so it is never freed, and outlives a stream that is destroyed under its users.
 class FdState final : public FdContext {
@@ -87,13 +107,14 @@ class FdState final : public FdContext {
   // generation, so the values that cut lingering short are stored only under a use or the lock.
   Relaxed<bool> wrote_last;      // Nothing has been read since the last write.
   Relaxed<bool> peer_has_ended;  // A read has reached the end.
-  // The same guess as is_drained, for a ring or a hooked read, where a wrong one costs only time.
+  // The same guess as is_drained, for a ring or an accept, where a wrong one costs only time.
   Relaxed<bool> likely_empty;
   // An errno that a hooked call or a batch of datagrams took from the socket, and the next call is
   // to report. It orders nothing.
   std::atomic<std::uint8_t> owed_error = 0;
   // The generation whose socket options the hooks have asked the kernel about.
   std::atomic<std::uint32_t> options_checked = 0;
+  HookGuesses guesses;
   // The lingering close that has the number, if any. It outlasts its generation.
   std::atomic<ExitEntry*> exit_entry = nullptr;
 

@@ -159,8 +159,8 @@ class UdpSocket::Receiver {
     for (std::size_t i = 0; i < slots.size(); ++i) {
       headers[i].msg_hdr = header_for(slots[i], spaces[i]);
     }
-    const IoResult result = IoResult::from_syscall(
-        ::recvmmsg(socket_.fd, headers.data(), unsigned(slots.size()), kReceiveFlags, nullptr));
+    const IoResult result = IoResult::from_syscall(detail::libc.recvmmsg(
+        socket_.fd, headers.data(), unsigned(slots.size()), kReceiveFlags, nullptr));
     for (std::size_t i = 0; i < result.value; ++i) {
       describe(slots[i], headers[i].msg_len, headers[i].msg_hdr);
     }

@@ -152,8 +152,8 @@ class UdpSocket::Sender {
       const Message& message = messages[count];
       headers[count].msg_hdr = header_for(message.data, peer_of(message), spaces[count]);
     }
-    const IoResult result =
-        IoResult::from_syscall(::sendmmsg(socket_.fd, headers.data(), count, kSendFlags));
+    const IoResult result = IoResult::from_syscall(
+        detail::libc.sendmmsg(socket_.fd, headers.data(), count, kSendFlags));
     if (!may_lack_source(headers.front().msg_hdr, result)) return result;
     return send_one(messages.front().data, peer_of(messages.front()));
   }

@@ -81,8 +81,8 @@ SplicePipe::~SplicePipe() {
 
 IoResult SplicePipe::fill_from(int fd, off_t* offset, std::size_t most) {
   const IoResult result =
-      IoResult::from_syscall(splice(fd, offset, ends_.writer.get(), nullptr,
-                                    std::min(most, kCapacity - size_), SPLICE_F_NONBLOCK));
+      IoResult::from_syscall(libc.splice(fd, offset, ends_.writer.get(), nullptr,
+                                         std::min(most, kCapacity - size_), SPLICE_F_NONBLOCK));
   size_ += result.value;
   return result;
 }
@@ -92,7 +92,7 @@ absl::Status SplicePipe::drain_to(DescriptorStream& socket, Progress on_progress
   while (size_ > 0) {
     const absl::StatusOr<std::size_t> written = write_by(socket, size_, [&] {
       return IoResult::from_syscall(
-          splice(ends_.reader.get(), nullptr, fd, nullptr, size_, SPLICE_F_NONBLOCK));
+          libc.splice(ends_.reader.get(), nullptr, fd, nullptr, size_, SPLICE_F_NONBLOCK));
     });
     if (!written.ok()) return written.status();
     size_ -= *written;

@@ -163,14 +163,16 @@ TEST_P(Hooks, AFiberComesBackOnTheSameThread) {
   });
 }
 
-TEST_P(HooksOnOneWorker, CallsThatNeverWaitDoNotStarveOtherFibers) {
+TEST_P(HooksOnOneWorker, BlockingCallsThatNeverHaveToWaitDoNotStarveOtherFibers) {
   const Link link = Link::local();
   link.put("x");
   char byte = 0;
-  for (const Call& call :
-       std::vector<Call>{[&] { return recv(link.in.get(), &byte, 1, MSG_PEEK); },
-                         [&] { return recv(link.out.get(), &byte, 1, MSG_DONTWAIT); },
-                         [] { return poll(nullptr, 0, 0); }}) {
+  for (const Call& call : std::vector<Call>{[&] { return recv(link.in.get(), &byte, 1, MSG_PEEK); },
+                                            [&] {
+                                              pollfd entry = {link.in.get(), POLLIN, 0};
+                                              return poll(&entry, 1, -1) +
+                                                     recv(link.out.get(), &byte, 1, MSG_DONTWAIT);
+                                            }}) {
     runtime().run([&] {
       bool woke = false;
       Fiber<> sleeper = spawn([&] { woke = usleep(100) == 0; });

@@ -41,49 +41,8 @@ FIBERIO_HOOKED_SUITE(Parity, 1, 3);
 
 using Buffer = std::array<char, 64>;
 
-// More than any Link holds.
-const std::string& flood() {
-  static const std::string text = [] {
-    std::string numbers;
-    for (int i = 0; numbers.size() < 600'000; ++i) numbers += std::to_string(i) + ' ';
-    return numbers;
-  }();
-  return text;
-}
-
-std::string read_up_to(int fd, std::size_t size) {
-  std::string text(size, '\0');
-  std::size_t done = 0;
-  for (ssize_t step = 1; step > 0 && done < size; done += std::max<ssize_t>(step, 0)) {
-    step = read(fd, &text[done], size - done);
-  }
-  return text.substr(0, done);
-}
-
 std::string is_partial(ssize_t result) {
   return result > 0 && result < std::ssize(flood()) ? "partial" : outcome(result);
-}
-
-// Plays `first`, and `second` a moment later.
-void with_later(Stage& stage, const Stage::Part& first, const Stage::Part& second) {
-  stage.together({first, [&] {
-                    dawdle();
-                    second();
-                  }});
-}
-
-void fill_without_waiting(int fd) {
-  fcntl(fd, F_SETFL, O_NONBLOCK);
-  fill(fd);
-  fcntl(fd, F_SETFL, 0);
-}
-
-Link named_pipe(const TemporaryFolder& folder, bool with_writer = true) {
-  const std::string path = folder.file(with_writer ? "pipe" : "unwritten");
-  mkfifo(path.c_str(), 0600);
-  Fd in(open(path.c_str(), O_RDONLY | O_NONBLOCK));
-  fcntl(in.get(), F_SETFL, 0);
-  return {std::move(in), with_writer ? Fd(open(path.c_str(), O_WRONLY)) : Fd()};
 }
 
 Link terminal(cc_t least_bytes = 1) {
@@ -112,26 +71,6 @@ std::vector<Link> byte_streams() {
   links.push_back(terminal());
   return links;
 }
-
-// Blocks a signal on this thread, where it stays pending until it is asked about.
-class HeldSignal {
- public:
-  explicit HeldSignal(int signal) {
-    sigemptyset(&held_);
-    sigaddset(&held_, signal);
-    pthread_sigmask(SIG_BLOCK, &held_, &former_);
-  }
-  ~HeldSignal() { pthread_sigmask(SIG_SETMASK, &former_, nullptr); }
-
-  std::string take() {
-    const timespec at_once = {};
-    return sigtimedwait(&held_, nullptr, &at_once) > 0 ? "raised" : "not raised";
-  }
-
- private:
-  sigset_t held_ = {};
-  sigset_t former_ = {};
-};
 
 // A message of `text` with room for, or carrying, one descriptor.
 struct Envelope {

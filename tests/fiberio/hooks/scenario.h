@@ -8,10 +8,13 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <csignal>
 #include <cstring>
 #include <functional>
 #include <map>
@@ -21,6 +24,7 @@
 
 #include "support/behaviour.h"
 #include "support/descriptors.h"
+#include "support/temporary_folder.h"
 
 namespace fiberio::test {
 
@@ -154,13 +158,75 @@ struct Link {
   Fd out;
 };
 
+// More than any Link holds.
+inline const std::string& flood() {
+  static const std::string text = [] {
+    std::string numbers;
+    for (int i = 0; numbers.size() < 600'000; ++i) numbers += std::to_string(i) + ' ';
+    return numbers;
+  }();
+  return text;
+}
+
+inline std::string read_up_to(int fd, std::size_t size) {
+  std::string text(size, '\0');
+  std::size_t done = 0;
+  for (ssize_t step = 1; step > 0 && done < size; done += std::max<ssize_t>(step, 0)) {
+    step = read(fd, &text[done], size - done);
+  }
+  return text.substr(0, done);
+}
+
+// Plays `first`, and `second` a moment later.
+inline void with_later(Stage& stage, const Stage::Part& first, const Stage::Part& second) {
+  stage.together({first, [&] {
+                    dawdle();
+                    second();
+                  }});
+}
+
+inline void fill_without_waiting(int fd) {
+  fcntl(fd, F_SETFL, O_NONBLOCK);
+  fill(fd);
+  fcntl(fd, F_SETFL, 0);
+}
+
+inline Link named_pipe(const TemporaryFolder& folder, bool with_writer = true) {
+  const std::string path = folder.file(with_writer ? "pipe" : "unwritten");
+  mkfifo(path.c_str(), 0600);
+  Fd in(open(path.c_str(), O_RDONLY | O_NONBLOCK));
+  fcntl(in.get(), F_SETFL, 0);
+  return {std::move(in), with_writer ? Fd(open(path.c_str(), O_WRONLY)) : Fd()};
+}
+
+// Blocks a signal on this thread, where it stays pending until it is asked about.
+class HeldSignal {
+ public:
+  explicit HeldSignal(int signal) {
+    sigemptyset(&held_);
+    sigaddset(&held_, signal);
+    pthread_sigmask(SIG_BLOCK, &held_, &former_);
+  }
+  ~HeldSignal() { pthread_sigmask(SIG_SETMASK, &former_, nullptr); }
+
+  std::string take() {
+    const timespec at_once = {};
+    return sigtimedwait(&held_, nullptr, &at_once) > 0 ? "raised" : "not raised";
+  }
+
+ private:
+  sigset_t held_ = {};
+  sigset_t former_ = {};
+};
+
 }  // namespace fiberio::test
 
 // Notes a call's outcome under its own text.
 #define NOTE(call) stage.note(#call, ::fiberio::test::outcome(call))
 #define NOTE_TEXT(text) stage.note(#text, text)
 
-#define SCENARIO(Name)                                                   \
-  void play_##Name(Stage& stage);                                        \
-  TEST_P(Parity, Name) { Stage::expect_parity(runtime(), play_##Name); } \
+#define SCENARIO_IN(Suite, Name)                                        \
+  void play_##Name(Stage& stage);                                       \
+  TEST_P(Suite, Name) { Stage::expect_parity(runtime(), play_##Name); } \
   void play_##Name(Stage& stage)
+#define SCENARIO(Name) SCENARIO_IN(Parity, Name)

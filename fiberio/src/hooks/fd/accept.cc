@@ -53,10 +53,10 @@ IoResult accept_connection(FdCall& call, Accept plain) {
 }
 
 [[gnu::noinline]] int accept_on(FiberState& fiber, int fd, Accept plain) {
-  FdCall call(fiber, fd, Direction::read);
-  const bool may_wait = call.is_blocking() && call.socket_option(SO_ACCEPTCONN) != 0;
-  return static_cast<int>(
-      call.finish(may_wait ? accept_connection(call, plain) : IoResult::from_syscall(plain(fd))));
+  return static_cast<int>(FdCall::make(fiber, fd, Direction::read, [&](FdCall& call) {
+    const bool may_wait = call.is_blocking() && call.socket_option(SO_ACCEPTCONN) != 0;
+    return may_wait ? accept_connection(call, plain) : IoResult::from_syscall(plain(fd));
+  }));
 }
 
 template <class Plain>

@@ -12,11 +12,11 @@ namespace {
 // not yet good for anything else.
 int connect_without_waiting(int fd, const sockaddr* address, socklen_t size) {
   int nonblocking = 1;
-  ioctl(fd, FIONBIO, &nonblocking);
+  real::ioctl(fd, FIONBIO, &nonblocking);
   const int result = real::connect(fd, address, size);
   const int error = errno;
   nonblocking = 0;
-  ioctl(fd, FIONBIO, &nonblocking);
+  real::ioctl(fd, FIONBIO, &nonblocking);
   errno = error;
   return result;
 }
@@ -35,6 +35,7 @@ bool take_failure(const FdCall& call) {
 IoResult connect_socket(FdCall& call, const sockaddr* address, socklen_t size) {
   const int type = call.socket_option(SO_TYPE);
   if ((type != SOCK_STREAM && type != SOCK_SEQPACKET) || !call.is_blocking()) {
+    call.forbid_yield();
     return IoResult::from_syscall(real::connect(call.fd(), address, size));
   }
   const IoResult first =
@@ -59,8 +60,9 @@ IoResult connect_socket(FdCall& call, const sockaddr* address, socklen_t size) {
 FIBERIO_HOOK(int, connect, int fd, const sockaddr* address, socklen_t size) {
   const HookedFiber fiber;
   if (!fiber) return real::connect(fd, address, size);
-  FdCall call(*fiber, fd, Direction::write);
-  return static_cast<int>(call.finish(connect_socket(call, address, size)));
+  return static_cast<int>(FdCall::make(*fiber, fd, Direction::write, [&](FdCall& call) {
+    return connect_socket(call, address, size);
+  }));
 }
 
 }  // namespace fiberio::detail::hooks

@@ -9,35 +9,6 @@
 #include "io/socket_option.h"
 
 namespace fiberio::detail::hooks {
-namespace {
-
-// To ask about timeouts and low-water marks would add two syscalls to every request. So until this
-// process has set one, or found one on a socket that came from elsewhere, each descriptor is asked
-// about only once. The flags are relaxed: the program orders its own setsockopt before the call.
-constinit std::atomic<bool> timeouts_are_in_use = false;
-constinit std::atomic<bool> low_water_marks_are_in_use = false;
-
-bool is_set(timeval timeout) { return timeout.tv_sec != 0 || timeout.tv_usec != 0; }
-
-bool may_have_option(FdRef ref, const std::atomic<bool>& is_in_use) {
-  if (is_in_use.load(std::memory_order_relaxed)) return true;
-  if (ref.context == nullptr) return false;
-  // Whoever sees this generation as checked also sees the flags that the check has set.
-  std::atomic<std::uint32_t>& asked = FdState::of(ref).options_checked;
-  if (asked.load(std::memory_order_acquire) != ref.generation) {
-    if (is_set(socket_option<timeval>(ref.fd, SO_RCVTIMEO)) ||
-        is_set(socket_option<timeval>(ref.fd, SO_SNDTIMEO))) {
-      timeouts_are_in_use.store(true, std::memory_order_relaxed);
-    }
-    if (socket_option(ref.fd, SO_RCVLOWAT) > 1) {
-      low_water_marks_are_in_use.store(true, std::memory_order_relaxed);
-    }
-    asked.store(ref.generation, std::memory_order_release);
-  }
-  return is_in_use.load(std::memory_order_relaxed);
-}
-
-}  // namespace
 
 Remainder::Remainder(std::span<const iovec> parts, std::size_t limit) {
   for (iovec part : parts) {
@@ -68,7 +39,20 @@ FdCall::FdCall(FiberState& fiber, int fd, Direction direction)
   if (ref_.context != nullptr) wait_.add(ref_, direction);
 }
 
-IoResult FdCall::when_ready(absl::FunctionRef<IoResult()> action) {
+bool FdCall::is_blocking_on_trust() const {
+  // Pipes and terminals are the files whose flags other processes change.
+  return is_socket_ && last_mode_of(ref_) == LastMode::blocking && wait_.will_trust(ref_);
+}
+
+// A yield that is not taken stays due, so a descriptor that is known to be non-blocking is not
+// asked about again.
+void FdCall::yield_if_blocking() {
+  if (last_mode_of(ref_) != LastMode::nonblocking && is_blocking() && end() != TimePoint::min()) {
+    yield();
+  }
+}
+
+IoResult FdCall::retry_alone(absl::FunctionRef<IoResult()> action) {
   const Tie tie;
   has_begun_ = true;
   if (ref_.context == nullptr) return kNotOpen;
@@ -80,8 +64,7 @@ IoResult FdCall::when_ready(absl::FunctionRef<IoResult()> action) {
       const Shield shield;
       const WriteLock::Guard guard(&FdState::of(ref_).write_lock, fiber(), ref_);
       if (!guard.result().ok()) return guard.result();
-      result = attempt([&] { return probe(fd(), direction_); });
-      if (result.ok()) result = action();
+      result = attempt(action);
     }
     if (result.error == EINTR) continue;
     if (!result.would_block()) return result;
@@ -89,22 +72,39 @@ IoResult FdCall::when_ready(absl::FunctionRef<IoResult()> action) {
   }
 }
 
+IoResult FdCall::when_ready(absl::FunctionRef<ssize_t()> syscall) {
+  return retry_alone([&] {
+    const IoResult ready = probe(fd(), direction_);
+    return ready.ok() ? IoResult::from_syscall(syscall()) : ready;
+  });
+}
+
 IoResult FdCall::wait() {
   has_begun_ = true;
-  if (time_is_up_) return kWouldBlock;
+  if (time_is_up_ || end() == TimePoint::min()) return kWouldBlock;
   const IoResult woken = wait_.park(end());
   // There is a last attempt, since a busy worker may hear of the time before the event.
   time_is_up_ = woken.outcome == Outcome::elapsed;
-  return time_is_up_ ? IoResult() : woken;
+  if (time_is_up_) return {};
+  return woken.error != 0 ? IoResult::failure(ENOMEM) : woken;  // There was no room to register.
 }
 
-void FdCall::wait_if_likely_empty() {
-  if (ref_.context == nullptr || !FdState::of(ref_).likely_empty.get()) return;
+void FdCall::wait_if_drained() {
+  if (ref_.context == nullptr) return;
+  if (!FdState::of(ref_).is_drained(wait_.all().front().note_edges())) return;
   // The number may be another file's by now. Below a low-water mark, a read that poll would hold
   // back may still succeed.
-  if (!is_blocking() || (status_flags() & O_ACCMODE) != O_RDWR || low_water_mark() > 1) return;
-  has_begun_ = true;
-  wait_.park_before_trying(end());
+  const bool is_still_so =
+      is_blocking_on_trust() || (is_blocking() && (status_flags() & O_ACCMODE) == O_RDWR);
+  // If the wait fails, so does the one after the next attempt.
+  if (is_still_so && low_water_mark() <= 1) wait();
+}
+
+// To know a socket for TCP takes a syscall, which is worth it only if its reads wait.
+void FdCall::note_short_read() {
+  if (has_begun_ && ref_.is_open() && is_tcp(ref_)) {
+    FdState::of(ref_).mark_drained(wait_.all().front().noted_edges());
+  }
 }
 
 IoResult FdCall::wait_a_while() {
@@ -132,15 +132,12 @@ int FdCall::take_owed_error() const {
 
 TimePoint FdCall::end() {
   if (end_) return *end_;
-  const int name = direction_ == Direction::read ? SO_RCVTIMEO : SO_SNDTIMEO;
-  const timeval timeout = may_have_option(ref_, timeouts_are_in_use)
-                              ? detail::socket_option<timeval>(fd(), name)
-                              : timeval();
-  return end_.emplace(end_of(is_set(timeout) ? to_duration(timeout) : kForever));
+  const std::chrono::nanoseconds timeout = timeout_of_socket(ref_, direction_);
+  return end_.emplace(timeout.count() != 0 ? end_of(timeout) : TimePoint::min());
 }
 
 int FdCall::status_flags() {
-  if (!status_flags_) status_flags_ = std::max(fcntl(fd(), F_GETFL), 0);
+  if (!status_flags_) status_flags_ = read_status_flags(ref_);
   return *status_flags_;
 }
 
@@ -149,20 +146,6 @@ int FdCall::socket_option(int name) const { return detail::socket_option<int>(fd
 int FdCall::poll_now(short events) const {
   pollfd entry = {.fd = fd(), .events = events, .revents = 0};
   return real::poll(&entry, 1, 0) > 0 ? entry.revents : 0;
-}
-
-std::size_t FdCall::low_water_mark() const {
-  return may_have_option(ref_, low_water_marks_are_in_use) ? socket_option(SO_RCVLOWAT) : 1;
-}
-
-FIBERIO_HOOK(int, setsockopt, int fd, int level, int name, const void* value, socklen_t size) {
-  if (level == SOL_SOCKET && name == SO_RCVLOWAT) {
-    low_water_marks_are_in_use.store(true, std::memory_order_relaxed);
-  }
-  if (level == SOL_SOCKET && (name == SO_RCVTIMEO || name == SO_SNDTIMEO)) {
-    timeouts_are_in_use.store(true, std::memory_order_relaxed);
-  }
-  return real::setsockopt(fd, level, name, value, size);
 }
 
 }  // namespace fiberio::detail::hooks

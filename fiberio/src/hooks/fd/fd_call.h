@@ -15,6 +15,7 @@
 #include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
 
+#include "hooks/fd/settings.h"
 #include "hooks/fd/wait.h"
 #include "io/fd_state.h"
 
@@ -46,6 +47,19 @@ class FdCall : public Call {
  public:
   FdCall(FiberState& fiber, int fd, Direction direction);
 
+  // Makes a whole call, whose work is body(call).
+  template <class Body>
+  static ssize_t make(FiberState& fiber, int fd, Direction direction, Body body) {
+    return Call::make(fiber, [&](Call& /*outer*/) {
+      FdCall call(fiber, fd, direction);
+      const IoResult result = body(call);
+      if (result.ok() && call.may_yield_ && is_yield_due()) call.yield_if_blocking();
+      return result;
+    });
+  }
+  // Says that the call could not have blocked, even on a blocking descriptor.
+  void forbid_yield() { may_yield_ = false; }
+
   // Makes a syscall that does not wait. It is step 2 of FdWait's protocol.
   template <class Syscall>
   IoResult attempt(Syscall syscall) {
@@ -61,15 +75,16 @@ class FdCall : public Call {
   IoResult retry(Syscall syscall) {
     for (;;) {
       const IoResult result = attempt(syscall);
-      if (!result.would_block() || !is_blocking()) return result;
+      if (!result.would_block() || !may_wait()) return result;
       if (const IoResult woken = wait(); !woken.ok()) return woken;
     }
   }
 
-  // This is for a syscall that has no flag to keep it from blocking. It calls `action` once poll
-  // says that the descriptor is ready, and no other fiber can take that away. It is retried if it
-  // would block.
-  IoResult when_ready(absl::FunctionRef<IoResult()> action);
+  // The same for a blocking descriptor, with no other fiber's attempt of this kind in the middle.
+  IoResult retry_alone(absl::FunctionRef<IoResult()> action);
+  // This is for a syscall that has no flag to keep it from blocking. It is made once poll says that
+  // the descriptor is ready, and no other fiber can take that away.
+  IoResult when_ready(absl::FunctionRef<ssize_t()> syscall);
 
   void consume() { wait_.consume(); }  // See Wait.
   // Returns ok when it is worth trying again, and kWouldBlock when the time is up.
@@ -77,15 +92,24 @@ class FdCall : public Call {
   // Does the same by sleeping, for the few conditions that the kernel has no event for.
   IoResult wait_a_while();
 
-  // A socket whose last read waited and then emptied it is most likely empty still, and to wait
-  // first saves a syscall for each request. A wrong guess costs only time.
-  void wait_if_likely_empty();
-  void note_read(bool was_short) const { FdState::of(ref_).likely_empty = was_short && has_begun_; }
+  // Whether an attempt that would block is to be followed by a wait. It is is_blocking, except that
+  // it spares the syscall if the wait is one on trust.
+  bool may_wait() { return (!status_flags_ && is_blocking_on_trust()) || is_blocking(); }
+
+  // A TCP socket that a read has emptied stays empty until its next event, so to wait first saves a
+  // syscall for each request. Call note_short_read right after the attempt that it is about.
+  void wait_if_drained();
+  void note_short_read();
 
   // The call's deadline. Unless set_end is called, it is a socket's SO_RCVTIMEO or SO_SNDTIMEO,
-  // counted from the first wait.
+  // counted from the first wait. It is TimePoint::min() if the call is not to wait at all.
   TimePoint end();
   void set_end(TimePoint end) { end_ = end; }
+  // Says that the descriptor is no socket, and so has no timeout.
+  void note_not_a_socket() {
+    is_socket_ = false;
+    end_ = TimePoint::max();
+  }
   void restart_timeout() {
     end_.reset();
     time_is_up_ = false;
@@ -101,11 +125,8 @@ class FdCall : public Call {
     return owes_one ? take_owed_error() : 0;
   }
 
-  void note_progress() {
-    has_begun_ = true;
-    wait_.note_progress();
-  }
-  [[nodiscard]] bool woke_for_nothing() const { return wait_.fruitless_wakeups() > 0; }
+  void note_progress() { has_begun_ = true; }
+  [[nodiscard]] bool has_waited() const { return wait_.has_parked(); }
 
   // These ask the kernel, and answer 0 on failure.
   int status_flags();
@@ -115,18 +136,22 @@ class FdCall : public Call {
   [[nodiscard]] bool is_local() const { return socket_option(SO_DOMAIN) == AF_UNIX; }
   [[nodiscard]] int poll_now(short events) const;
   [[nodiscard]] bool has_hung_up() const { return (poll_now(0) & POLLHUP) != 0; }
-  [[nodiscard]] std::size_t low_water_mark() const;
+  [[nodiscard]] std::size_t low_water_mark() const { return low_water_mark_of(ref_); }
 
   [[nodiscard]] int fd() const { return ref_.fd; }
   [[nodiscard]] FdRef ref() const { return ref_; }
 
  private:
+  [[nodiscard]] bool is_blocking_on_trust() const;
+  void yield_if_blocking();
   [[nodiscard]] int take_owed_error() const;
 
   const FdRef ref_;
   const Direction direction_;
   bool has_begun_ = false;  // It has waited, or moved some bytes.
   bool time_is_up_ = false;
+  bool may_yield_ = true;
+  bool is_socket_ = true;  // Until it is found to be something else.
   std::optional<int> status_flags_;
   std::optional<TimePoint> end_;
   std::chrono::microseconds pause_{50};

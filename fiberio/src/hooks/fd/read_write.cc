@@ -2,7 +2,7 @@
 // and tells it from any other file. A number that was lately another kind of file is looked at
 // with fstat first, which such a file needs anyway.
 
-#include <sys/stat.h>
+#include <sys/eventfd.h>
 
 #include <array>
 #include <climits>
@@ -27,43 +27,43 @@ bool moves_bytes(const iovec* parts, int count) {
 [[gnu::tls_model(
     "initial-exec")]] constinit thread_local std::array<unsigned, 16> recent_files = {};
 
-// Calls on_file(type) if the descriptor is no socket, and otherwise on_socket(), which must fail
+// Calls on_file(kind) if the descriptor is no socket, and otherwise on_socket(), which must fail
 // with ENOTSOCK on anything else.
 template <class OnSocket, class OnFile>
-IoResult by_file_type(int fd, OnSocket on_socket, OnFile on_file) {
+IoResult by_file_kind(int fd, OnSocket on_socket, OnFile on_file) {
   const unsigned entry = static_cast<unsigned>(fd) + 1;
   unsigned& place = recent_files[entry % recent_files.size()];
   if (place == entry) {
-    if (const mode_t type = file_type_of(fd); !S_ISSOCK(type)) return on_file(type);
+    if (const FileKind kind = kind_of_file(fd); kind != FileKind::socket) return on_file(kind);
     place = 0;
   }
   const IoResult result = on_socket();
   if (result.error != ENOTSOCK) return result;
   place = entry;
-  return on_file(file_type_of(fd));
+  return on_file(kind_of_file(fd));
 }
 
 // `plain` is the call to make if the descriptor is no socket. Without it, that fails with ENOTSOCK.
 ssize_t read_any(FiberState& fiber, int fd, msghdr& message, int flags, SocketCall whole,
                  std::optional<FileCall> plain = {}) {
-  FdCall call(fiber, fd, Direction::read);
-  const auto on_socket = [&] { return receive_from_socket(call, message, flags, whole); };
-  if (!plain) return call.finish(on_socket());
-  return call.finish(by_file_type(fd, on_socket, [&, own = *plain](mode_t type) {
-    return read_from_file(call, type, {message.msg_iov, message.msg_iovlen}, own);
-  }));
+  return FdCall::make(fiber, fd, Direction::read, [&](FdCall& call) {
+    const auto on_socket = [&] { return receive_from_socket(call, message, flags, whole); };
+    if (!plain) return on_socket();
+    return by_file_kind(fd, on_socket, [&, own = *plain](FileKind kind) {
+      return read_from_file(call, kind, {message.msg_iov, message.msg_iovlen}, own);
+    });
+  });
 }
 
 ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, SocketCall whole,
                   std::optional<FileCall> plain = {}) {
-  FdCall call(fiber, fd, Direction::write);
-  const auto on_socket = [&] { return send_to_socket(call, message, flags, whole); };
-  if (!plain) return call.finish(on_socket());
-  return call.finish(by_file_type(fd, on_socket, [&, own = *plain](mode_t type) {
-    const std::span<const iovec> parts(message.msg_iov, message.msg_iovlen);
-    return size_of(parts) == 0 ? IoResult::from_syscall(own())
-                               : write_to_file(call, type, parts, own);
-  }));
+  return FdCall::make(fiber, fd, Direction::write, [&](FdCall& call) {
+    const auto on_socket = [&] { return send_to_socket(call, message, flags, whole); };
+    if (!plain) return on_socket();
+    return by_file_kind(fd, on_socket, [&, own = *plain](FileKind kind) {
+      return write_to_file(call, kind, {message.msg_iov, message.msg_iovlen}, own);
+    });
+  });
 }
 
 // The rest are apart from their hooks, so that a call that passes through sets up no frame.
@@ -174,7 +174,17 @@ FIBERIO_HOOK(ssize_t, sendmsg, int fd, const msghdr* message, int flags) {
                    [&](int used_flags) { return real::sendmsg(fd, message, used_flags); });
 }
 
-// _FORTIFY_SOURCE calls these. glibc's own go to the kernel directly.
+// glibc's own forms of these would go to the kernel directly.
+
+FIBERIO_EXPORT(int, eventfd_read, int fd, eventfd_t* value) {
+  return hook_read(fd, value, sizeof *value) == sizeof *value ? 0 : -1;
+}
+
+FIBERIO_EXPORT(int, eventfd_write, int fd, eventfd_t value) {
+  return hook_write(fd, &value, sizeof value) == sizeof value ? 0 : -1;
+}
+
+// _FORTIFY_SOURCE calls these. The same goes for them.
 
 FIBERIO_EXPORT(ssize_t, __read_chk, int fd, void* data, size_t size, size_t room) {
   if (size > room) __chk_fail();

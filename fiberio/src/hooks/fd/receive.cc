@@ -16,22 +16,6 @@ bool never_waits(const FdCall& call, int flags) {
          call.socket_option(SO_DOMAIN) != AF_NETLINK;
 }
 
-IoResult receive_some(FdCall& call, int flags, SocketCall whole) {
-  for (;;) {
-    const IoResult result = call.attempt([&] { return whole(flags | MSG_DONTWAIT); });
-    const bool is_end = result.ok() && result.value == 0;
-    if (const int error = is_end ? call.take_error() : 0) return IoResult::failure(error);
-    if (!result.would_block() || never_waits(call, flags) || !call.is_blocking()) {
-      return result;
-    }
-    // A datagram socket that has been shut down tells only a blocking call, and at once.
-    if (call.woke_for_nothing() && (call.poll_now(POLLRDHUP) & POLLRDHUP) != 0) {
-      return call.attempt([&] { return whole(flags); });
-    }
-    if (const IoResult woken = call.wait(); !woken.ok()) return woken;
-  }
-}
-
 // How many bytes the kernel would wait for, if that is more than it has given.
 std::size_t bytes_due(FdCall& call, int flags, std::size_t given, std::size_t room) {
   const std::size_t due = (flags & MSG_WAITALL) != 0 ? room : std::min(room, call.low_water_mark());
@@ -99,15 +83,33 @@ std::size_t peek_again(FdCall& call, msghdr& message, std::size_t control_size, 
 
 }  // namespace
 
+IoResult receive_some(FdCall& call, int flags, SocketCall whole) {
+  if ((flags & (MSG_DONTWAIT | MSG_OOB | MSG_ERRQUEUE)) != 0) call.forbid_yield();
+  if ((flags & (MSG_PEEK | MSG_OOB | MSG_ERRQUEUE)) == 0) call.consume();
+  if (flags == 0) call.wait_if_drained();
+  for (;;) {
+    const IoResult result = call.attempt([&] { return whole(flags | MSG_DONTWAIT); });
+    const bool is_end = result.ok() && result.value == 0;
+    if (const int error = is_end ? call.take_error() : 0) return IoResult::failure(error);
+    if (!result.would_block() || never_waits(call, flags) || !call.may_wait()) {
+      return result;
+    }
+    // A datagram socket that has been shut down tells only a blocking call, and at once.
+    if (call.has_waited() && (call.poll_now(POLLRDHUP) & POLLRDHUP) != 0) {
+      return call.attempt([&] { return whole(flags); });
+    }
+    if (const IoResult woken = call.wait(); !woken.ok()) return woken;
+  }
+}
+
 IoResult receive_from_socket(FdCall& call, msghdr& message, int flags, SocketCall whole) {
   const std::size_t control_size = message.msg_controllen;
-  if ((flags & (MSG_PEEK | MSG_OOB | MSG_ERRQUEUE)) == 0) call.consume();
-  if (flags == 0) call.wait_if_likely_empty();
   const IoResult first = receive_some(call, flags, whole);
   if (first.error == EBADF) return first;
   // The message's buffers are read only after a success, which shows that their pointers are valid.
   const std::size_t room = first.value == 0 ? 0 : size_of({message.msg_iov, message.msg_iovlen});
-  call.note_read(flags == 0 && first.value < room);
+  // Under kernel TLS, a read that takes control messages also ends where a record does.
+  if (flags == 0 && control_size == 0 && first.value < room) call.note_short_read();
   const std::size_t due = first.value < room ? bytes_due(call, flags, first.value, room) : 0;
   if (due == 0) return first;
   const auto go_on = (flags & MSG_PEEK) != 0 ? peek_again : receive_rest;

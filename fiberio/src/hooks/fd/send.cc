@@ -7,22 +7,6 @@
 namespace fiberio::detail::hooks {
 namespace {
 
-IoResult send_some(FdCall& call, const msghdr& message, int flags, SocketCall whole) {
-  for (;;) {
-    if (const int error = call.take_error()) return IoResult::failure(error);
-    const IoResult result = call.attempt([&] { return whole(flags | MSG_DONTWAIT); });
-    const bool is_connecting = result.error == EINPROGRESS;  // TCP Fast Open.
-    if (!result.would_block() && !is_connecting) return result;
-    if ((flags & MSG_DONTWAIT) != 0 || !call.is_blocking()) return result;
-    if (is_connecting) flags &= ~MSG_FASTOPEN;
-    // poll knows only of the peer that a Unix socket is connected to.
-    const bool has_no_event =
-        message.msg_name != nullptr && call.is_local() && (call.poll_now(POLLOUT) & POLLOUT) != 0;
-    const IoResult woken = has_no_event ? call.wait_a_while() : call.wait();
-    if (!woken.ok()) return woken;
-  }
-}
-
 // Descriptors go with the first bytes alone. Other ancillary data describes them all.
 std::vector<char> control_without_descriptors(msghdr message) {
   std::vector<char> kept;
@@ -37,6 +21,23 @@ std::vector<char> control_without_descriptors(msghdr message) {
 }
 
 }  // namespace
+
+IoResult send_some(FdCall& call, const msghdr& message, int flags, SocketCall whole) {
+  if ((flags & MSG_DONTWAIT) != 0) call.forbid_yield();
+  for (;;) {
+    if (const int error = call.take_error()) return IoResult::failure(error);
+    const IoResult result = call.attempt([&] { return whole(flags | MSG_DONTWAIT); });
+    const bool is_connecting = result.error == EINPROGRESS;  // TCP Fast Open.
+    if (!result.would_block() && !is_connecting) return result;
+    if ((flags & MSG_DONTWAIT) != 0 || !call.is_blocking()) return result;
+    if (is_connecting) flags &= ~MSG_FASTOPEN;
+    // poll knows only of the peer that a Unix socket is connected to.
+    const bool has_no_event =
+        message.msg_name != nullptr && call.is_local() && (call.poll_now(POLLOUT) & POLLOUT) != 0;
+    const IoResult woken = has_no_event ? call.wait_a_while() : call.wait();
+    if (!woken.ok()) return woken;
+  }
+}
 
 void send_rest(FdCall& call, msghdr message, int flags, Remainder& rest) {
   std::vector<char> control = control_without_descriptors(message);

@@ -1,16 +1,14 @@
 // sendfile has no flag to keep it from blocking, so for a blocking socket it becomes reads of the
 // file and sends. Only what has been sent moves the offset.
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <array>
 #include <climits>
 #include <memory>
-#include <new>
 
 #include "hooks/fd/transfer.h"
 #include "hooks/real.h"
+#include "io/fd_operation.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -18,11 +16,6 @@ namespace {
 struct alignas(4096) FilePiece {  // As O_DIRECT needs.
   std::array<char, std::size_t{64} * 1024> bytes;
 };
-
-mode_t type_of(int fd) {
-  struct stat file = {};
-  return fstat(fd, &file) == 0 ? file.st_mode & S_IFMT : 0;
-}
 
 IoResult send_piece(FdCall& call, iovec part, bool is_first) {
   const msghdr message = message_of(&part, 1);
@@ -37,8 +30,7 @@ IoResult send_piece(FdCall& call, iovec part, bool is_first) {
 }
 
 IoResult copy_to_socket(FdCall& call, FdRef source, off_t* offset, std::size_t size) {
-  const std::unique_ptr<FilePiece> piece(new (std::nothrow) FilePiece);
-  if (piece == nullptr) return IoResult::failure(ENOMEM);
+  const auto piece = std::make_unique_for_overwrite<FilePiece>();
   const off_t start = offset != nullptr ? *offset : lseek(source.fd, 0, SEEK_CUR);
   std::size_t sent = 0;
   IoResult last;
@@ -64,22 +56,19 @@ IoResult copy_to_socket(FdCall& call, FdRef source, off_t* offset, std::size_t s
 
 IoResult send_file(FdCall& call, int from, off_t* offset, std::size_t size) {
   const auto plain = [&] { return real::sendfile(call.fd(), from, offset, size); };
-  const mode_t target = type_of(call.fd());
-  if (target != S_IFSOCK && target != S_IFIFO) {
+  const FileKind target = kind_of_file(call.fd());
+  if ((target != FileKind::socket && target != FileKind::pipe) || !call.is_blocking() ||
+      (call.status_flags() & O_ACCMODE) == O_RDONLY || kind_of_file(from) != FileKind::storage) {
     call.forbid_yield();
     return IoResult::from_syscall(plain());
   }
-  const mode_t origin = type_of(from);
-  if (!call.is_blocking() || (origin != S_IFREG && origin != S_IFBLK) ||
-      (call.status_flags() & O_ACCMODE) == O_RDONLY) {
-    return IoResult::from_syscall(plain());
-  }
   const FdRef source = FdState::borrow(from);
+  if (source.context == nullptr) return kNotOpen;
   // Into a pipe, it moves only what there is room for.
-  if (target == S_IFIFO) {
-    return call.when_ready([&] {
-      const FdUse use(source);
-      return use ? call.attempt(plain) : kNotOpen;
+  if (target == FileKind::pipe) {
+    return call.retry_alone([&] {
+      const IoResult ready = probe(call.fd(), Direction::write);
+      return ready.ok() ? call_on(source, plain) : ready;
     });
   }
   // The kernel checks the arguments.
@@ -94,8 +83,8 @@ FIBERIO_HOOK(ssize_t, sendfile, int to, int from, off_t* offset, size_t size) {
   if (!fiber || size == 0 || size > SSIZE_MAX) {
     return real::sendfile(to, from, offset, size);
   }
-  FdCall call(*fiber, to, Direction::write);
-  return call.finish(send_file(call, from, offset, size));
+  return FdCall::make(*fiber, to, Direction::write,
+                      [&](FdCall& call) { return send_file(call, from, offset, size); });
 }
 
 FIBERIO_EXPORT(ssize_t, sendfile64, int to, int from, off64_t* offset, size_t size) {

@@ -4,6 +4,7 @@
 // reports those and not the failure that stopped it, as the kernel does.
 
 #include "hooks/fd/fd_call.h"
+#include "hooks/fd/file_kind.h"
 
 namespace fiberio::detail::hooks {
 
@@ -24,16 +25,15 @@ using SocketCall = absl::FunctionRef<ssize_t(int flags)>;
 IoResult receive_from_socket(FdCall& call, msghdr& message, int flags, SocketCall whole);
 IoResult send_to_socket(FdCall& call, const msghdr& message, int flags, SocketCall whole);
 
+// The first steps of those, which wait until `whole` has moved anything.
+IoResult receive_some(FdCall& call, int flags, SocketCall whole);
+IoResult send_some(FdCall& call, const msghdr& message, int flags, SocketCall whole);
 // Goes on with a send on a stream socket, of which some has gone already.
 void send_rest(FdCall& call, msghdr message, int flags, Remainder& rest);
 
-// Returns the S_IFMT bits of the descriptor's mode. If fstat fails it says S_IFREG, so that the
-// caller's own call is made, and reports the error.
-mode_t file_type_of(int fd);
-
-// These are for any type but a socket. `plain` is the caller's own read or write.
+// These are for any kind but a socket. `plain` is the caller's own read or write.
 using FileCall = absl::FunctionRef<ssize_t()>;
-IoResult read_from_file(FdCall& call, mode_t type, std::span<const iovec> parts, FileCall plain);
-IoResult write_to_file(FdCall& call, mode_t type, std::span<const iovec> parts, FileCall plain);
+IoResult read_from_file(FdCall& call, FileKind kind, std::span<const iovec> parts, FileCall plain);
+IoResult write_to_file(FdCall& call, FileKind kind, std::span<const iovec> parts, FileCall plain);
 
 }  // namespace fiberio::detail::hooks

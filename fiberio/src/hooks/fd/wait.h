@@ -2,10 +2,17 @@
 
 // The waits of one hooked call, on any number of descriptors. FdWait has the protocol.
 //
-// A bare descriptor is watched level-triggered, for POLLIN or POLLOUT. That would spin on one that
-// is ready in a way that the call cannot use, such as with too little to peek at or an error queue
-// that is not empty. So after a few wakeups that lead nowhere, the call has its descriptors watched
-// edge-triggered, as a Watcher does, and is woken only by new events.
+// The hooks see nearly every close, so their registrations are edge-triggered and last from one
+// call to the next. But a raw syscall can give a number to another file unseen, and a wait that
+// relied on the old registration would never end. So each call renews its registrations once, which
+// costs a syscall for each descriptor.
+//
+// A busy descriptor is spared that. If its last wait was short, the next call's first wait is made
+// on trust: it asks the kernel nothing, and relies on FdState's guesses. Such a wait lasts for
+// kLongestTrust at most. The call then goes round again, and this time asks. So a change that the
+// hooks did not see can delay a call by that long, and cannot hang it.
+
+#include <chrono>
 
 #include <absl/container/inlined_vector.h>
 
@@ -17,47 +24,44 @@ namespace fiberio::detail::hooks {
 
 class Wait {
  public:
+  static constexpr std::chrono::milliseconds kLongestTrust{50};
+
   explicit Wait(FiberState& fiber) : fiber_(fiber) {}
   Wait(const Wait&) = delete;
   Wait& operator=(const Wait&) = delete;
   ~Wait() {
     for (FdWait& each : waits_) each.pass_turn();
-    if (is_watcher_) count_as_watcher(-1);
   }
 
   // The descriptor must have a context. Add them all before the first attempt.
-  void add(FdRef ref, Direction direction) { waits_.emplace_back(ref, direction); }
+  void add(FdRef ref, Direction direction) {
+    waits_.emplace_back(ref, direction).registering = Registering::renew;
+  }
   // Says that the call takes what it waits for, and would block only if any other such call would.
   // It then takes turns with those. It must have at most one descriptor.
   void consume() {
     for (FdWait& each : waits_) each.is_consumer = true;
   }
-  // Asks to hear of urgent data, which only an edge-triggered registration reports.
-  void want_edges() { wants_edges_ = true; }
+  [[nodiscard]] std::span<FdWait> all() { return {waits_.data(), waits_.size()}; }
 
   void note_edges() {
     for (FdWait& each : waits_) each.note_edges();
   }
   // Returns ok when it is worth trying again, which it also is after a close, since the attempt
-  // then reports that as the kernel would.
+  // then reports that as the kernel would. An errno means that a registration was refused.
   IoResult park(TimePoint until);
-  // Waits on one descriptor in place of a first attempt that would most likely fail. It returns at
-  // once unless the registration is sure to report readiness that is there already.
-  void park_before_trying(TimePoint until);
 
-  // How many wakeups there have been since the call last got anywhere.
-  [[nodiscard]] int fruitless_wakeups() const { return fruitless_wakeups_; }
-  void note_progress() { fruitless_wakeups_ = 0; }
+  [[nodiscard]] bool has_parked() const { return has_parked_; }
+  // Whether the next park would wait for this descriptor on trust.
+  [[nodiscard]] bool will_trust(FdRef ref) const;
 
  private:
-  void count_as_watcher(int change);
+  IoResult park_until(TimePoint until);
   IoResult park_on_all(TimePoint until);
 
   FiberState& fiber_;
   absl::InlinedVector<FdWait, 2> waits_;
-  int fruitless_wakeups_ = 0;
-  bool wants_edges_ = false;
-  bool is_watcher_ = false;
+  bool has_parked_ = false;
 };
 
 }  // namespace fiberio::detail::hooks

@@ -1,6 +1,13 @@
 // Forks and exits, after which the thread still looks like a worker but must run no other fiber.
 
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <new>
+
 #include <absl/cleanup/cleanup.h>
+
+#include <fiberio/schedulers/detail/fatal.h>
 
 #include "hooks/caller.h"
 #include "hooks/real.h"
@@ -8,15 +15,15 @@
 namespace fiberio::detail::hooks {
 namespace {
 
-constinit std::atomic<pid_t> process_with_arena = 0;
-constinit std::atomic<pid_t> process_with_runtime = 0;
+// It serves until the constructors have run, in which other libraries may call hooks.
+constinit ProcessState unknown_process = {};
 
-void note_own_arena() { process_with_arena.store(getpid(), std::memory_order_relaxed); }
+void note_own_arena() { this_process->has_arena.store(getpid(), std::memory_order_relaxed); }
 
 void note_fork() {
   note_child();
   if (calling_fiber() != nullptr && this_thread.forked_from == 0) {
-    this_thread.forked_from = getpid();
+    this_thread.forked_from = gettid();
   }
 }
 
@@ -27,21 +34,23 @@ void turn_off_for_good() {
 
 }  // namespace
 
+constinit ProcessState* this_process = &unknown_process;
+
 bool is_forked_child() {
-  if (getpid() != this_thread.forked_from) return true;
-  this_thread.forked_from = 0;
+  if (gettid() != this_thread.forked_from) return true;
+  if (!this_thread.child_may_remain) this_thread.forked_from = 0;
   return false;
 }
 
-bool has_own_arena() { return getpid() == process_with_arena.load(std::memory_order_relaxed); }
+bool has_own_arena() { return getpid() == this_process->has_arena.load(std::memory_order_relaxed); }
 
 bool has_runtime_in_this_process() {
-  return getpid() == process_with_runtime.load(std::memory_order_relaxed);
+  return getpid() == this_process->has_runtime.load(std::memory_order_relaxed);
 }
 
 void note_runtime_in_this_process() {
   note_own_arena();
-  process_with_runtime.store(getpid(), std::memory_order_relaxed);
+  this_process->has_runtime.store(getpid(), std::memory_order_relaxed);
 }
 
 // libc also calls exit where no hook sees it, as in err. But exit always destroys its thread's
@@ -49,9 +58,13 @@ void note_runtime_in_this_process() {
 void watch_thread_for_exit() { thread_local const absl::Cleanup at_exit = turn_off_for_good; }
 
 void watch_for_forks() {
+  void* page = mmap(nullptr, sizeof(ProcessState), PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) fatal("there is no memory to start the hooks");
+  madvise(page, sizeof(ProcessState), MADV_WIPEONFORK);
+  this_process = new (page) ProcessState();
   note_runtime_in_this_process();
-  // The prepare handlers that follow note_fork may make a hooked call, and so undo it.
-  pthread_atfork(note_fork, nullptr, [] {
+  pthread_atfork(note_child, nullptr, [] {
     turn_off_for_good();
     // The reactor's own handler gives the child a fresh arena. vfork and _Fork run no handlers.
     note_own_arena();
@@ -59,8 +72,19 @@ void watch_for_forks() {
 }
 
 FIBERIO_HOOK(pid_t, _Fork) {
-  note_fork();
+  note_child();
   return real::_Fork();
+}
+
+// A child that is given no thread storage of its own sees its parent's worker as its own.
+FIBERIO_HOOK(int, clone, int (*function)(void*), void* stack, int flags, void* argument,
+             pid_t* parent_id, void* storage, pid_t* child_id) {
+  note_child();
+  if ((flags & (CLONE_VM | CLONE_SETTLS)) == CLONE_VM) {
+    note_fork();
+    if ((flags & CLONE_VFORK) == 0) this_thread.child_may_remain = true;
+  }
+  return real::clone(function, stack, flags, argument, parent_id, storage, child_id);
 }
 
 // vfork returns twice on one stack, so a frame of ours would be gone by the second time.

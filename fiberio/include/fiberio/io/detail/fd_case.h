@@ -21,6 +21,8 @@ class FdCase : public PlainCase {
   bool to_poll(pollfd& entry) const final;
   [[nodiscard]] absl::Status failure() const final;
 
+  [[nodiscard]] Registering registering() const { return wait_.registering; }
+
  private:
   FdWait wait_;
   bool is_level_triggered_ = true;

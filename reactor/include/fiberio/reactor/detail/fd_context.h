@@ -25,7 +25,7 @@
 // descriptor is registered once, edge-triggered. Its input is taken out of that after a few events
 // that nobody waited for, and the next wait to read puts it back, which reports whatever has come
 // meanwhile. A bare descriptor may have been closed and reopened unseen, so each wait registers it
-// again, one-shot, unless a watcher vouches for it.
+// again, unless a watcher or the waiter itself vouches for it. See Registering.
 //
 // fd_wait.h explains why a waiter misses no event.
 
@@ -65,6 +65,16 @@ struct FdRef {
   FdContext* context = nullptr;
   std::uint32_t generation = 0;
   int fd = -1;
+};
+
+// How a wait has a bare descriptor watched, unless a watcher has that in hand. To register it again
+// finds out if it is another file by now, and reports the readiness that is there already.
+enum class Registering : std::uint8_t {
+  one_shot,  // Again for each wait. A close that nobody sees leaves nothing that fires on.
+  renew,     // Again, and edge-triggered, so that it lasts. The wait then becomes `renewed`.
+  renewed,   // Only if the lasting registration is missing.
+  trust,     // The same, though this wait has not renewed it.
+  none,      // Not at all, even if it is owned. The waiter has some other thread call notify.
 };
 
 // An entry in one of a descriptor's wait lists.
@@ -176,7 +186,9 @@ class alignas(64) FdContext {
   }
 
   // Has the poller report the direction's next event.
-  IoResult watch(Direction direction, Poller& poller) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  IoResult watch(Direction direction, Poller& poller,
+                 Registering registering = Registering::one_shot)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   // Drops every registration, and has the waiters make theirs again.
   void register_afresh(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   struct Registration {
@@ -246,6 +258,7 @@ class alignas(64) FdContext {
   bool close(std::uint32_t generation, bool keep_descriptor) ABSL_LOCKS_EXCLUDED(lock_);
   // Returns the calling thread's ring if that has operations to cancel, and otherwise null.
   Ring* mark_closed(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  [[nodiscard]] bool has_one_shot() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void note_unheeded_input() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void leave_unneeded_pollers(const Poller& except) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 

@@ -68,10 +68,12 @@ class FdWait : public FdWaitNode {
   // report the next event, and fails if the poller cannot.
   IoResult prepare(Poller* watcher) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ref.context->lock()) {
     if (const IoResult checked = check(); !checked.would_block()) return checked;
-    poller = watcher;
-    if (watcher == nullptr) return kWouldBlock;
-    const IoResult watched = ref.context->watch(direction, *watcher);
-    return watched.ok() ? kWouldBlock : watched;
+    poller = registering != Registering::none ? watcher : nullptr;
+    if (poller == nullptr) return kWouldBlock;
+    const IoResult watched = ref.context->watch(direction, *poller, registering);
+    if (!watched.ok()) return watched;
+    if (registering == Registering::renew) registering = Registering::renewed;
+    return kWouldBlock;
   }
 
   [[nodiscard]] WaitList& list() const { return ref.context->waiters(direction); }
@@ -97,6 +99,7 @@ class FdWait : public FdWaitNode {
 
   const FdRef ref;
   const Direction direction;
+  Registering registering = Registering::one_shot;
 
  private:
   enum class Role : std::uint8_t { alone, leader, follower };

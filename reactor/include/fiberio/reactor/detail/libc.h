@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/sendfile.h>
@@ -15,17 +16,22 @@ struct Libc {
   decltype(&::accept4) accept4 = ::accept4;
   decltype(&::close) close = ::close;
   decltype(&::connect) connect = ::connect;
+  int (*epoll_ctl)(int, int, int, epoll_event*) = ::epoll_ctl;
   decltype(&::epoll_wait) epoll_wait = ::epoll_wait;
   decltype(&::poll) poll = ::poll;
   decltype(&::ppoll) ppoll = ::ppoll;
   decltype(&::read) read = ::read;
+  decltype(&::readv) readv = ::readv;
   decltype(&::recv) recv = ::recv;
   decltype(&::recvfrom) recvfrom = ::recvfrom;
+  decltype(&::recvmmsg) recvmmsg = ::recvmmsg;
   decltype(&::recvmsg) recvmsg = ::recvmsg;
   decltype(&::send) send = ::send;
   ssize_t (*sendfile)(int, int, off_t*, size_t) = ::sendfile;
+  decltype(&::sendmmsg) sendmmsg = ::sendmmsg;
   decltype(&::sendmsg) sendmsg = ::sendmsg;
   decltype(&::sendto) sendto = ::sendto;
+  decltype(&::splice) splice = ::splice;
   decltype(&::write) write = ::write;
   decltype(&::writev) writev = ::writev;
 };

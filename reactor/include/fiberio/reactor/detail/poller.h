@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include <fiberio/reactor/detail/io_result.h>
+#include <fiberio/reactor/detail/libc.h>
 
 namespace fiberio::detail {
 
@@ -24,14 +25,14 @@ class Poller {
                          .data = {.u64 = (std::uint64_t{generation} << 32) | unsigned(fd)}};
     const auto control = [&](bool modify) {
       return IoResult::from_syscall(
-          epoll_ctl(epoll_fd_, modify ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event));
+          libc.epoll_ctl(epoll_fd_, modify ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event));
     };
     const IoResult result = control(known);
     return result.error == (known ? ENOENT : EEXIST) ? control(!known) : result;
   }
 
   // The call fails if a bare descriptor was closed unseen, and then there is nothing to remove.
-  void unwatch(int fd) const { epoll_ctl(epoll_fd_, EPOLL_CTL_DEL, fd, nullptr); }
+  void unwatch(int fd) const { libc.epoll_ctl(epoll_fd_, EPOLL_CTL_DEL, fd, nullptr); }
 
   [[nodiscard]] int epoll_fd() const { return epoll_fd_; }
 

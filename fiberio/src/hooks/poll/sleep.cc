@@ -2,7 +2,7 @@
 
 #include "base/simulation.h"
 #include "hooks/fd/lifetime.h"
-#include "hooks/fd/multiplex.h"
+#include "hooks/poll/multiplex.h"
 #include "hooks/real.h"
 
 namespace fiberio::detail::hooks {
@@ -14,12 +14,11 @@ bool drifts_from_monotonic(clockid_t clock, int flags) {
   return clock == CLOCK_BOOTTIME || (clock == CLOCK_REALTIME && (flags & TIMER_ABSTIME) != 0);
 }
 
-IoResult sleep_on_timer(FiberState& fiber, int timer, int flags, const timespec& time) {
+IoResult sleep_on_timer(Call& call, int timer, int flags, const timespec& time) {
   const itimerspec setting = {.it_interval = {}, .it_value = time};
   timerfd_settime(timer, (flags & TIMER_ABSTIME) != 0 ? TFD_TIMER_ABSTIME : 0, &setting, nullptr);
   pollfd expiry = {.fd = timer, .events = POLLIN, .revents = 0};
-  return wait_for_any(fiber, {&expiry, 1}, TimePoint::max(), nullptr,
-                      [&] { return real::poll(&expiry, 1, 0); });
+  return without_exceptions([&] { return PollQuery(nullptr).run(call, {&expiry, 1}, kForever); });
 }
 
 IoResult sleep_on(Call& call, clockid_t clock, int flags, timespec time, timespec* left) {
@@ -28,8 +27,8 @@ IoResult sleep_on(Call& call, clockid_t clock, int flags, timespec time, timespe
   const bool needs_timer =
       drifts_from_monotonic(clock, flags) && simulation == nullptr && end > now();
   const TemporaryFd timer(needs_timer ? timerfd_create(clock, TFD_CLOEXEC) : -1);
-  const IoResult result = timer.get() >= 0 ? sleep_on_timer(call.fiber(), timer.get(), flags, time)
-                                           : call.sleep_until(end);
+  const IoResult result =
+      timer.get() >= 0 ? sleep_on_timer(call, timer.get(), flags, time) : call.sleep_until(end);
   if (!result.ok() && left != nullptr && !is_absolute) *left = to_timespec(end - now());
   return result;
 }

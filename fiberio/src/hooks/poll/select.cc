@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "hooks/fd/multiplex.h"
+#include "hooks/poll/multiplex.h"
 #include "hooks/real.h"
 
 namespace fiberio::detail::hooks {
@@ -25,20 +25,39 @@ int within_table(int count) {
 }
 
 // The three sets of a select. They may be longer than an fd_set, and any may be null.
-class Sets {
+class SelectQuery final : public Query {
  public:
-  Sets(int count, std::array<fd_set*, 3> callers)
-      : count_(within_table(count)), callers_(callers), found_(3 * words()) {}
+  SelectQuery(int count, std::array<fd_set*, 3> callers, const sigset_t* mask)
+      : Query(mask), count_(within_table(count)), callers_(callers), found_(3 * words()) {}
 
   // Calls pselect without waiting, on copies, so that the caller's sets stay as they are.
-  int look(const sigset_t* mask) {
+  int look(std::span<pollfd> entries) override {
+    if (std::ranges::find(entries, kNeverOpen, &pollfd::fd) != entries.end()) {
+      errno = EBADF;
+      return -1;
+    }
     std::array<fd_set*, 3> own = {};
     for (std::size_t set = 0; set < own.size(); ++set) {
       if (callers_[set] == nullptr || count_ == 0) continue;
       own[set] = reinterpret_cast<fd_set*>(found(set));
       std::memcpy(own[set], callers_[set], words() * sizeof(Word));
     }
-    return real::pselect(count_, own[0], own[1], own[2], &kAtOnce, mask);
+    return real::pselect(count_, own[0], own[1], own[2], &kAtOnce, mask());
+  }
+
+  int collect(std::span<const pollfd> entries) override {
+    // These are the events that put a descriptor in each set.
+    constexpr std::array<short, 3> kReported = {POLLIN | POLLHUP | POLLERR, POLLOUT | POLLERR,
+                                                POLLPRI};
+    std::ranges::fill(found_, 0);
+    int count = 0;
+    for (const pollfd& entry : entries) {
+      const std::size_t set = std::ranges::find(kEvents, entry.events) - kEvents.begin();
+      if ((entry.revents & kReported[set]) == 0) continue;
+      found(set)[entry.fd / kBits] |= Word{1} << (entry.fd % kBits);
+      ++count;
+    }
+    return count;
   }
 
   // Copies what the last look found to the caller's sets.
@@ -50,7 +69,6 @@ class Sets {
   }
 
   [[nodiscard]] std::vector<pollfd> entries() const {
-    constexpr std::array<short, 3> kEvents = {POLLIN, POLLOUT, POLLPRI};
     std::vector<pollfd> all;
     for (int fd = 0; fd < count_; ++fd) {
       for (std::size_t set = 0; set < callers_.size(); ++set) {
@@ -66,6 +84,7 @@ class Sets {
  private:
   using Word = unsigned long;
   static constexpr int kBits = sizeof(Word) * CHAR_BIT;
+  static constexpr std::array<short, 3> kEvents = {POLLIN, POLLOUT, POLLPRI};
 
   [[nodiscard]] std::size_t words() const { return (count_ + std::size_t{kBits} - 1) / kBits; }
   Word* found(std::size_t set) { return &found_[set * words()]; }
@@ -78,23 +97,16 @@ class Sets {
 // Leaves the time that remains in `left`, unless that is null.
 int select_on(FiberState& fiber, int count, std::array<fd_set*, 3> callers,
               std::chrono::nanoseconds timeout, const sigset_t* mask, timeval* left) {
-  Call call(fiber);
-  const TimePoint end = end_of(timeout);
-  Sets sets(count, callers);
-  IoResult result = IoResult::from_syscall(sets.look(mask));
-  if (!has_answer(result, mask) && timeout.count() > 0) {
-    std::vector<pollfd> entries = sets.entries();
-    result = wait_for_any(fiber, entries, end, mask, [&] {
-      if (std::ranges::find(entries, kNeverOpen, &pollfd::fd) == entries.end()) {
-        return sets.look(mask);
-      }
-      errno = EBADF;
-      return -1;
-    });
-  }
-  if (result.ok()) sets.report();
-  if (left != nullptr) *left = to_timeval(end - now());
-  return static_cast<int>(call.finish(result));
+  return static_cast<int>(Call::make(fiber, [&](Call& call) {
+    const TimePoint end = end_of(timeout);
+    SelectQuery query(count, callers, mask);
+    std::vector<pollfd> entries;
+    if (timeout.count() > 0) entries = query.entries();
+    const IoResult result = query.run(call, entries, timeout);
+    if (result.ok()) query.report();
+    if (left != nullptr) *left = to_timeval(end - now());
+    return result;
+  }));
 }
 
 }  // namespace

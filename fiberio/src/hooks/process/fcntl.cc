@@ -1,0 +1,48 @@
+// fcntl, of whose commands only the waits for a lock can block. The library itself makes the others
+// all the time, and a signal handler may too, so they go straight to libc.
+
+#include <cstdarg>
+
+#include "hooks/caller.h"
+#include "hooks/fd/settings.h"
+#include "hooks/real.h"
+
+namespace fiberio::detail::hooks {
+
+// Real has no variadic form, so call_fcntl restores the type.
+FIBERIO_REAL(fcntl, void())
+
+namespace {
+
+int call_fcntl(int fd, int command, void* argument) {
+  return reinterpret_cast<int (*)(int, int, ...)>(real::fcntl.get())(fd, command, argument);
+}
+
+[[gnu::noinline]] int fcntl_that_waits(int fd, int command, void* argument) {
+  const HookedFiber fiber(0, "hook_fcntl");
+  return call_fcntl(fd, command, argument);
+}
+
+}  // namespace
+
+FIBERIO_EXPORT(int, fcntl, int fd, int command, ...) {
+  // As in glibc, the argument is read as a pointer, whether it is one, an int or absent.
+  va_list rest;
+  va_start(rest, command);
+  void* const argument = va_arg(rest, void*);
+  va_end(rest);
+  if (command == F_SETLKW || command == F_OFD_SETLKW) [[unlikely]] {
+    return fcntl_that_waits(fd, command, argument);
+  }
+  if (command != F_SETFL) return call_fcntl(fd, command, argument);
+  const int result = call_fcntl(fd, command, argument);
+  note_flags_changed();
+  return result;
+}
+
+// A program compiled with _FILE_OFFSET_BITS=64 calls it by this name.
+static_assert(F_SETLKW == F_SETLKW64, "fcntl and fcntl64 are taken to be one function");
+[[gnu::visibility("default"), gnu::alias("fcntl")]] int hook_fcntl64(int fd, int command,
+                                                                     ...) __asm__("fcntl64");
+
+}  // namespace fiberio::detail::hooks
