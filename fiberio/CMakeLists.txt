@@ -197,8 +197,11 @@ block()
     src/hooks/poll/watchable.cc
     src/hooks/process/children.cc
     src/hooks/process/fcntl.cc
+    src/hooks/process/file_locks.cc
     src/hooks/process/fork.cc
     src/hooks/process/handlers.cc
+    src/hooks/process/lock_wait.cc
+    src/hooks/process/waitpid.cc
     src/hooks/state/file_streams.cc
     src/hooks/state/libc_state.cc
     src/hooks/state/openssl_errors.cc

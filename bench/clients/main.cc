@@ -4,12 +4,16 @@
 #include <fcntl.h>
 #include <gnu/lib-names.h>
 #include <poll.h>
+#include <semaphore.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 #include <array>
 #include <chrono>
+#include <climits>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -96,10 +100,14 @@ Figures call_outside_fibers(std::int64_t calls) {
     const int closed = UniqueFd(checked(fcntl(fd, F_DUPFD_CLOEXEC, 100), "fcntl")).get();
     std::uint64_t count = 0;
     pollfd input = {.fd = fd, .events = POLLIN, .revents = 0};
+    sem_t plenty;
+    checked(sem_init(&plenty, 0, SEM_VALUE_MAX), "sem_init");
 
     const auto start = Clock::now();
     return {{"read", extra_nanoseconds("read", ::read, calls, fd, &count, sizeof count)},
             {"poll", extra_nanoseconds("poll", ::poll, calls, &input, 1, 0)},
+            {"fcntl", extra_nanoseconds("fcntl", ::fcntl, calls, fd, F_GETFD)},
+            {"sem_wait", extra_nanoseconds("sem_wait", ::sem_wait, calls, &plenty)},
             {"close", extra_nanoseconds("close", ::close, calls, closed)},
             {kTime, nanoseconds_each(Clock::now() - start, calls)}};
   });
@@ -112,7 +120,7 @@ Workload hooked_calls() {
       .contenders = {{kDefaultPolicy, call_outside_fibers, Side::fiberio}},
       .rows = {},
   };
-  for (const std::string call : {"read", "poll", "close"}) {
+  for (const std::string call : {"read", "poll", "fcntl", "sem_wait", "close"}) {
     workload.rows.push_back({.label = "Hooked " + call + " outside a fiber, extra",
                              .figure = call,
                              .unit = "ns",
@@ -121,7 +129,11 @@ Workload hooked_calls() {
   return workload;
 }
 
+// How a library waits for its next request.
+enum class Waiting : std::uint8_t { in_read, in_read_with_timeout, in_poll, in_epoll_wait };
+
 // A server with a thread for each connection, except that the threads are fibers.
+template <Waiting waiting>
 class BlockingEchoServer : public BareListener {
  public:
   using BareListener::BareListener;
@@ -136,24 +148,39 @@ class BlockingEchoServer : public BareListener {
 
  private:
   static void echo_all(int fd) {
-    std::array<char, kBufferBytes> buffer = {};
-    while (const auto size = checked(read(fd, buffer.data(), buffer.size()), "read")) {
+    constexpr timeval kTimeout = {.tv_sec = 30, .tv_usec = 0};
+    pollfd input = {.fd = fd, .events = POLLIN, .revents = 0};
+    epoll_event event = {.events = EPOLLIN, .data = {}};
+    std::optional<UniqueFd> set;
+    if (waiting == Waiting::in_read_with_timeout) {
+      checked(setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &kTimeout, sizeof kTimeout), "setsockopt");
+    } else if (waiting == Waiting::in_epoll_wait) {
+      set.emplace(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"));
+      checked(epoll_ctl(set->get(), EPOLL_CTL_ADD, fd, &event), "epoll_ctl");
+    }
+    for (std::array<char, kBufferBytes> buffer = {};;) {
+      if (waiting == Waiting::in_poll) checked(poll(&input, 1, -1), "poll");
+      if (set) checked(epoll_wait(set->get(), &event, 1, -1), "epoll_wait");
+      const auto size = checked(read(fd, buffer.data(), buffer.size()), "read");
+      if (size == 0) return;
       checked(write(fd, buffer.data(), size), "write");
     }
   }
 };
 
-Workload blocking_echo(int connections) {
+template <Waiting waiting>
+Workload blocking_echo(const std::string& name, const std::string& label, int connections,
+                       std::optional<Target> target = {}) {
   const std::string count = std::to_string(connections);
   return {
-      .name = "blocking_echo/" + count,
+      .name = "blocking_echo/" + name + "/" + count,
       .operations = kEchoRequests,
       .contenders = policies_and({peer<BareThread>(EchoDriver<BareEchoServer>{connections})},
-                                 EchoDriver<BlockingEchoServer>{connections}),
-      .rows = {{.label = "Blocking echo on " + count + " connections, CPU",
+                                 EchoDriver<BlockingEchoServer<waiting>>{connections}),
+      .rows = {{.label = label + " on " + count + " connections, CPU",
                 .figure = kServerCpu,
                 .unit = "us/request",
-                .target = Target{.at_most = 1.4, .times = BareThread::kName}}},
+                .target = target}},
   };
 }
 
@@ -163,7 +190,14 @@ Measures fiberio::hooks under real clients and servers.
 
 std::vector<Workload> all_workloads(const ProgramOptions& options) {
   refuse_arguments(options);
-  std::vector<Workload> workloads = {hooked_calls(), blocking_echo(100)};
+  const Target near_floor = {.at_most = 1.15, .times = BareThread::kName};
+  std::vector<Workload> workloads = {
+      hooked_calls(),
+      blocking_echo<Waiting::in_read>("read", "Blocking echo", 100, near_floor),
+      blocking_echo<Waiting::in_read>("read", "Blocking echo", 1000, near_floor),
+      blocking_echo<Waiting::in_read_with_timeout>("timeout", "Echo with SO_RCVTIMEO", 100),
+      blocking_echo<Waiting::in_poll>("poll", "Echo by poll", 100),
+      blocking_echo<Waiting::in_epoll_wait>("epoll_wait", "Echo by epoll_wait", 100)};
   for (const test::Client& client : test::kClients) workloads.push_back(slow_requests(client));
   return workloads;
 }

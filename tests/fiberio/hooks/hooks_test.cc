@@ -628,7 +628,10 @@ void expect_harmless_child(bool shares_memory) {
     const pid_t child = shares_memory ? vfork() : fork();
     if (child == 0) _exit(close(link.in.get()) == 0 && interrupted_sleep_passes_through() ? 7 : 1);
     int status = 0;
-    waitpid(child, &status, 0);
+    {
+      const Shield shield;
+      waitpid(child, &status, 0);
+    }
     EXPECT_EQ(WEXITSTATUS(status), 7);
     EXPECT_FALSE(interrupted_sleep_passes_through());
   });

@@ -89,8 +89,7 @@ TEST_P(Polling, AnEventThatOnlyOnePollSeesReachesTheCaller) {
 
 TEST_P(Polling, AWaitThatAThreadMakesEndsAtAnInterruptionOrAClose) {
   for (const bool closes : {false, true}) {
-    Fd table(open("/proc/self/swaps", O_RDONLY));
-    if (table.get() < 0) table = Fd(open("/proc/self/mounts", O_RDONLY));
+    Fd table(open("/proc/self/mounts", O_RDONLY));
     pollfd entry = {table.get(), POLLRDBAND, 0};
     Fiber<std::string> waiter = runtime().spawn([&] { return outcome(poll(&entry, 1, -1)); });
     settle();

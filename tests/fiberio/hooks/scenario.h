@@ -178,7 +178,7 @@ inline std::string read_up_to(int fd, std::size_t size) {
 }
 
 // Plays `first`, and `second` a moment later.
-inline void with_later(Stage& stage, const Stage::Part& first, const Stage::Part& second) {
+inline void with_later(const Stage& stage, const Stage::Part& first, const Stage::Part& second) {
   stage.together({first, [&] {
                     dawdle();
                     second();

@@ -5,6 +5,7 @@
 
 #include "hooks/caller.h"
 #include "hooks/fd/settings.h"
+#include "hooks/process/file_locks.h"
 #include "hooks/real.h"
 
 namespace fiberio::detail::hooks {
@@ -12,15 +13,15 @@ namespace fiberio::detail::hooks {
 // Real has no variadic form, so call_fcntl restores the type.
 FIBERIO_REAL(fcntl, void())
 
-namespace {
-
 int call_fcntl(int fd, int command, void* argument) {
   return reinterpret_cast<int (*)(int, int, ...)>(real::fcntl.get())(fd, command, argument);
 }
 
+namespace {
+
 [[gnu::noinline]] int fcntl_that_waits(int fd, int command, void* argument) {
   const HookedFiber fiber(0, "hook_fcntl");
-  return call_fcntl(fd, command, argument);
+  return fiber ? lock_range_on(*fiber, fd, command, argument) : call_fcntl(fd, command, argument);
 }
 
 }  // namespace
