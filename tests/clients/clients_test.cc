@@ -1,5 +1,4 @@
-// Where a test has one worker, a library that blocked it would hang until the alarm ends the test:
-// nothing that the library waits for can happen until another fiber on that worker has run.
+// The libraries that work on the hooks as they are. Each goes through the same tests.
 
 #include <unistd.h>
 
@@ -16,6 +15,7 @@
 
 #include <fiberio/fiberio.h>
 
+#include "clients/one_worker.h"
 #include "clients/service.h"
 #include "examples/child_process.h"
 #include "examples/client.h"
@@ -27,9 +27,6 @@ std::ostream& operator<<(std::ostream& out, const Client& client) { return out <
 namespace {
 
 using namespace std::chrono_literals;
-
-constexpr unsigned kSecondsForEachTest = 60;
-const absl::Status kOk;
 
 // Closed until it is opened or destroyed.
 class Gate {
@@ -65,41 +62,23 @@ void expect_echo(Connection& connection, const std::string& text) {
   EXPECT_TRUE(*reply == text);
 }
 
-// Starts body(0) to body(count - 1) as fibers.
-template <class F>
-auto spawn_each(int count, F body) {
-  std::vector<Fiber<>> fibers;
-  for (int i = 0; i < count; ++i) fibers.push_back(spawn([body, i] { body(i); }));
-  return fibers;
-}
-
-void join_all(std::vector<Fiber<>> fibers) {
-  for (Fiber<>& fiber : fibers) fiber.join();
-}
-
-class RealClient : public ::testing::TestWithParam<std::tuple<Client, std::string>> {
+class RealClient : public OneWorkerTest,
+                   public ::testing::WithParamInterface<std::tuple<Client, std::string>> {
  public:
   static void TearDownTestSuite() { services.clear(); }  // NOLINT(readability-identifier-naming)
 
  protected:
   void SetUp() override {
-    alarm(kSecondsForEachTest);
     const auto& [client, backend] = GetParam();
-    backend_ = parse_backend(backend).value();
-    if (const absl::Status usable = check_backend(backend_); !usable.ok()) GTEST_SKIP() << usable;
+    use_backend(backend);
+    if (IsSkipped()) return;
     std::unique_ptr<Service>& service = services[client.name];
     if (service == nullptr) service = client.start_server();
     service_ = service.get();
   }
 
-  template <class F>
-  void on_one_worker(F body) {
-    Runtime({.workers = 1, .backend = backend_, .hooks = true}).run(body);
-  }
-
   [[nodiscard]] std::unique_ptr<Connection> connect() const { return service_->connect().value(); }
 
-  Backend backend_ = Backend::epoll;
   const Service* service_ = nullptr;
 
  private:
@@ -107,8 +86,7 @@ class RealClient : public ::testing::TestWithParam<std::tuple<Client, std::strin
 };
 
 INSTANTIATE_TEST_SUITE_P(, RealClient,
-                         ::testing::Combine(::testing::ValuesIn(kClients),
-                                            ::testing::Values("epoll", "io_uring")),
+                         ::testing::Combine(::testing::ValuesIn(kClients), each_backend()),
                          [](const auto& test) {
                            return std::get<0>(test.param).name + ("_" + std::get<1>(test.param));
                          });

@@ -3,17 +3,15 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 
-#include "clients/http_server.h"
-#include "clients/service.h"
+#include "clients/http_service.h"
 #include "examples/certificate.h"
 
 namespace fiberio::test {
 namespace {
 
 // An easy handle keeps its connection open from one request to the next.
-class CurlConnection final : public Connection {
+class CurlConnection final : public HttpConnection {
  public:
   static Connected open(int port, const std::optional<Certificate>& trusted) {
     auto connection = std::make_unique<CurlConnection>();
@@ -28,18 +26,6 @@ class CurlConnection final : public Connection {
     return connection;
   }
 
-  Reply echo(const std::string& text) override { return post("/echo", text); }
-  absl::Status sleep(std::chrono::milliseconds time) override {
-    return post("/sleep", std::to_string(time.count())).status();
-  }
-
-  absl::Status close_gate(const std::string& gate) override {
-    return count_arrivals(gate).status();  // A new gate is closed.
-  }
-  absl::Status pass_gate(const std::string& gate) override { return post("/pass", gate).status(); }
-  Reply count_arrivals(const std::string& gate) override { return post("/count", gate); }
-  absl::Status open_gate(const std::string& gate) override { return post("/open", gate).status(); }
-
  private:
   static std::size_t append(char* data, std::size_t /*one*/, std::size_t size, void* text) {
     static_cast<std::string*>(text)->append(data, size);
@@ -48,7 +34,7 @@ class CurlConnection final : public Connection {
 
   void set(CURLoption option, auto value) { curl_easy_setopt(handle_.get(), option, value); }
 
-  Reply post(const std::string& path, const std::string& body) {
+  Reply post(const std::string& path, const std::string& body) override {
     std::string reply;
     set(CURLOPT_URL, (origin_ + path).c_str());
     set(CURLOPT_POSTFIELDS, body.c_str());
@@ -65,27 +51,14 @@ class CurlConnection final : public Connection {
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle_{curl_easy_init(), curl_easy_cleanup};
 };
 
-std::optional<tls::Server> tls_for(const std::optional<Certificate>& certificate) {
-  if (!certificate) return std::nullopt;
-  return tls::Server::create({.identities = {{certificate->file(), certificate->key()}}}).value();
-}
-
-class Http final : public Service {
+class Http final : public HttpService {
  public:
-  explicit Http(bool secure)
-      : certificate_(secure ? std::make_optional<Certificate>() : std::nullopt) {
-    curl_global_init(CURL_GLOBAL_DEFAULT);
-  }
+  explicit Http(bool secure) : HttpService(secure) { curl_global_init(CURL_GLOBAL_DEFAULT); }
   ~Http() override { curl_global_cleanup(); }
 
-  [[nodiscard]] int port() const override { return server_.port(); }
   [[nodiscard]] Connected connect_to(int port) const override {
-    return CurlConnection::open(port, certificate_);
+    return CurlConnection::open(port, certificate());
   }
-
- private:
-  std::optional<Certificate> certificate_;
-  HttpServer server_{tls_for(certificate_)};
 };
 
 }  // namespace

@@ -13,8 +13,23 @@
 
 namespace fiberio::test {
 
-// Serves libcurl's side of Connection: the path of a POST names the call, and its body is the
-// argument. It has a thread of its own, so it answers even a client that blocks its worker.
+inline constexpr const char* kEndOfHead = "\r\n\r\n";
+
+inline std::string http_message(const std::string& first_line, const std::string& body) {
+  return first_line + "\r\nContent-Length: " + std::to_string(body.size()) + kEndOfHead + body;
+}
+
+inline std::string word_after(const std::string& marker, const std::string& text) {
+  const std::string rest = text.substr(text.find(marker)).substr(marker.size());
+  return rest.substr(0, rest.find_first_of(" \r"));
+}
+
+inline std::size_t content_length(const std::string& head) {
+  return std::stoul(word_after("Content-Length: ", head));
+}
+
+// Serves an HttpConnection: the path of a POST names the call, and its body is the argument. It has
+// a thread of its own, so it answers even a client that blocks its worker.
 class HttpServer {
  public:
   explicit HttpServer(std::optional<tls::Server> tls) : tls_(std::move(tls)) {}
@@ -40,18 +55,11 @@ class HttpServer {
   void converse(Stream& stream) {
     BufferedReader reader(stream);
     while (true) {
-      const std::string head = reader.read_until("\r\n\r\n").value();
-      const std::size_t size = std::stoul(word_after("Content-Length: ", head));
-      const std::string body = answer(word_after("POST /", head), reader.read_exact(size).value());
-      const std::string response =
-          "HTTP/1.1 200 OK\r\nContent-Length: " + std::to_string(body.size()) + "\r\n\r\n" + body;
-      if (!stream.write_all(response).ok()) return;
+      const std::string head = reader.read_until(kEndOfHead).value();
+      const std::string body =
+          answer(word_after("POST /", head), reader.read_exact(content_length(head)).value());
+      if (!stream.write_all(http_message("HTTP/1.1 200 OK", body)).ok()) return;
     }
-  }
-
-  static std::string word_after(const std::string& marker, const std::string& text) {
-    const std::string rest = text.substr(text.find(marker)).substr(marker.size());
-    return rest.substr(0, rest.find_first_of(" \r"));
   }
 
   std::string answer(const std::string& call, std::string argument) {

@@ -52,17 +52,19 @@ std::unique_ptr<Service> start_postgres();
 std::unique_ptr<Service> start_mariadb();
 std::unique_ptr<Service> start_http();
 std::unique_ptr<Service> start_https();
+std::unique_ptr<Service> start_openssl();
 
 struct Client {
   const char* name;
   std::unique_ptr<Service> (*start_server)();
 };
 
-inline constexpr std::array<Client, 5> kClients = {{{"hiredis", start_redis},
+inline constexpr std::array<Client, 6> kClients = {{{"hiredis", start_redis},
                                                     {"libpq", start_postgres},
                                                     {"mariadb", start_mariadb},
                                                     {"curl_http", start_http},
-                                                    {"curl_https", start_https}}};
+                                                    {"curl_https", start_https},
+                                                    {"openssl", start_openssl}}};
 
 inline constexpr const char* kLoopback = "127.0.0.1";
 
