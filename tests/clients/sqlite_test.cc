@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <memory>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -112,6 +113,31 @@ TEST_P(Sqlite, AWriterOnTheHooksShutsOutTheFiberThatWouldReleaseTheLock) {
     holder.join();
   });
   EXPECT_EQ(counter(), "0");
+}
+
+// The watchdog looks once at each stall, and may do so before or between the sleeps. So the writer
+// goes on stalling until it is seen in one.
+TEST_P(Sqlite, TheWatchdogNamesTheBusyHandlersSleepAndTheConnectionsMutex) {
+  const Database database = open(kDefaultMutex, 20ms);
+  take_write_lock();
+  Promise<debug::Stall> promise;
+  Future<debug::Stall> seen = promise.get_future();
+  const auto keep_if_asleep = [&](const debug::Stall& stall) {
+    if (stall.call.ends_with("sleep")) promise.set_value(stall);
+  };
+  Runtime runtime(one_hooked_worker());
+  const debug::Watchdog watchdog(
+      runtime, {.threshold = 4ms, .on_stall = keep_if_asleep, .backtrace = false});
+  while (!seen.is_ready()) {
+    ASSERT_EQ(runtime.run([&] { return execute(database, kIncrement); }), SQLITE_BUSY);
+  }
+
+  // SQLite's mutex begins with its pthread_mutex_t.
+  std::ostringstream mutex;
+  mutex << "pthread mutex " << sqlite3_db_mutex(database.get()) << ",";
+  const std::string lock = seen.get().value().lock;
+  EXPECT_TRUE(lock.starts_with(mutex.str())) << lock;
+  EXPECT_NE(lock.find("libsqlite3"), std::string::npos) << lock;
 }
 
 TEST_P(Sqlite, WritersWithoutAMutexParkInTheBusyHandler) {
