@@ -104,7 +104,7 @@ class Grpc : public OneWorkerTest, private grpc::CallbackGenericService {
     grpc::GenericStub(channel_).UnaryCall(
         &context, kMethod, {}, &request, &reply,
         [promise](grpc::Status status) { promise->set_value(std::move(status)); });
-    const absl::Status interruption = done.wait();
+    absl::Status interruption = done.wait();
     if (!interruption.ok()) context.TryCancel();
     const Shield shield;
     const grpc::Status status = done.get().value();
