@@ -1,5 +1,6 @@
-// gRPC must stay off the hooks. Its callback API reaches fibers through a Promise, and its
-// synchronous calls can go to a BlockingPool.
+// gRPC's callback API reaches fibers through a Promise, and its synchronous calls can go to a
+// BlockingPool. Even the callback API must stay off the hooks: a contended absl::Mutex may sleep,
+// and aborts if another fiber of the thread waits for one meanwhile.
 
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
