@@ -217,7 +217,7 @@ set_target_properties(fiberio_hooks PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(fiberio_hooks PRIVATE -fno-lto)
 target_link_libraries(fiberio_hooks PUBLIC fiberio::fiberio
-  PRIVATE fiberio::timers Boost::context absl::cleanup absl::strings ${CMAKE_DL_LIBS})
+  PRIVATE fiberio::timers Boost::context absl::base absl::cleanup absl::strings ${CMAKE_DL_LIBS})
 target_link_options(fiberio_hooks INTERFACE LINKER:-u,fiberio_hooks_anchor
   LINKER:--wrap=dlopen,--wrap=dlclose
   LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort

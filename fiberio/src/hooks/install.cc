@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string_view>
 
+#include <absl/base/internal/sysinfo.h>
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/reactor/detail/libc.h>
@@ -41,7 +42,7 @@ void require_hook(const char* name) {
       "symbols"));
 }
 
-void check_in_effect() {
+void check_and_prepare() {
   [[maybe_unused]] static const bool checked = [] {
     if (const void* twin = dlsym(RTLD_NEXT, "fiberio_hooks_anchor")) {
       throw std::runtime_error(absl::StrCat("fiberio::hooks is linked twice, the second time into ",
@@ -52,12 +53,15 @@ void check_in_effect() {
     for (const char* name : {"read", "poll", "nanosleep", "getaddrinfo", "pthread_mutex_lock"}) {
       require_hook(name);
     }
+    // abseil measures this once, by sleeping, in the middle of queueing a waiter on an absl::Mutex.
+    // If that sleep were parked, the worker's next fiber to wait would abort the process.
+    absl::base_internal::NominalCPUFrequency();
     return true;
   }();
 }
 
 class HooksObserver final : public Observer {
-  void on_request() override { check_in_effect(); }
+  void on_request() override { check_and_prepare(); }
   void on_attach() override { note_runtime_in_this_process(); }
   void on_drive() override { watch_thread_for_exit(); }
 };

@@ -42,7 +42,7 @@ void add_thread_state(SaveThreadState save) {
 
 namespace hooks {
 
-Tie::Tie() noexcept {
+[[gnu::noinline]] Tie::Tie() noexcept {
   if (is_outermost_) {
     waiter_.set_pin(waiter_.worker());
     waiter_.set_tied(true);
@@ -56,7 +56,7 @@ Tie::Tie() noexcept {
   }
 }
 
-Tie::~Tie() {
+[[gnu::noinline]] Tie::~Tie() {
   if (FiberState* fiber = FiberState::of(waiter_)) {
     const SavingState saving(*fiber);
     for (; !saved_.empty(); saved_.pop_back()) saved_.back()();

@@ -34,12 +34,15 @@ enum class Watching : std::uint8_t { unknown, reactor, nested_set, thread };
 struct HookGuesses {
   void forget() {
     mode = 0;
+    had_long_timeout_in = 0;
     last_wait_was_short = false;
     is_tcp = Guess::none;
     watching = Watching::unknown;
   }
 
-  Relaxed<std::uint32_t> mode;  // Whether it is blocking; see hooks/fd/settings.cc.
+  // These two hold an epoch of hooks/fd/settings.cc.
+  Relaxed<std::uint32_t> mode;
+  Relaxed<std::uint32_t> had_long_timeout_in;
   Relaxed<bool> last_wait_was_short;
   Relaxed<Guess> is_tcp;
   Relaxed<Watching> watching;

@@ -10,7 +10,7 @@
 
 namespace fiberio::detail::hooks {
 
-Remainder::Remainder(std::span<const iovec> parts, std::size_t limit) {
+[[gnu::noinline]] Remainder::Remainder(std::span<const iovec> parts, std::size_t limit) {
   for (iovec part : parts) {
     part.iov_len = std::min(part.iov_len, limit);
     limit -= part.iov_len;
@@ -46,7 +46,7 @@ bool FdCall::is_blocking_on_trust() const {
 
 // A yield that is not taken stays due, so a descriptor that is known to be non-blocking is not
 // asked about again.
-void FdCall::yield_if_blocking() {
+[[gnu::noinline]] void FdCall::yield_if_blocking() {
   if (last_mode_of(ref_) != LastMode::nonblocking && is_blocking() && end() != TimePoint::min()) {
     yield();
   }
@@ -79,13 +79,19 @@ IoResult FdCall::when_ready(absl::FunctionRef<ssize_t()> syscall) {
   });
 }
 
-IoResult FdCall::wait() {
+[[gnu::noinline, gnu::flatten]] IoResult FdCall::wait() {
   has_begun_ = true;
-  if (time_is_up_ || end() == TimePoint::min()) return kWouldBlock;
-  const IoResult woken = wait_.park(end());
-  // There is a last attempt, since a busy worker may hear of the time before the event.
-  time_is_up_ = woken.outcome == Outcome::elapsed;
-  if (time_is_up_) return {};
+  const TimePoint present = now();
+  if (!first_wait_) first_wait_ = present;
+  // A wait on trust is over before a long timeout, and so need not ask what that is.
+  const bool knows_end = end_ || !wait_.will_trust(ref_) || !had_long_timeout(ref_, direction_);
+  if (time_is_up_ || (knows_end && end() == TimePoint::min())) return kWouldBlock;
+  const IoResult woken = wait_.park(knows_end ? end() : present + kLongestTrust, present);
+  if (woken.outcome == Outcome::elapsed) {
+    // There is a last attempt, since a busy worker may hear of the time before the event.
+    time_is_up_ = knows_end;
+    return {};
+  }
   return woken.error != 0 ? IoResult::failure(ENOMEM) : woken;  // There was no room to register.
 }
 
@@ -107,7 +113,7 @@ void FdCall::note_short_read() {
   }
 }
 
-IoResult FdCall::wait_a_while() {
+[[gnu::noinline]] IoResult FdCall::wait_a_while() {
   constexpr std::chrono::microseconds kLongestPause{20'000};
   has_begun_ = true;
   if (now() >= end()) return kWouldBlock;
@@ -123,7 +129,7 @@ IoResult FdCall::keep_error(IoResult result) const {
   return result;
 }
 
-int FdCall::take_owed_error() const {
+[[gnu::noinline]] int FdCall::take_owed_error() const {
   const FdUse use(ref_);
   const int error = use ? FdState::of(ref_).owed_error.exchange(0, std::memory_order_relaxed) : 0;
   // Without a hang-up, the number must have gone to another socket where no hook saw it.
@@ -133,7 +139,8 @@ int FdCall::take_owed_error() const {
 TimePoint FdCall::end() {
   if (end_) return *end_;
   const std::chrono::nanoseconds timeout = timeout_of_socket(ref_, direction_);
-  return end_.emplace(timeout.count() != 0 ? end_of(timeout) : TimePoint::min());
+  if (timeout.count() == 0) return end_.emplace(TimePoint::min());
+  return end_.emplace(Duration(timeout).after(first_wait_ ? *first_wait_ : now()));
 }
 
 int FdCall::status_flags() {
@@ -141,9 +148,11 @@ int FdCall::status_flags() {
   return *status_flags_;
 }
 
-int FdCall::socket_option(int name) const { return detail::socket_option<int>(fd(), name); }
+[[gnu::noinline]] int FdCall::socket_option(int name) const {
+  return detail::socket_option<int>(fd(), name);
+}
 
-int FdCall::poll_now(short events) const {
+[[gnu::noinline]] int FdCall::poll_now(short events) const {
   pollfd entry = {.fd = fd(), .events = events, .revents = 0};
   return real::poll(&entry, 1, 0) > 0 ? entry.revents : 0;
 }

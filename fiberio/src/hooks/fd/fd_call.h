@@ -111,6 +111,7 @@ class FdCall : public Call {
     end_ = TimePoint::max();
   }
   void restart_timeout() {
+    first_wait_.reset();
     end_.reset();
     time_is_up_ = false;
   }
@@ -153,6 +154,7 @@ class FdCall : public Call {
   bool may_yield_ = true;
   bool is_socket_ = true;  // Until it is found to be something else.
   std::optional<int> status_flags_;
+  std::optional<TimePoint> first_wait_;
   std::optional<TimePoint> end_;
   std::chrono::microseconds pause_{50};
   Wait wait_;

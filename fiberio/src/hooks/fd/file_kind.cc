@@ -10,7 +10,7 @@
 
 namespace fiberio::detail::hooks {
 
-FileKind kind_of_file(int fd) {
+[[gnu::noinline]] FileKind kind_of_file(int fd) {
   constexpr unsigned kKernelLog = 11;
   struct stat file = {};
   if (fstat(fd, &file) != 0) return FileKind::storage;

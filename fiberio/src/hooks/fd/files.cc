@@ -100,7 +100,8 @@ IoResult write_to_device(FdCall& call, std::span<const iovec> parts, FileCall pl
 
 }  // namespace
 
-IoResult read_from_file(FdCall& call, FileKind kind, std::span<const iovec> parts, FileCall plain) {
+[[gnu::noinline]] IoResult read_from_file(FdCall& call, FileKind kind, std::span<const iovec> parts,
+                                          FileCall plain) {
   if (kind == FileKind::storage || kind == FileKind::memory_device) {
     return without_a_switch(call, plain);
   }
@@ -119,7 +120,8 @@ IoResult read_from_file(FdCall& call, FileKind kind, std::span<const iovec> part
   return call.when_ready(plain);
 }
 
-IoResult write_to_file(FdCall& call, FileKind kind, std::span<const iovec> parts, FileCall plain) {
+[[gnu::noinline]] IoResult write_to_file(FdCall& call, FileKind kind, std::span<const iovec> parts,
+                                         FileCall plain) {
   if (size_of(parts) == 0) return without_a_switch(call, plain);
   call.note_not_a_socket();
   if (kind == FileKind::pipe) return write_to_pipe_or_terminal(call, true, parts, plain);

@@ -67,8 +67,10 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
 }
 
 // The rest are apart from their hooks, so that a call that passes through sets up no frame.
+// Each has its usual path inlined, since the processor mispredicts every return after a syscall.
 
-[[gnu::noinline]] ssize_t read_on(FiberState& fiber, int fd, void* data, size_t size) {
+[[gnu::noinline, gnu::flatten]] ssize_t read_on(FiberState& fiber, int fd, void* data,
+                                                size_t size) {
   const iovec part = {.iov_base = data, .iov_len = size};
   msghdr message = message_of(&part, 1);
   return read_any(
@@ -76,8 +78,9 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
       [&] { return real::read(fd, data, size); });
 }
 
-[[gnu::noinline]] ssize_t receive_on(FiberState& fiber, int fd, void* data, size_t size, int flags,
-                                     sockaddr* address, socklen_t* address_size) {
+[[gnu::noinline, gnu::flatten]] ssize_t receive_on(FiberState& fiber, int fd, void* data,
+                                                   size_t size, int flags, sockaddr* address,
+                                                   socklen_t* address_size) {
   const iovec part = {.iov_base = data, .iov_len = size};
   msghdr message = message_of(&part, 1);
   return read_any(fiber, fd, message, flags, [&](int used_flags) {
@@ -85,7 +88,8 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
   });
 }
 
-[[gnu::noinline]] ssize_t write_on(FiberState& fiber, int fd, const void* data, size_t size) {
+[[gnu::noinline, gnu::flatten]] ssize_t write_on(FiberState& fiber, int fd, const void* data,
+                                                 size_t size) {
   const iovec part = {.iov_base = const_cast<void*>(data), .iov_len = size};
   return write_any(
       fiber, fd, message_of(&part, 1), 0,
@@ -93,8 +97,9 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
       [&] { return real::write(fd, data, size); });
 }
 
-[[gnu::noinline]] ssize_t send_on(FiberState& fiber, int fd, const void* data, size_t size,
-                                  int flags, const sockaddr* address, socklen_t address_size) {
+[[gnu::noinline, gnu::flatten]] ssize_t send_on(FiberState& fiber, int fd, const void* data,
+                                                size_t size, int flags, const sockaddr* address,
+                                                socklen_t address_size) {
   const iovec part = {.iov_base = const_cast<void*>(data), .iov_len = size};
   const msghdr message = message_of(&part, 1, address, address_size);
   return write_any(fiber, fd, message, flags, [&](int used_flags) {

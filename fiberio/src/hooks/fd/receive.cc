@@ -40,8 +40,8 @@ bool must_stop_short(const FdCall& call) {
          (call.has_hung_up() && ioctl(call.fd(), FIONREAD, &unread) == 0 && unread == 0);
 }
 
-std::size_t receive_rest(FdCall& call, msghdr& message, std::size_t control_size, int flags,
-                         std::size_t given, std::size_t due) {
+[[gnu::noinline]] std::size_t receive_rest(FdCall& call, msghdr& message, std::size_t control_size,
+                                           int flags, std::size_t given, std::size_t due) {
   const bool local = call.is_local();
   Remainder rest({message.msg_iov, message.msg_iovlen});
   rest.advance(given);
@@ -65,8 +65,8 @@ std::size_t receive_rest(FdCall& call, msghdr& message, std::size_t control_size
 }
 
 // Each peek starts from the beginning. A Unix socket's does not wait for more.
-std::size_t peek_again(FdCall& call, msghdr& message, std::size_t control_size, int flags,
-                       std::size_t given, std::size_t due) {
+[[gnu::noinline]] std::size_t peek_again(FdCall& call, msghdr& message, std::size_t control_size,
+                                         int flags, std::size_t given, std::size_t due) {
   if (call.is_local()) return given;
   for (bool last = false; given < due && !last;) {
     last = !call.wait().ok();

@@ -39,7 +39,7 @@ IoResult send_some(FdCall& call, const msghdr& message, int flags, SocketCall wh
   }
 }
 
-void send_rest(FdCall& call, msghdr message, int flags, Remainder& rest) {
+[[gnu::noinline]] void send_rest(FdCall& call, msghdr message, int flags, Remainder& rest) {
   std::vector<char> control = control_without_descriptors(message);
   message.msg_control = control.data();
   message.msg_controllen = control.size();

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "hooks/call.h"
+#include "hooks/fd/wait.h"
 #include "hooks/real.h"
 #include "io/fd_state.h"
 #include "io/socket_option.h"
@@ -20,9 +21,10 @@ namespace {
 // The atomics in this file are relaxed unless noted, since the program itself orders a change of a
 // setting before the calls that are to obey it.
 
-// It goes up by two with each change of any descriptor's flags, since duplicates share them. A
-// descriptor's `mode` is the epoch in which it was asked about, plus one if it was blocking.
-constinit std::atomic<std::uint32_t> flags_epoch = 2;
+// It goes up by two with each change of any descriptor's flags or timeouts, since duplicates share
+// them. A descriptor's `mode` is the epoch in which it was asked about, plus one if it was
+// blocking.
+constinit std::atomic<std::uint32_t> settings_epoch = 2;
 
 // Until this process has set a timeout or a low-water mark, or found one on a socket that came from
 // elsewhere, each descriptor is asked about only once.
@@ -31,20 +33,23 @@ constinit std::atomic<bool> low_water_marks_are_in_use = false;
 
 bool is_set(timeval timeout) { return timeout.tv_sec != 0 || timeout.tv_usec != 0; }
 
+[[gnu::noinline]] void look_for_options(FdRef ref) {
+  if (is_set(socket_option<timeval>(ref.fd, SO_RCVTIMEO)) ||
+      is_set(socket_option<timeval>(ref.fd, SO_SNDTIMEO))) {
+    timeouts_are_in_use.store(true, std::memory_order_relaxed);
+  }
+  if (socket_option(ref.fd, SO_RCVLOWAT) > 1) {
+    low_water_marks_are_in_use.store(true, std::memory_order_relaxed);
+  }
+  FdState::of(ref).options_checked.store(ref.generation, std::memory_order_release);
+}
+
 bool may_have_option(FdRef ref, const std::atomic<bool>& is_in_use) {
   if (is_in_use.load(std::memory_order_relaxed)) return true;
   if (ref.context == nullptr) return false;
   // Whoever sees this generation as checked also sees the flags that the check has set.
-  std::atomic<std::uint32_t>& asked = FdState::of(ref).options_checked;
-  if (asked.load(std::memory_order_acquire) != ref.generation) {
-    if (is_set(socket_option<timeval>(ref.fd, SO_RCVTIMEO)) ||
-        is_set(socket_option<timeval>(ref.fd, SO_SNDTIMEO))) {
-      timeouts_are_in_use.store(true, std::memory_order_relaxed);
-    }
-    if (socket_option(ref.fd, SO_RCVLOWAT) > 1) {
-      low_water_marks_are_in_use.store(true, std::memory_order_relaxed);
-    }
-    asked.store(ref.generation, std::memory_order_release);
+  if (FdState::of(ref).options_checked.load(std::memory_order_acquire) != ref.generation) {
+    look_for_options(ref);
   }
   return is_in_use.load(std::memory_order_relaxed);
 }
@@ -90,6 +95,7 @@ constinit NegativeTimeouts negative_timeouts;
 // Returns false if there is no memory to record it.
 bool note_timeout(int fd, Direction direction, const timeval& timeout) try {
   timeouts_are_in_use.store(true, std::memory_order_relaxed);
+  note_settings_changed();
   // A handler may have interrupted the holder of the list's lock.
   if (!this_thread.in_signal_handler) negative_timeouts.note(fd, direction, timeout.tv_sec < 0);
   return true;
@@ -100,8 +106,8 @@ bool note_timeout(int fd, Direction direction, const timeval& timeout) try {
 
 }  // namespace
 
-int read_status_flags(FdRef ref) {
-  const std::uint32_t epoch = flags_epoch.load(std::memory_order_relaxed);
+[[gnu::noinline]] int read_status_flags(FdRef ref) {
+  const std::uint32_t epoch = settings_epoch.load(std::memory_order_relaxed);
   const int flags = fcntl(ref.fd, F_GETFL);
   if (flags >= 0 && ref.context != nullptr) {
     FdState::of(ref).guesses.mode = epoch + ((flags & O_NONBLOCK) == 0 ? 1 : 0);
@@ -109,22 +115,34 @@ int read_status_flags(FdRef ref) {
   return std::max(flags, 0);
 }
 
-void note_flags_changed() { flags_epoch.fetch_add(2, std::memory_order_relaxed); }
+void note_settings_changed() { settings_epoch.fetch_add(2, std::memory_order_relaxed); }
 
 LastMode last_mode_of(FdRef ref) {
   if (ref.context == nullptr || FdState::of(ref).has_crossed_fork()) return LastMode::unknown;
-  const std::uint32_t epoch = flags_epoch.load(std::memory_order_relaxed);
+  const std::uint32_t epoch = settings_epoch.load(std::memory_order_relaxed);
   const std::uint32_t mode = FdState::of(ref).guesses.mode;
   if (mode == epoch) return LastMode::nonblocking;
   return mode == epoch + 1 ? LastMode::blocking : LastMode::unknown;
 }
 
-std::chrono::nanoseconds timeout_of_socket(FdRef ref, Direction direction) {
-  if (!may_have_option(ref, timeouts_are_in_use)) return kForever;
-  const auto timeout =
-      socket_option<timeval>(ref.fd, direction == Direction::read ? SO_RCVTIMEO : SO_SNDTIMEO);
-  if (is_set(timeout)) return to_duration(timeout);
-  return negative_timeouts.has(ref.fd, direction) ? std::chrono::nanoseconds(0) : kForever;
+[[gnu::noinline]] std::chrono::nanoseconds timeout_of_socket(FdRef ref, Direction direction) {
+  const std::uint32_t epoch = settings_epoch.load(std::memory_order_relaxed);
+  std::chrono::nanoseconds result = kForever;
+  if (may_have_option(ref, timeouts_are_in_use)) {
+    const auto timeout =
+        socket_option<timeval>(ref.fd, direction == Direction::read ? SO_RCVTIMEO : SO_SNDTIMEO);
+    if (is_set(timeout)) result = to_duration(timeout);
+    if (!is_set(timeout) && negative_timeouts.has(ref.fd, direction)) result = {};
+  }
+  if (ref.context != nullptr && direction == Direction::read) {
+    FdState::of(ref).guesses.had_long_timeout_in = result >= kLongestTrust ? epoch : 0;
+  }
+  return result;
+}
+
+bool had_long_timeout(FdRef ref, Direction direction) {
+  return direction == Direction::read && FdState::of(ref).guesses.had_long_timeout_in ==
+                                             settings_epoch.load(std::memory_order_relaxed);
 }
 
 std::size_t low_water_mark_of(FdRef ref) {
@@ -155,7 +173,7 @@ FIBERIO_HOOK(int, setsockopt, int fd, int level, int name, const void* value, so
 FIBERIO_HOOK(int, ioctl, int fd, unsigned long request, void* argument) {
   if (request != FIONBIO) return real::ioctl(fd, request, argument);
   const int result = real::ioctl(fd, request, argument);
-  note_flags_changed();
+  note_settings_changed();
   return result;
 }
 

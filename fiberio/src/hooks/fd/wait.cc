@@ -16,7 +16,7 @@ bool Wait::will_trust(FdRef ref) const {
          !ref.context->has_seen_more_than_data();
 }
 
-IoResult Wait::park(TimePoint until) {
+[[gnu::flatten]] IoResult Wait::park(TimePoint until, TimePoint present) {
   if (!waits_.empty()) refuse_in_simulation("a hooked call that waits for a descriptor");
   bool is_on_trust = false;
   for (FdWait& each : waits_) {
@@ -27,7 +27,7 @@ IoResult Wait::park(TimePoint until) {
   }
   has_parked_ = true;
 
-  const TimePoint trust_ends = now() + kLongestTrust;
+  const TimePoint trust_ends = present + kLongestTrust;
   const bool ends_with_trust = is_on_trust && trust_ends < until;
   const IoResult result = park_until(ends_with_trust ? trust_ends : until);
   const bool has_elapsed = result.outcome == Outcome::elapsed;
@@ -52,7 +52,7 @@ IoResult Wait::park_until(TimePoint until) {
   return result.error == EPERM ? park_on_all(until) : result;
 }
 
-IoResult Wait::park_on_all(TimePoint until) {
+[[gnu::noinline]] IoResult Wait::park_on_all(TimePoint until) {
   absl::InlinedVector<UnhandledFdCase, 4> cases(waits_.begin(), waits_.end());
   absl::InlinedVector<SelectCase*, 4> all;
   for (FdCase& each : cases) all.push_back(&each);

@@ -22,10 +22,10 @@
 
 namespace fiberio::detail::hooks {
 
+inline constexpr std::chrono::milliseconds kLongestTrust{50};
+
 class Wait {
  public:
-  static constexpr std::chrono::milliseconds kLongestTrust{50};
-
   explicit Wait(FiberState& fiber) : fiber_(fiber) {}
   Wait(const Wait&) = delete;
   Wait& operator=(const Wait&) = delete;
@@ -49,7 +49,7 @@ class Wait {
   }
   // Returns ok when it is worth trying again, which it also is after a close, since the attempt
   // then reports that as the kernel would. An errno means that a registration was refused.
-  IoResult park(TimePoint until);
+  IoResult park(TimePoint until, TimePoint present = now());
 
   [[nodiscard]] bool has_parked() const { return has_parked_; }
   // Whether the next park would wait for this descriptor on trust.

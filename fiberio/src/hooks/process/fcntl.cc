@@ -37,7 +37,7 @@ FIBERIO_EXPORT(int, fcntl, int fd, int command, ...) {
   }
   if (command != F_SETFL) return call_fcntl(fd, command, argument);
   const int result = call_fcntl(fd, command, argument);
-  note_flags_changed();
+  note_settings_changed();
   return result;
 }
 
