@@ -234,5 +234,21 @@ SCENARIO_IN(Transfers, ABusySocketNoticesChangesThatNoHookHasSeen) {
   with_later(stage, [&] { NOTE_TEXT(replaced.take()); }, [&] { next.put("new"); });
 }
 
+SCENARIO_IN(Transfers, APollOfABusySocketFindsWhatHasComeSinceItsLastRead) {
+  Link link = Link::tcp();
+  pollfd entry = {link.in.get(), POLLIN | POLLRDHUP, 0};
+  read_briskly(stage, link);
+  NOTE(poll(&entry, 1, 1));
+  read_briskly(stage, link);
+  link.put("there");
+  NOTE(poll(&entry, 1, -1));
+  NOTE_TEXT(link.take(2));
+  NOTE(poll(&entry, 1, -1));
+  NOTE_TEXT(link.take());
+  link.out.close();
+  NOTE(poll(&entry, 1, -1));
+  NOTE(entry.revents);
+}
+
 }  // namespace
 }  // namespace fiberio::test

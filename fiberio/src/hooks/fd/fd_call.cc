@@ -98,6 +98,7 @@ IoResult FdCall::when_ready(absl::FunctionRef<ssize_t()> syscall) {
 void FdCall::wait_if_drained() {
   if (ref_.context == nullptr) return;
   if (!FdState::of(ref_).is_drained(wait_.all().front().note_edges())) return;
+  if (last_mode_of(ref_) == LastMode::nonblocking) return;
   // The number may be another file's by now. Below a low-water mark, a read that poll would hold
   // back may still succeed.
   const bool is_still_so =
@@ -106,9 +107,9 @@ void FdCall::wait_if_drained() {
   if (is_still_so && low_water_mark() <= 1) wait();
 }
 
-// To know a socket for TCP takes a syscall, which is worth it only if its reads wait.
+// To know a socket for TCP takes a syscall, which is worth it only if it is waited for often.
 void FdCall::note_short_read() {
-  if (has_begun_ && ref_.is_open() && is_tcp(ref_)) {
+  if (FdState::of(ref_).guesses.last_wait_was_short && ref_.is_open() && is_tcp(ref_)) {
     FdState::of(ref_).mark_drained(wait_.all().front().noted_edges());
   }
 }

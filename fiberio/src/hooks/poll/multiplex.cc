@@ -48,6 +48,15 @@ IoResult look_under_uses(Query& query, std::span<pollfd> entries, std::span<cons
   return IoResult::from_syscall(query.look(entries));
 }
 
+// Whether the call asks only for input from a TCP socket that a read has emptied. A client that has
+// just sent its request does that, and a look would find nothing. The edges must have been noted.
+bool is_sure_to_wait(Wait& wait) {
+  if (wait.all().size() != 1) return false;
+  const FdWait& only = wait.all().front();
+  return only.direction == Direction::read && wait.will_trust(only.ref) &&
+         FdState::of(only.ref).is_drained(only.noted_edges());
+}
+
 // Takes the descriptors that the reactor must not watch out of its hands, and counts them. The
 // fiber stays among their waiters, so that a close still wakes it.
 int keep_from_reactor(Wait& wait) {
@@ -124,6 +133,9 @@ IoResult Query::wait_for_answer(FiberState& fiber, std::span<pollfd> entries, Ti
   for (const pollfd& entry : entries) {
     add_entry(wait, refs.emplace_back(FdState::borrow(entry.fd)), entry.events);
   }
+  wait.note_edges();
+  // If this wait fails, so does the one after the first look.
+  if (entries.size() == 1 && is_sure_to_wait(wait)) wait.park(end);
   for (IoResult woken;;) {
     wait.note_edges();
     const IoResult found = look_under_uses(*this, entries, refs);
