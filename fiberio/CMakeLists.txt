@@ -178,6 +178,7 @@ block()
     src/hooks/fd/file_kind.cc
     src/hooks/fd/files.cc
     src/hooks/fd/lifetime.cc
+    src/hooks/fd/pipe_sender.cc
     src/hooks/fd/read_write.cc
     src/hooks/fd/receive.cc
     src/hooks/fd/send.cc

@@ -190,7 +190,7 @@ void FdContext::count_watcher(int change, WakeList& chosen) {
   if (!owned_) register_afresh(chosen);
 }
 
-IoResult FdContext::watch(Direction direction, Poller& poller, Registering registering) {
+IoResult FdContext::watch(Direction direction, Poller& poller, Registering& registering) {
   if (direction == Direction::read) unheeded_events_ = 0;
   // A watcher needs its registration between waits too: a new one would report old news as an edge.
   // For the same reason, two callers that wait again must not keep taking away each other's.
@@ -227,6 +227,7 @@ IoResult FdContext::watch(Direction direction, Poller& poller, Registering regis
   const IoResult watched = poller.watch(fd_, generation(), events, known);
   if (!watched.ok()) return watched;
   (known ? *found : registrations_.emplace_back()) = {.poller = &poller, .events = events};
+  if (lasting && !is_vouched_for) registering = Registering::renewed;
   return {};
 }
 

@@ -83,7 +83,8 @@ class WatcherState final : public Trigger {
       state_.register_afresh(chosen);
     }
     // epoll refuses regular files, which are always ready and so have no edges.
-    const IoResult watched = state_.watch(direction, reactor());
+    Registering registering = Registering::one_shot;  // It makes no difference under a watcher.
+    const IoResult watched = state_.watch(direction, reactor(), registering);
     if (!watched.ok() && (watched.error != EPERM || options_.edge_triggered)) return watched;
     is_always_ready_ = !watched.ok();
     side(direction).enabled = true;

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/select.h>
 
@@ -97,6 +98,17 @@ TEST_P(Polling, AWaitThatAThreadMakesEndsAtAnInterruptionOrAClose) {
     EXPECT_EQ(waiter.join(), closes ? "1" : "ECANCELED");
     EXPECT_EQ(entry.revents, closes ? POLLNVAL : 0);
   }
+}
+
+SCENARIO_IN(Polling, AWaitOnALockedFileKeepsTheLock) {
+  const Fd file(memfd_create("locked", 0));
+  NOTE(lockf(file.get(), F_TLOCK, 0));
+  pollfd entry = {file.get(), POLLPRI, 0};
+  NOTE(poll(&entry, 1, 1));
+  struct flock range = {};
+  range.l_type = F_WRLCK;
+  fcntl(file.get(), F_OFD_GETLK, &range);
+  NOTE(range.l_type);
 }
 
 // The kernel allows 500 nested sets above one file, and any number that are not nested.

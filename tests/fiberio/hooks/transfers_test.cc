@@ -116,6 +116,45 @@ SCENARIO_IN(Transfers, SpliceDoesNotWaitWhereTheKernelWouldNot) {
   NOTE(splice_on(local.out, other.out, 1, SPLICE_F_NONBLOCK));
 }
 
+SCENARIO_IN(Transfers, SpliceTakesPacketsAsBytesAndFindsThatAPipeHasNoWriter) {
+  const Link packets = Link::pipe(O_DIRECT);
+  const Link socket = Link::local();
+  packets.put("aaa");
+  packets.put("bbbb");
+  NOTE(splice_on(packets.in, socket.out, 5));
+  NOTE_TEXT(socket.take());
+  NOTE_TEXT(packets.take());
+  const Link unwritten = named_pipe(TemporaryFolder(), false);
+  NOTE(splice_on(unwritten.in, Fd(memfd_create("file", 0)), 1));
+  NOTE(splice_on(unwritten.in, socket.out, 1));
+}
+
+TEST_P(Transfers, ASpliceThatWaitsForOneEndSparesTheNextFileAtTheOther) {
+  const Link pipe = Link::pipe();
+  const Link first = Link::local();
+  const Link next = Link::local();
+  Fiber<std::string> splicer =
+      runtime().spawn([&] { return outcome(splice_on(pipe.in, first.out, 100)); });
+  settle();
+  dup2(next.out.get(), first.out.get());
+  pipe.put("secret");
+  EXPECT_EQ(splicer.join(), "EBADF");
+  EXPECT_EQ(pipe.take(), "secret");
+}
+
+TEST_P(Transfers, UrgentDataDoesNotMakeAWaitSpinAfterAHookedOne) {
+  const Link link = Link::tcp();
+  Fiber<std::string> hooked = runtime().spawn([&] { return link.take(); });
+  settle();
+  link.put("x");
+  EXPECT_EQ(hooked.join(), "x");
+  send(link.out.get(), "!", 1, MSG_OOB);
+  Fiber<absl::Status> waiter = runtime().spawn([&] { return wait_readable(link.in.get()); });
+  settle();
+  link.put("y");
+  EXPECT_OK(waiter.join());
+}
+
 SCENARIO_IN(Transfers, RecvmmsgWaitsForAllOrForOne) {
   const Link link = Link::local(SOCK_DGRAM);
   Messages three = Messages::room_for(3);

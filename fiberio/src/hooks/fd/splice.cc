@@ -1,15 +1,12 @@
 // splice and tee. SPLICE_F_NONBLOCK keeps a call from waiting for a pipe, but not for the file at
 // its other end. So a blocking socket or device is polled before it is read. A blocking socket that
-// polls as writable may still lack room for it all, so that is given copies by send.
+// polls as writable may still lack room for it all, so that goes by pipe_sender.h.
 
-#include <algorithm>
-#include <array>
 #include <climits>
-#include <memory>
 
+#include "hooks/fd/pipe_sender.h"
 #include "hooks/fd/transfer.h"
 #include "hooks/real.h"
-#include "io/blocking_file.h"
 #include "io/fd_operation.h"
 
 namespace fiberio::detail::hooks {
@@ -30,7 +27,11 @@ struct SpliceEnd {
     return kind == FileKind::pipe || kind == FileKind::socket || kind == FileKind::device;
   }
   bool is_ready() {
-    return !can_stall() || !call.attempt([&] { return probe(call.fd(), direction); }).would_block();
+    if (!can_stall()) return true;
+    pollfd entry = poll_entry(call.fd(), direction);
+    if (!call.attempt([&] { return poll_now(entry); }).ok()) return true;  // The call will fail.
+    // A connection that says only this has something in its error queue, which ends no wait.
+    return entry.revents != 0 && !(entry.revents == POLLERR && call.is_stream());
   }
   bool is_open_for_its_side() {
     return (call.status_flags() & O_ACCMODE) !=
@@ -43,70 +44,19 @@ struct SpliceEnd {
   bool may_wait = false;  // Whether the kernel would wait for this end.
 };
 
-// Sends what a pipe holds to a blocking socket. Bytes are looked at through tee, and leave the pipe
-// only once they have been sent, so none is lost if the call ends early.
-class PipeSender {
- public:
-  PipeSender(FdCall& pipe, FdCall& socket, unsigned flags)
-      : pipe_(pipe), socket_(socket), more_((flags & SPLICE_F_MORE) != 0 ? MSG_MORE : 0) {}
-
-  // Returns kWouldBlock, with `pipe_is_empty` set, if there was nothing to send.
-  IoResult send(std::size_t size) {
-    std::array<int, 2> ends = {};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) return IoResult::failure(ENOMEM);
-    const UniqueFd reader(ends[0]);
-    const UniqueFd writer(ends[1]);
-    std::size_t sent = 0;
-    IoResult last;
-    do {
-      last = socket_.attempt([&] {
-        return pipe_.attempt([&] { return send_piece(reader, writer, size - sent, sent == 0); });
-      });
-      sent += last.value;
-      if (last.value > 0) socket_.restart_timeout();
-    } while (last.would_block() ? !pipe_is_empty && (last = socket_.wait()).ok()
-                                : last.value > 0 && sent < size);
-    return sent == 0 ? last : IoResult{.value = sent};
-  }
-
-  bool pipe_is_empty = false;
-
- private:
-  using Piece = std::array<char, std::size_t{64} * 1024>;
-
-  IoResult send_piece(const UniqueFd& reader, const UniqueFd& writer, std::size_t most,
-                      bool is_first) {
-    const IoResult seen = IoResult::from_syscall(
-        real::tee(pipe_.fd(), writer.get(), std::min(most, piece_->size()), SPLICE_F_NONBLOCK));
-    pipe_is_empty = seen.would_block();
-    if (seen.value == 0) return seen;
-    real::read(reader.get(), piece_->data(), seen.value);
-    const int flags = MSG_DONTWAIT | more_ | (is_first ? 0 : MSG_NOSIGNAL);
-    const IoResult sent =
-        IoResult::from_syscall(real::send(socket_.fd(), piece_->data(), seen.value, flags));
-    if (!sent.ok()) return is_first ? sent : socket_.keep_error(sent);
-    const iovec gone = {.iov_base = piece_->data(), .iov_len = sent.value};
-    read_without_blocking(pipe_.fd(), {&gone, 1});
-    return sent;
-  }
-
-  FdCall& pipe_;
-  FdCall& socket_;
-  const int more_;
-  const std::unique_ptr<Piece> piece_ = std::make_unique_for_overwrite<Piece>();
-};
-
 // `pipe` is the end that the kernel looks at first.
 IoResult move_when_ready(SpliceEnd& pipe, SpliceEnd& other, std::size_t size, unsigned flags,
                          SpliceCall plain) {
   const bool is_sent =
       other.may_wait && other.kind == FileKind::socket && other.direction == Direction::write;
+  // From here on either number may be closed, while the call waits for the other.
+  pipe.call.note_progress();
+  other.call.note_progress();
   for (;;) {
     SpliceEnd* stalled = nullptr;
     if (is_sent) {
-      PipeSender sender(pipe.call, other.call, flags);
-      const IoResult result = sender.send(size);
-      if (!result.would_block() || !sender.pipe_is_empty) return result;
+      const bool has_more = (flags & SPLICE_F_MORE) != 0;
+      if (const auto sent = send_from_pipe(pipe.call, other.call, size, has_more)) return *sent;
       stalled = &pipe;
     } else if (!pipe.is_ready()) {
       stalled = &pipe;
@@ -162,8 +112,9 @@ IoResult splice_between(SpliceEnd& from, SpliceEnd& to, const SpliceRequest& req
       other.can_stall() && other.call.is_blocking() && (!follows_pipe || pipe.may_wait);
   if (!pipe.may_wait && !other.may_wait) return IoResult::from_syscall(plain(request.flags));
 
-  // With a pipe at each end the call itself can be tried, which also finds a pipe that is both.
-  if (has_two_pipes) {
+  // Where the call itself can be tried, that finds what poll does not: a pipe that is at both ends,
+  // or that has never had a writer.
+  if (has_two_pipes || !other.may_wait) {
     const IoResult result = IoResult::from_syscall(plain(request.flags | SPLICE_F_NONBLOCK));
     if (!result.would_block()) return result;
   }

@@ -1,5 +1,8 @@
 #include "hooks/poll/watchable.h"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include <array>
 #include <cstdio>
 #include <memory>
@@ -16,11 +19,17 @@
 namespace fiberio::detail::hooks {
 namespace {
 
-// A file on a disk is always ready and so never waited for. The others that look like one are the
-// kernel's own. A set is not looked into here.
+bool is_in_proc_or_cgroup(int fd) {
+  struct statfs system = {};
+  fstatfs(fd, &system);
+  return system.f_type == PROC_SUPER_MAGIC || system.f_type == CGROUP2_SUPER_MAGIC ||
+         system.f_type == CGROUP_SUPER_MAGIC;
+}
+
+// A set is not looked into here.
 Watching watching_for_file(int fd) {
   const FileKind kind = kind_of_file(fd);
-  if (kind == FileKind::storage) return Watching::thread;
+  if (kind == FileKind::storage && is_in_proc_or_cgroup(fd)) return Watching::thread;
   if (kind != FileKind::anonymous) return Watching::reactor;
   if (is_anonymous_file(fd, "[eventpoll]", true)) return Watching::nested_set;
   return is_anonymous_file(fd, "[perf_event]", true) ? Watching::thread : Watching::reactor;

@@ -70,11 +70,13 @@ struct FdRef {
 // How a wait has a bare descriptor watched, unless a watcher has that in hand. To register it again
 // finds out if it is another file by now, and reports the readiness that is there already.
 enum class Registering : std::uint8_t {
-  one_shot,  // Again for each wait. A close that nobody sees leaves nothing that fires on.
-  renew,     // Again, and edge-triggered, so that it lasts. The wait then becomes `renewed`.
-  renewed,   // Only if the lasting registration is missing.
-  trust,     // The same, though this wait has not renewed it.
-  none,      // Not at all, even if it is owned. The waiter has some other thread call notify.
+  // Again for each wait, so that a close that nobody sees leaves nothing that fires on. If it finds
+  // a lasting registration, it is the same as `renew`.
+  one_shot,
+  renew,    // Again, and edge-triggered, so that it lasts. The wait then becomes `renewed`.
+  renewed,  // Only if the lasting registration is missing.
+  trust,    // The same, though this wait has not renewed it.
+  none,     // Not at all, even if it is owned. The waiter has some other thread call notify.
 };
 
 // An entry in one of a descriptor's wait lists.
@@ -185,9 +187,8 @@ class alignas(64) FdContext {
     return owned_ || watchers_ > 0;
   }
 
-  // Has the poller report the direction's next event.
-  IoResult watch(Direction direction, Poller& poller,
-                 Registering registering = Registering::one_shot)
+  // Has the poller report the direction's next event, and says how the next wait is to register.
+  IoResult watch(Direction direction, Poller& poller, Registering& registering)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   // Drops every registration, and has the waiters make theirs again.
   void register_afresh(WakeList& chosen) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);

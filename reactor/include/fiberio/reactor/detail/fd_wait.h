@@ -71,9 +71,7 @@ class FdWait : public FdWaitNode {
     poller = registering != Registering::none ? watcher : nullptr;
     if (poller == nullptr) return kWouldBlock;
     const IoResult watched = ref.context->watch(direction, *poller, registering);
-    if (!watched.ok()) return watched;
-    if (registering == Registering::renew) registering = Registering::renewed;
-    return kWouldBlock;
+    return watched.ok() ? kWouldBlock : watched;
   }
 
   [[nodiscard]] WaitList& list() const { return ref.context->waiters(direction); }
