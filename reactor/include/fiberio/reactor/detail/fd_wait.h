@@ -68,9 +68,9 @@ class FdWait : public FdWaitNode {
   // report the next event, and fails if the poller cannot.
   IoResult prepare(Poller* watcher) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ref.context->lock()) {
     if (const IoResult checked = check(); !checked.would_block()) return checked;
-    poller = watcher;
-    if (watcher == nullptr) return kWouldBlock;
-    const IoResult watched = ref.context->watch(direction, *watcher);
+    poller = registering != Registering::none ? watcher : nullptr;
+    if (poller == nullptr) return kWouldBlock;
+    const IoResult watched = ref.context->watch(direction, *poller, registering);
     return watched.ok() ? kWouldBlock : watched;
   }
 
@@ -97,6 +97,7 @@ class FdWait : public FdWaitNode {
 
   const FdRef ref;
   const Direction direction;
+  Registering registering = Registering::one_shot;
 
  private:
   enum class Role : std::uint8_t { alone, leader, follower };
