@@ -6,8 +6,9 @@
 #include <chrono>
 #include <ctime>
 
-#include <fiberio/hooks.h>
 #include <fiberio/reactor/detail/timespec.h>
+
+#include "task/hooks_link.h"
 
 namespace fiberio::detail {
 
@@ -26,7 +27,7 @@ class OsSemaphore {
 
   // Takes one post. Returns false if the time came first.
   bool wait_until(Clock::time_point time) {
-    const fiberio::hooks::Off off;
+    const HooksOff off;
     const timespec limit = to_timespec(time.time_since_epoch());
     while (sem_clockwait(&semaphore_, CLOCK_MONOTONIC, &limit) != 0) {
       if (errno != EINTR) return false;

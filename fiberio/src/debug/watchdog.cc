@@ -15,11 +15,11 @@
 #include <absl/strings/str_cat.h>
 
 #include <fiberio/debug/watchdog.h>
-#include <fiberio/hooks.h>
 
 #include "base/words.h"
 #include "debug/debug_service.h"
 #include "debug/sample.h"
+#include "task/hooks_link.h"
 
 namespace fiberio::debug {
 
@@ -73,7 +73,7 @@ class Watchdog::State {
     }
     stopping_ = true;
     service_.watchdog_wakeup.post();
-    const fiberio::hooks::Off off;  // A hooked join would start another thread.
+    const detail::HooksOff off;  // A hooked join would start another thread.
     thread_.join();
     service_.has_watchdog = false;
   }

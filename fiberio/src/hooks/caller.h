@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 #include <atomic>
-#include <string_view>
+#include <cstring>
 
 #include "hooks/held_locks.h"
 #include "task/fiber_state.h"
@@ -62,10 +62,10 @@ CancellableRun* begin_cancellation_point();
 void end_cancellation_point(CancellableRun& run);
 
 // Every hook that may block is one, except those whose callers expect no exception.
-[[gnu::always_inline]] constexpr bool is_cancellation_point(std::string_view hook) {
-  return !hook.starts_with("hook_sendfile") && !hook.starts_with("hook_std::future") &&
-         hook != "hook_flock" && hook != "hook_wait3" && hook != "hook_wait4" &&
-         hook != "hook_pclose";
+[[gnu::always_inline]] inline bool is_cancellation_point(const char* hook) {
+  return std::strcmp(hook, "hook_flock") != 0 && std::strcmp(hook, "hook_pclose") != 0 &&
+         std::strcmp(hook, "hook_sendfile") != 0 && std::strcmp(hook, "hook_wait3") != 0 &&
+         std::strcmp(hook, "hook_wait4") != 0 && std::strcmp(hook, "hook_std::future::wait") != 0;
 }
 
 // The caller of a hook that may block. It acts as a pointer to the fiber if that may be parked, and
@@ -79,7 +79,7 @@ class HookedFiber {
       : fiber_(fiber_that_may_park(locks_given_up)) {
     if (fiber_ == nullptr && WorkerSlot::current_on_entry() == nullptr) return;
     // A fiber that can be cancelled has a local.
-    if (is_cancellation_point(hook) && (fiber_ == nullptr || fiber_->locals != nullptr)) {
+    if ((fiber_ == nullptr || fiber_->locals != nullptr) && is_cancellation_point(hook)) {
       run_ = begin_cancellation_point();
     }
     if (fiber_ == nullptr) record_ = record_blocked_call(hook);

@@ -8,7 +8,6 @@
 
 #include <absl/strings/str_cat.h>
 
-#include <fiberio/hooks.h>
 #include <fiberio/schedulers/detail/fatal.h>
 
 #include "base/words.h"
@@ -102,8 +101,7 @@ std::string RuntimeState::describe_stragglers() {
 }
 
 RuntimeState::~RuntimeState() {
-  const fiberio::hooks::Off
-      off;  // These threads end at once, and a hooked join would start another.
+  const HooksOff off;  // These threads end at once, and a hooked join would start another.
   if (caller_ != nullptr) caller_->parker.take_back_from(worker(0));
   for (int index = 0; index < worker_count(); ++index) worker(index).recall();
   for (std::thread& thread : threads_) thread.join();

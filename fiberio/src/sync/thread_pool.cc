@@ -6,7 +6,7 @@
 #include <exception>
 #include <utility>
 
-#include <fiberio/hooks.h>
+#include "task/hooks_link.h"
 
 namespace fiberio::detail {
 namespace {
@@ -16,7 +16,7 @@ constinit thread_local const ThreadPool* owner_of_this_thread = nullptr;
 }  // namespace
 
 ThreadPool::~ThreadPool() {
-  const fiberio::hooks::Off off;  // The threads are idle, and a hooked join would start another.
+  const HooksOff off;  // The threads are idle, and a hooked join would start another.
   {
     const std::lock_guard guard(mutex_);
     stopping_ = true;  // From here on no thread leaves the list.

@@ -3,6 +3,7 @@
 #include <absl/functional/function_ref.h>
 
 #include <fiberio/schedulers/detail/observer.h>
+#include <fiberio/task/detail/hooks_block.h>
 
 namespace fiberio::detail {
 
@@ -21,6 +22,11 @@ class HooksLink : public Observer {
 
 // The observer of fiberio::hooks, which sets this before main. Null if the hooks are not linked.
 extern constinit HooksLink* hooks_observer;
+
+// hooks::Off, for the library's own calls that the hooks must neither park nor cancel.
+struct HooksOff : HooksBlock {
+  HooksOff() : HooksBlock(false) {}
+};
 
 // Throws unless the hooks work. `asker` is the option or class that asks for them.
 void require_hooks(const char* asker);

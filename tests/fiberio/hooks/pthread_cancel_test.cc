@@ -4,8 +4,8 @@
 #include <cxxabi.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <sys/wait.h>
 
-#include <condition_variable>
 #include <future>
 #include <latch>
 #include <mutex>
@@ -107,10 +107,13 @@ TEST_P(PthreadCancel, EachKindOfWaitIsACancellationPoint) {
   std::array<sem_t, 2> semaphores = {};
   sem_init(semaphores.data(), 0, 0);
   sem_init(&semaphores[1], 1, 0);
+  pollfd entry = {.fd = link.in.get(), .events = POLLIN, .revents = 0};
+  const pid_t child = fork();
+  if (child == 0) _exit(close(link.out.get()) + static_cast<int>(read(link.in.get(), &entry, 1)));
   std::latch release(1);
   std::thread other([&] { release.wait(); });
-  pollfd entry = {.fd = link.in.get(), .events = POLLIN, .revents = 0};
   const std::vector<Steps> waits = {
+      [&] { waitpid(child, nullptr, 0); },
       [] { sleep(3600); },
       [&] { std::ignore = link.take(); },
       [&] { poll(&entry, 1, -1); },
@@ -126,6 +129,8 @@ TEST_P(PthreadCancel, EachKindOfWaitIsACancellationPoint) {
       victim.note("woke");
     });
   }
+  link.put("x");
+  EXPECT_EQ(waitpid(child, nullptr, 0), child);
   release.count_down();
   other.join();
 }

@@ -23,11 +23,6 @@ namespace {
 
 FIBERIO_HOOKED_SUITE(ThreadWaits, 1, 3);
 
-#define THREAD_WAITS_SCENARIO(Name)                                           \
-  void play_##Name(Stage& stage);                                             \
-  TEST_P(ThreadWaits, Name) { Stage::expect_parity(runtime(), play_##Name); } \
-  void play_##Name(Stage& stage)
-
 struct PosixSemaphore {
   explicit PosixSemaphore(int is_shared = 0) { sem_init(&value, is_shared, 0); }
   PosixSemaphore(const PosixSemaphore&) = delete;
@@ -68,14 +63,14 @@ void wait_in_each_way(Stage& stage, sem_t* semaphore) {
   NOTE(sem_trywait(semaphore));
 }
 
-THREAD_WAITS_SCENARIO(ASemaphoreWaitEndsAtAPostOrOnTime) {
+SCENARIO_IN(ThreadWaits, ASemaphoreWaitEndsAtAPostOrOnTime) {
   for (const int is_shared : {0, 1}) {
     PosixSemaphore semaphore(is_shared);
     wait_in_each_way(stage, &semaphore.value);
   }
 }
 
-THREAD_WAITS_SCENARIO(ASemaphoreIsALockAmongFibersAndThreads) {
+SCENARIO_IN(ThreadWaits, ASemaphoreIsALockAmongFibersAndThreads) {
   PosixSemaphore lock;
   sem_post(&lock.value);
   int count = 0;
@@ -94,7 +89,7 @@ THREAD_WAITS_SCENARIO(ASemaphoreIsALockAmongFibersAndThreads) {
   NOTE(count);
 }
 
-THREAD_WAITS_SCENARIO(AWokenWaiterMayUnmapItsSemaphore) {
+SCENARIO_IN(ThreadWaits, AWokenWaiterMayUnmapItsSemaphore) {
   for (int i = 0; i < 20; ++i) {
     auto* semaphore = static_cast<sem_t*>(
         mmap(nullptr, sizeof(sem_t), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -106,7 +101,7 @@ THREAD_WAITS_SCENARIO(AWokenWaiterMayUnmapItsSemaphore) {
   }
 }
 
-THREAD_WAITS_SCENARIO(AnotherProcessPostsToASharedSemaphore) {
+SCENARIO_IN(ThreadWaits, AnotherProcessPostsToASharedSemaphore) {
   auto* semaphore = static_cast<sem_t*>(
       mmap(nullptr, sizeof(sem_t), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
   sem_init(semaphore, 1, 0);
@@ -122,7 +117,7 @@ THREAD_WAITS_SCENARIO(AnotherProcessPostsToASharedSemaphore) {
 }
 
 // The signals go to the waiter's own thread, and so some land inside the hooks and the scheduler.
-THREAD_WAITS_SCENARIO(ASignalHandlerPostsToASemaphore) {
+SCENARIO_IN(ThreadWaits, ASignalHandlerPostsToASemaphore) {
   constexpr int kPosts = 200;
   static PosixSemaphore posted;
   static std::atomic<int> posts;
@@ -150,7 +145,7 @@ void* return_when_released(void* latch) {
   return latch;
 }
 
-THREAD_WAITS_SCENARIO(AJoinEndsWithItsThreadOrOnTime) {
+SCENARIO_IN(ThreadWaits, AJoinEndsWithItsThreadOrOnTime) {
   const timespec hour = time_from_now(CLOCK_REALTIME, 1h);
   const std::vector<std::function<int(pthread_t, void**)>> joins = {
       pthread_join,
@@ -177,7 +172,7 @@ THREAD_WAITS_SCENARIO(AJoinEndsWithItsThreadOrOnTime) {
 }
 
 #ifndef FIBERIO_TEST_SANITIZED  // TSan crashes in a C11 thread.
-THREAD_WAITS_SCENARIO(AC11JoinGivesTheThreadsResult) {
+SCENARIO_IN(ThreadWaits, AC11JoinGivesTheThreadsResult) {
   for (const bool has_ended : {false, true}) {
     std::latch release(has_ended ? 0 : 1);
     thrd_t thread = {};
@@ -193,7 +188,7 @@ THREAD_WAITS_SCENARIO(AC11JoinGivesTheThreadsResult) {
 }
 #endif
 
-THREAD_WAITS_SCENARIO(AFutureWaitEndsAtItsValueOrOnTime) {
+SCENARIO_IN(ThreadWaits, AFutureWaitEndsAtItsValueOrOnTime) {
   std::promise<int> promise;
   const std::shared_future<int> future = promise.get_future();
   const auto wall_clock = std::chrono::system_clock::now();
@@ -214,7 +209,7 @@ THREAD_WAITS_SCENARIO(AFutureWaitEndsAtItsValueOrOnTime) {
   NOTE(sum.load());
 }
 
-THREAD_WAITS_SCENARIO(ManyWaitForOneAsyncCall) {
+SCENARIO_IN(ThreadWaits, ManyWaitForOneAsyncCall) {
   std::latch release(1);
   const std::shared_future<int> future =
       std::async(std::launch::async, [&] { return release.wait(), 10; });

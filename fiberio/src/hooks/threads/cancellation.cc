@@ -117,7 +117,9 @@ void CancellableRun::request() {
 }
 
 void CancellableRun::test() {
-  if (!is_requested_ || !may_act() || this_thread.in_signal_handler || fiber_->hooks_barred) return;
+  if (!is_requested_ || !may_act()) return;
+  if (this_thread.in_signal_handler || fiber_->hooks_barred || !has_runtime_in_this_process())
+    return;
   has_acted_ = true;
   unwind();
 }

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "hooks/call.h"
+#include "hooks/process/child_wait.h"
 #include "hooks/real.h"
 #include "hooks/threads/on_thread.h"
 #include "hooks/threads/parking_lot.h"
@@ -49,7 +50,7 @@ int wait_until_taken(FiberState& fiber, sem_t* semaphore, TimePoint end,
   } else if (PostRelay::start_for(fiber)) {
     error = park_until_taken(fiber, semaphore, end);
   } else {
-    block_instead(hook, block);
+    block_worker(hook, block);
   }
   return error;
 }
