@@ -193,7 +193,7 @@ SCENARIO_IN(ThreadWaits, AFutureWaitEndsAtItsValueOrOnTime) {
   const std::shared_future<int> future = promise.get_future();
   const auto wall_clock = std::chrono::system_clock::now();
   const auto timeout = std::future_status::timeout;
-  NOTE(future.wait_for(0s) == timeout);
+  NOTE(future.wait_until(wall_clock) == timeout);
   NOTE(future.wait_for(1ms) == timeout);
   NOTE(future.wait_until(wall_clock + 2ms) == timeout);
   NOTE(std::chrono::system_clock::now() >= wall_clock + 2ms);
@@ -264,7 +264,7 @@ TEST_P(ThreadWaits, ACallThatCannotBlockLetsNoOtherFiberRun) {
       EXPECT_EQ(sem_timedwait(&semaphore.value, &long_ago), -1);
       sem_post(&semaphore.value);
       EXPECT_EQ(sem_wait(&semaphore.value), 0);
-      EXPECT_EQ(future.wait_for(0s), std::future_status::timeout);
+      EXPECT_EQ(future.wait_until(std::chrono::steady_clock::now()), std::future_status::timeout);
     }
   }));
 }
