@@ -5,7 +5,6 @@
 #include <sys/types.h>
 
 #include <atomic>
-#include <cstring>
 
 #include "hooks/held_locks.h"
 #include "task/fiber_state.h"
@@ -61,12 +60,8 @@ class CancellableRun;
 CancellableRun* begin_cancellation_point();
 void end_cancellation_point(CancellableRun& run);
 
-// Every hook that may block is one, except those whose callers expect no exception.
-[[gnu::always_inline]] inline bool is_cancellation_point(const char* hook) {
-  return std::strcmp(hook, "hook_flock") != 0 && std::strcmp(hook, "hook_pclose") != 0 &&
-         std::strcmp(hook, "hook_sendfile") != 0 && std::strcmp(hook, "hook_wait3") != 0 &&
-         std::strcmp(hook, "hook_wait4") != 0 && std::strcmp(hook, "hook_std::future::wait") != 0;
-}
+// Every hook that may block is one, except those that glibc declares as never throwing.
+enum class IsCancellationPoint : bool { no, yes };
 
 // The caller of a hook that may block. It acts as a pointer to the fiber if that may be parked, and
 // is null otherwise. A call that then passes through in a fiber keeps the worker, so it is on
@@ -75,15 +70,19 @@ void end_cancellation_point(CancellableRun& run);
 class HookedFiber {
  public:
   [[gnu::always_inline]] explicit HookedFiber(int locks_given_up = 0,
-                                              const char* hook = __builtin_FUNCTION())
+                                              const char* hook = __builtin_FUNCTION(),
+                                              IsCancellationPoint point = IsCancellationPoint::yes)
       : fiber_(fiber_that_may_park(locks_given_up)) {
     if (fiber_ == nullptr && WorkerSlot::current_on_entry() == nullptr) return;
     // A fiber that can be cancelled has a local.
-    if ((fiber_ == nullptr || fiber_->locals != nullptr) && is_cancellation_point(hook)) {
+    if ((fiber_ == nullptr || fiber_->locals != nullptr) && point == IsCancellationPoint::yes) {
       run_ = begin_cancellation_point();
     }
     if (fiber_ == nullptr) record_ = record_blocked_call(hook);
   }
+  [[gnu::always_inline]] explicit HookedFiber(IsCancellationPoint point,
+                                              const char* hook = __builtin_FUNCTION())
+      : HookedFiber(0, hook, point) {}
   HookedFiber(const HookedFiber&) = delete;
   HookedFiber& operator=(const HookedFiber&) = delete;
   ~HookedFiber() noexcept(false) {

@@ -3,12 +3,14 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <exception>
 #include <utility>
 
 #include <absl/cleanup/cleanup.h>
 
 #include <fiberio/runtime/timeout.h>
 
+#include "hooks/caller.h"
 #include "hooks/tie.h"
 
 namespace fiberio::detail::hooks {
@@ -38,6 +40,20 @@ IoResult WaitingThread::wait(TimePoint end) {
   }
   const Outcome interruption = Waiter::current().interruption();
   return IoResult::of(interruption != Outcome::ok ? interruption : Outcome::elapsed);
+}
+
+std::optional<IoResult> wait_on_thread(absl::FunctionRef<void()> call) {
+  try {
+    return WaitingThread(call).wait();
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+void block_worker(const char* hook, absl::FunctionRef<void()> call) {
+  const fiberio::hooks::Off off;
+  const HookedFiber blocked(0, hook);
+  call();
 }
 
 }  // namespace fiberio::detail::hooks

@@ -3,7 +3,10 @@
 // Some waits have no event that a reactor could watch for, such as the wait for a file lock. The
 // hook then has a thread make the kernel's own blocking call, and parks its fiber meanwhile.
 
+#include <optional>
+
 #include <absl/functional/any_invocable.h>
+#include <absl/functional/function_ref.h>
 
 #include <fiberio/reactor/detail/io_result.h>
 #include <fiberio/runtime/clock.h>
@@ -33,5 +36,12 @@ class WaitingThread {
  private:
   BlockingThread thread_;
 };
+
+// Parks the fiber while a WaitingThread makes the call. Returns nothing if it cannot start one.
+std::optional<IoResult> wait_on_thread(absl::FunctionRef<void()> call);
+
+// For a wait that must not fail even then. It makes the call on the worker itself, on record for
+// the watchdog under the name of the hook.
+void block_worker(const char* hook, absl::FunctionRef<void()> call);
 
 }  // namespace fiberio::detail::hooks

@@ -4,8 +4,8 @@
 
 #include "hooks/caller.h"
 #include "hooks/fd/lifetime.h"
-#include "hooks/process/child_wait.h"
 #include "hooks/real.h"
+#include "hooks/waiting_thread.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -70,7 +70,7 @@ FIBERIO_HOOK(int, system, const char* command) {
 }
 
 FIBERIO_HOOK(int, pclose, FILE* stream) {
-  const HookedFiber fiber;
+  const HookedFiber fiber(IsCancellationPoint::no);
   // It goes on to wait for the child, by when the number may be another's.
   announce_close(stream);
   const auto plain = [=] { return real::pclose(stream); };

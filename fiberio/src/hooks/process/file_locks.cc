@@ -73,7 +73,7 @@ int lock_range_on(FiberState& fiber, int fd, int command, void* argument) {
 
 FIBERIO_EXPORT(int, flock, int fd, int operation) {
   if (operation != LOCK_SH && operation != LOCK_EX) return real::flock(fd, operation);
-  const HookedFiber fiber;
+  const HookedFiber fiber(IsCancellationPoint::no);
   return fiber ? flock_on(*fiber, fd, operation) : real::flock(fd, operation);
 }
 

@@ -12,9 +12,10 @@
 #include <fiberio/reactor/detail/unique_fd.h>
 #include <fiberio/runtime/timeout.h>
 
+#include "hooks/call.h"
 #include "hooks/fd/lifetime.h"
-#include "hooks/process/child_wait.h"
 #include "hooks/real.h"
+#include "hooks/waiting_thread.h"
 
 namespace fiberio::detail::hooks {
 
@@ -92,9 +93,9 @@ Awaited awaited_by_wait4(pid_t pid, int options) {
 // Each of wait, waitpid and wait3 is a case of wait4. `plain` is the call that the program made.
 template <class Plain>
 pid_t wait4_with(Plain plain, pid_t pid, int* status, int options, rusage* usage,
-                 const char* hook = __builtin_FUNCTION()) {
+                 IsCancellationPoint point, const char* hook = __builtin_FUNCTION()) {
   if ((options & WNOHANG) != 0) return plain();
-  const HookedFiber fiber(0, hook);
+  const HookedFiber fiber(point, hook);
   if (!fiber) return plain();
   return reap_on(*fiber, hook, awaited_by_wait4(pid, options),
                  [=](int more) { return real::wait4(pid, status, options | more, usage); });
@@ -113,22 +114,23 @@ int waitid_on(FiberState& fiber, Awaited awaited, siginfo_t* info) {
 }  // namespace
 
 FIBERIO_HOOK(pid_t, wait, int* status) {
-  return wait4_with([=] { return real::wait(status); }, -1, status, 0, nullptr);
+  return wait4_with([=] { return real::wait(status); }, -1, status, 0, nullptr,
+                    IsCancellationPoint::yes);
 }
 
 FIBERIO_HOOK(pid_t, waitpid, pid_t pid, int* status, int options) {
   return wait4_with([=] { return real::waitpid(pid, status, options); }, pid, status, options,
-                    nullptr);
+                    nullptr, IsCancellationPoint::yes);
 }
 
 FIBERIO_HOOK(pid_t, wait3, int* status, int options, rusage* usage) {
-  return wait4_with([=] { return real::wait3(status, options, usage); }, -1, status, options,
-                    usage);
+  return wait4_with([=] { return real::wait3(status, options, usage); }, -1, status, options, usage,
+                    IsCancellationPoint::no);
 }
 
 FIBERIO_EXPORT(pid_t, wait4, pid_t pid, int* status, int options, rusage* usage) {
   return wait4_with([=] { return real::wait4(pid, status, options, usage); }, pid, status, options,
-                    usage);
+                    usage, IsCancellationPoint::no);
 }
 
 FIBERIO_EXPORT(int, waitid, idtype_t type, id_t id, siginfo_t* info, int options) {

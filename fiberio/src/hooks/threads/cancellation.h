@@ -10,8 +10,7 @@
 //      infinitely far until a request sets it to the past. So the request ends a wait as a Timeout
 //      would, and touches no wait outside such a call.
 //   2. A cancellation point unwinds the fiber if it finds a request as it begins, or if its wait
-//   was
-//      interrupted. One that has done its work leaves the request to the next.
+//      was interrupted. One that has done its work leaves the request to the next.
 //   3. Once the fiber has ended, the thread exits from its own stack.
 //
 // The request and the deadlines are seq_cst, for the reason that WaitWord gives.

@@ -19,7 +19,7 @@ bool wait_for_change(const unsigned* word, unsigned value, clockid_t clock, bool
                      std::chrono::seconds seconds, std::chrono::nanoseconds fraction) {
   const timespec time = {.tv_sec = seconds.count(), .tv_nsec = fraction.count()};
   if (has_time && !is_valid(time)) return false;  // It is before the epoch.
-  const HookedFiber fiber(0, "hook_std::future::wait");
+  const HookedFiber fiber(IsCancellationPoint::no, "hook_std::future::wait");
   if (!fiber) return futex_wait(word, value, clock, has_time ? &time : nullptr);
   const TimePoint end = has_time ? end_at(clock, time) : TimePoint::max();
   if (has_time && end <= now()) return false;

@@ -5,8 +5,8 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include "hooks/process/child_wait.h"
 #include "hooks/threads/cancellation.h"
+#include "hooks/waiting_thread.h"
 
 namespace fiberio::detail::hooks {
 

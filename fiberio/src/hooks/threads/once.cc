@@ -58,8 +58,9 @@ void join_on_thread(FiberState& fiber, pthread_once_t* once,
 }  // namespace
 
 FIBERIO_HOOK(int, pthread_once, pthread_once_t* once, void (*routine)()) {
-  if (WorkerSlot::current_on_entry() == nullptr) return real::pthread_once(once, routine);
-  if (FiberState* fiber = is_done(once) ? nullptr : fiber_that_may_park()) {
+  if (WorkerSlot::current_on_entry() == nullptr || is_done(once))
+    return real::pthread_once(once, routine);
+  if (FiberState* fiber = fiber_that_may_park()) {
     if (is_join_of_a_thread(routine)) join_on_thread(*fiber, once, real::pthread_once);
   }
   return call_as_lock_holder({"once flag", once, __builtin_return_address(0)}, real::pthread_once,

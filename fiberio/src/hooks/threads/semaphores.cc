@@ -9,11 +9,11 @@
 #include <cstring>
 
 #include "hooks/call.h"
-#include "hooks/process/child_wait.h"
 #include "hooks/real.h"
 #include "hooks/threads/on_thread.h"
 #include "hooks/threads/parking_lot.h"
 #include "hooks/threads/post_relay.h"
+#include "hooks/waiting_thread.h"
 
 namespace fiberio::detail::hooks {
 namespace {
