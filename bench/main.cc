@@ -61,6 +61,7 @@ std::vector<Family> families(const ProgramOptions& options) {
        {spawn_and_join(1), wave(50, 1), wave(1000, 1), wave(10'000, 1), deep_wave(1000),
         wave_with_small_stacks(1000), wave(1000, 2), scope_of_children(),
         skynet(1, options.breadth_first), skynet(2, options.breadth_first)}},
+      {"context", context_workloads()},
       {"generator", {generator_value()}},
       {"channel",
        {channel_round_trip(), channel_stream(), channel_select(), expired_wait(),

@@ -80,6 +80,8 @@ fiberio_add_layer(fiberio fiberio
   src/task/executor.cc
   src/task/fiber_local.cc
   src/task/hooks_link.cc
+  src/task/identity.cc
+  src/task/inherited_local.cc
   src/task/join.cc
   src/task/overflow.cc
   src/task/placement.cc
@@ -87,6 +89,7 @@ fiberio_add_layer(fiberio fiberio
   src/task/run.cc
   src/task/scope.cc
   src/task/spawn.cc
+  src/task/stop_token.cc
   src/task/sweeper.cc
   src/wait/cancel_group.cc
   src/wait/cancel_scope.cc
@@ -131,6 +134,7 @@ fiberio_add_library(fiberio_debug debug
   src/debug/backtrace.cc
   src/debug/chrome_json.cc
   src/debug/dump.cc
+  src/debug/folding.cc
   src/debug/heat_map.cc
   src/debug/prometheus.cc
   src/debug/recorder.cc

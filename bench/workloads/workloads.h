@@ -21,6 +21,7 @@ Workload wave(int fibers, int workers);
 Workload deep_wave(int fibers);
 Workload wave_with_small_stacks(int fibers);
 Workload scope_of_children();
+std::vector<Workload> context_workloads();
 Workload generator_value();
 Workload channel_round_trip();
 Workload channel_stream();

@@ -24,8 +24,10 @@
 #include <fiberio/runtime/coroutine.h>
 #include <fiberio/runtime/errors.h>
 #include <fiberio/runtime/fiber.h>
+#include <fiberio/runtime/fiber_id.h>
 #include <fiberio/runtime/fiber_local.h>
 #include <fiberio/runtime/generator.h>
+#include <fiberio/runtime/inherited_local.h>
 #include <fiberio/runtime/pin.h>
 #include <fiberio/runtime/post.h>
 #include <fiberio/runtime/runtime.h>

@@ -81,7 +81,19 @@ Outcome interruption_in(const absl::Status& status) {
   return absl::IsCancelled(status) ? Outcome::cancelled : Outcome::deadline_exceeded;
 }
 
+constinit std::atomic<void (*)()> before_reporting_interruption = nullptr;
+
+namespace {
+
+// The pointer carries no other data.
+void announce_interruption() {
+  if (const auto call = before_reporting_interruption.load(std::memory_order_relaxed)) call();
+}
+
+}  // namespace
+
 absl::Status interruption_status(Outcome outcome, const What& what) noexcept try {
+  announce_interruption();
   return make_interruption(outcome, what.text());
 } catch (const std::bad_alloc&) {
   return outcome == Outcome::cancelled ? Spares::get().cancelled : Spares::get().deadline_exceeded;
@@ -96,6 +108,7 @@ absl::Status shared_interruption_status(Outcome outcome, const char* literal) no
     absl::Status deadline_exceeded = make_interruption(Outcome::deadline_exceeded, literal);
   };
   static constinit std::array<std::atomic<const Entry*>, 127> table = {};
+  announce_interruption();
   for (std::size_t probe = 0; probe < table.size(); ++probe) {
     auto& place = table[(reinterpret_cast<std::uintptr_t>(literal) + probe) % table.size()];
     const Entry* entry = place.load(std::memory_order_acquire);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <concepts>
 #include <cstdint>
 #include <exception>
@@ -45,6 +46,9 @@ class What {
   const void* maker_ = nullptr;
   std::string (*call_)(const void*) = nullptr;
 };
+
+// If it is set, each status that reports an interruption is made only after a call of this.
+extern constinit std::atomic<void (*)()> before_reporting_interruption;
 
 // These work when memory has run out. The status then keeps its code and its errno, and loses some
 // or all of its message.

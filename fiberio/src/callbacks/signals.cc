@@ -93,7 +93,7 @@ bool announce(int signal) {
     }
     is_ours = true;
     each->arrived |= bit_of(signal);
-    eventfd_write(each->wakeup->ref().fd, 1);
+    detail::raise_eventfd(each->wakeup->ref().fd);
   }
   --announcers;
   return is_ours || !is_inherited;
@@ -126,12 +126,11 @@ int take_signal(SignalReceiver& receiver) {
     announce(static_cast<int>(pending.ssi_signo));
   }
   const int wakeup = receiver.wakeup->ref().fd;
-  eventfd_t count = 0;
-  eventfd_read(wakeup, &count);
+  detail::clear_eventfd(wakeup);
   for (std::uint64_t bits = receiver.arrived; bits != 0;) {
     const std::uint64_t rest = bits & (bits - 1);
     if (!receiver.arrived.compare_exchange_weak(bits, rest)) continue;
-    if (rest != 0) eventfd_write(wakeup, 1);  // Other waiters may take the rest.
+    if (rest != 0) detail::raise_eventfd(wakeup);  // Other waiters may take the rest.
     return first_signal_in(bits);
   }
   return 0;

@@ -8,9 +8,11 @@
 #include <map>
 #include <mutex>
 #include <new>
+#include <optional>
 #include <ranges>
 #include <stdexcept>
 #include <system_error>
+#include <unordered_map>
 
 #include <absl/strings/str_cat.h>
 
@@ -18,7 +20,9 @@
 #include <fiberio/io/signals.h>
 #include <fiberio/runtime/errors.h>
 
+#include "base/words.h"
 #include "debug/backtrace.h"
+#include "debug/folding.h"
 #include "debug/sample.h"
 #include "runtime/runtime_state.h"
 #include "runtime/wait_description.h"
@@ -69,14 +73,14 @@ class Dump {
     runtime.registry().for_each([this](FiberState& fiber) { add(fiber); });
   }
 
-  [[nodiscard]] std::string to_string() const {
+  [[nodiscard]] std::string to_string(debug::DumpOptions options) const {
     std::string text = heading();
-    Symbolizer symbolizer;
-    for (const Group* group : groups_in_order()) {
-      const auto& [frames, members] = *group;
+    const Groups groups = groups_by_text(options);
+    for (const Group* group : in_order(groups)) {
+      const auto& [backtrace, members] = *group;
       absl::StrAppend(&text, "\n", counted(members.size(), "fiber"), ":\n");
       for (const std::size_t index : std::views::reverse(members)) append_line(text, index);
-      text += symbolizer.describe(frames);
+      text += backtrace;
     }
     return text;
   }
@@ -88,9 +92,12 @@ class Dump {
   struct Line {
     State state;
     int worker;
+    FiberId id;
+    FiberId spawner;
+    std::optional<TimePoint> waiting_since;
   };
   // The fibers that have each backtrace, newest first.
-  using Groups = std::map<std::vector<std::uintptr_t>, std::vector<std::size_t>>;
+  using Groups = std::map<std::string, std::vector<std::size_t>>;
   using Group = Groups::value_type;
 
   static std::string counted(std::size_t count, const char* noun) {
@@ -132,8 +139,27 @@ class Dump {
     }
     const bool shows_wait = can_hold_still_ && state == State::waiting;
     shows_wait ? waits_.add(fiber) : waits_.add_name_only(fiber);
-    groups_[{backtrace.frames().begin(), backtrace.frames().end()}].push_back(lines_.size());
-    lines_.push_back({.state = state, .worker = fiber.home()->index()});
+    index_by_id_[fiber.id] = lines_.size();
+    by_frames_[{backtrace.frames().begin(), backtrace.frames().end()}].push_back(lines_.size());
+    lines_.push_back(
+        {.state = state,
+         .worker = fiber.home()->index(),
+         .id = fiber.id,
+         .spawner = fiber.spawner,
+         .waiting_since = shows_wait ? std::optional(fiber.suspended_at) : std::nullopt});
+  }
+
+  // Backtraces that differ only in folded frames end up in one group.
+  [[nodiscard]] Groups groups_by_text(debug::DumpOptions options) const {
+    Symbolizer symbolizer;
+    Groups groups;
+    for (const auto& [frames, members] : by_frames_) {
+      auto& group = groups[options.all_frames ? symbolizer.describe(frames)
+                                              : describe_folded(symbolizer, frames)];
+      group.insert(group.end(), members.begin(), members.end());
+    }
+    for (auto& [backtrace, members] : groups) std::ranges::sort(members);
+    return groups;
   }
 
   [[nodiscard]] std::string heading() const {
@@ -151,10 +177,10 @@ class Dump {
 
   // Groups of running fibers come first. Then small groups come before large ones, since the fiber
   // that is stuck is usually the one that differs from the rest.
-  [[nodiscard]] std::vector<const Group*> groups_in_order() const {
+  [[nodiscard]] std::vector<const Group*> in_order(const Groups& all) const {
     std::vector<const Group*> groups;
-    groups.reserve(groups_.size());
-    for (const Group& group : groups_) groups.push_back(&group);
+    groups.reserve(all.size());
+    for (const Group& group : all) groups.push_back(&group);
     std::ranges::sort(groups, {}, [this](const Group* group) {
       const std::size_t oldest = group->second.back();
       return std::tuple(lines_[oldest].state != State::running, group->second.size(),
@@ -164,11 +190,22 @@ class Dump {
   }
 
   void append_line(std::string& text, std::size_t index) const {
-    const auto [state, worker] = lines_[index];
+    const Line& line = lines_[index];
     const std::string wait = waits_.wait(index, time_);
-    absl::StrAppend(&text, "  ", waits_.label(index), " on worker ", worker, ", ",
-                    kStateNames[static_cast<std::size_t>(state)], wait.empty() ? "" : ": ", wait,
-                    "\n");
+    absl::StrAppend(&text, "  ", waits_.label(index), " on worker ", line.worker, ", ",
+                    kStateNames[static_cast<std::size_t>(line.state)], wait.empty() ? "" : ": ",
+                    wait);
+    if (line.waiting_since) {
+      const TimePoint since = std::min(*line.waiting_since, time_);
+      absl::StrAppend(&text, "; has waited ", in_words(time_ - since));
+    }
+    absl::StrAppend(&text, "; id ", line.id.value());
+    if (const auto spawner = index_by_id_.find(line.spawner); spawner != index_by_id_.end()) {
+      absl::StrAppend(&text, ", spawned by ", waits_.label(spawner->second));
+    } else if (line.spawner != FiberId()) {
+      absl::StrAppend(&text, ", spawned by id ", line.spawner.value(), ", which has finished");
+    }
+    text += "\n";
   }
 
   RuntimeState& runtime_;
@@ -177,7 +214,8 @@ class Dump {
   std::vector<Sample> samples_;
   WaitDescriptions waits_{WaitDescriptions::Addresses::shown};
   std::vector<Line> lines_;
-  Groups groups_;
+  std::map<std::vector<std::uintptr_t>, std::vector<std::size_t>> by_frames_;
+  std::unordered_map<FiberId, std::size_t> index_by_id_;
 };
 
 Signals catch_for_dumps(int signal) {
@@ -194,8 +232,8 @@ Signals catch_for_dumps(int signal) {
 
 namespace debug {
 
-std::string dump(Runtime& runtime) {
-  return detail::Dump(detail::RuntimeState::of(runtime)).to_string();
+std::string dump(Runtime& runtime, DumpOptions options) {
+  return detail::Dump(detail::RuntimeState::of(runtime)).to_string(options);
 }
 
 struct DumpOnSignal::State {
@@ -205,11 +243,12 @@ struct DumpOnSignal::State {
   Runtime own_runtime{{.workers = 1}};
 };
 
-DumpOnSignal::DumpOnSignal(Runtime& runtime, int signal) : state_(std::make_unique<State>(signal)) {
-  const auto serve = [&runtime, &signals = state_->signals] {
+DumpOnSignal::DumpOnSignal(Runtime& runtime, int signal, DumpOptions options)
+    : state_(std::make_unique<State>(signal)) {
+  const auto serve = [&runtime, options, &signals = state_->signals] {
     while (signals.wait().ok()) {
       try {
-        std::fputs(dump(runtime).c_str(), stderr);
+        std::fputs(dump(runtime, options).c_str(), stderr);
       } catch (const std::bad_alloc&) {
         std::fputs("fiberio: there is no memory left for a dump\n", stderr);
       }

@@ -67,6 +67,7 @@ RuntimeState& RuntimeState::of(const Runtime& runtime) {
 
 Runtime::Runtime(RuntimeOptions options) {
   const CancelDisabled disabled;
+  const detail::HooksOff off;
   auto state = std::make_unique<detail::RuntimeState>(*this, checked(std::move(options)));
   executor_ = state.get();
   state->start_threads();

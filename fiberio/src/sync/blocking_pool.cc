@@ -62,6 +62,7 @@ absl::Status BlockingPool::run_erased(absl::FunctionRef<void()> call) {
 
   if (absl::Status status = detail::cancellation_point(kWhat); !status.ok()) return status;
   if (own.pool.owns_calling_thread()) {
+    const detail::BorrowedInheritance borrowed(detail::Inheritance::current());
     call();  // Queued, it might wait for the very thread that waits for it.
     return absl::OkStatus();
   }

@@ -21,22 +21,36 @@ struct OffloadPool final : Service, ThreadPool {
   explicit OffloadPool(RuntimeState& runtime) : ThreadPool(runtime.offload_threads()) {}
 };
 
-// Wraps a function so that its thread knows which runtime is waiting for it, if any. The result is
-// small enough for a BlockingCall to hold without allocating.
-auto on_behalf_of_caller(const absl::FunctionRef<void()>* function) {
-  const Worker* worker = Worker::current();
-  const RuntimeState* runtime = worker != nullptr ? &RuntimeState::of(*worker) : offloading_for;
-  return [runtime, function] {
+// A function, with what its thread is to know of the caller: its InheritedLocals, and which runtime
+// is waiting for it, if any.
+class Errand {
+ public:
+  explicit Errand(absl::FunctionRef<void()> function) : function_(function) {
+    if (const Worker* worker = Worker::current()) runtime_ = &RuntimeState::of(*worker);
+  }
+
+  // The result is small enough for a BlockingCall to hold without allocating.
+  [[nodiscard]] auto runner() const {
+    return [this] { run(); };
+  }
+
+ private:
+  void run() const {
     watch_for_exit();
-    offloading_for = runtime;
+    offloading_for = runtime_;
     is_in_offloaded_call = true;
     const absl::Cleanup forget = [] {
       offloading_for = nullptr;
       is_in_offloaded_call = false;
     };
-    (*function)();
-  };
-}
+    const BorrowedInheritance borrowed(inheritance_);
+    function_();
+  }
+
+  absl::FunctionRef<void()> function_;
+  const RuntimeState* runtime_ = offloading_for;
+  const Inheritance inheritance_ = Inheritance::current();
+};
 
 void wait_for_offloaded(BlockingCall& call, const absl::FunctionRef<void()>* on_interrupt) {
   if (on_interrupt == nullptr) return call.wait_until_finished();
@@ -51,14 +65,15 @@ void wait_for_offloaded(BlockingCall& call, const absl::FunctionRef<void()>* on_
 
 void run_offloaded(absl::FunctionRef<void()> call, const absl::FunctionRef<void()>* on_interrupt) {
   refuse_in_simulation("offload");
+  const Errand errand(call);
   std::optional<BlockingCall> pooled;
   std::optional<BlockingThread> own_thread;
   try {
     if (const Worker* worker = Worker::current()) {
       RuntimeState& runtime = RuntimeState::of(*worker);
-      runtime.service<OffloadPool>().submit(pooled.emplace(on_behalf_of_caller(&call)));
+      runtime.service<OffloadPool>().submit(pooled.emplace(errand.runner()));
     } else {
-      own_thread.emplace(kOffloadThreadName, on_behalf_of_caller(&call));
+      own_thread.emplace(kOffloadThreadName, errand.runner());
     }
   } catch (const std::system_error& error) {
     throw std::system_error(error.code(), "starting a thread for offload");
@@ -78,11 +93,11 @@ IoResult offload_unless_interrupted(ThreadPool& pool, absl::FunctionRef<void()> 
     has_started = interruption_of(cancel_state) == Outcome::ok;
     if (has_started) function();
   };
-  const absl::FunctionRef<void()> reference = start;
+  const Errand errand(start);
 
   // It goes round again only if a Timeout that made the thread drop the call has since been reset.
   for (;;) {
-    BlockingCall call(on_behalf_of_caller(&reference));
+    BlockingCall call(errand.runner());
     try {
       pool.submit(call);
     } catch (const std::system_error& error) {

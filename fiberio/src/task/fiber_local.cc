@@ -6,16 +6,6 @@
 #include "wait/waiter.h"
 
 namespace fiberio::detail {
-namespace {
-
-struct ThreadExit {
-  ThreadExit() = default;
-  ThreadExit(const ThreadExit&) = delete;
-  ThreadExit& operator=(const ThreadExit&) = delete;
-  ~ThreadExit() { Waiter::current().destroy_locals(); }
-};
-
-}  // namespace
 
 LocalSlot::Key LocalSlot::new_key() {
   static constinit std::atomic<Key> last = 0;
@@ -30,9 +20,7 @@ LocalSlot* LocalSlot::find(Key key) {
 
 LocalSlot* LocalSlot::add(Key key, std::unique_ptr<LocalSlot> slot) {
   Waiter& waiter = Waiter::current();
-  if (!waiter.is_fiber()) {
-    thread_local const ThreadExit thread_exit;
-  }
+  waiter.expect_locals();
   slot->key_ = key;
   slot->next_ = waiter.locals;
   waiter.locals = slot.release();

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include <fiberio/reactor/detail/process_stamp.h>
+#include <fiberio/runtime/fiber_id.h>
 #include <fiberio/task/detail/task.h>
 
 #include "wait/waiter.h"
@@ -33,8 +34,8 @@ class FiberState final : public Waiter, public RegistryHook {
     std::size_t worker, wait_word, parked, continuation, home;
   };
 
-  FiberState(Worker& home, StackClass& stacks, BlockCache::Bin bin)
-      : Waiter(home, stacks), bin_(bin), owner(&home.owner()) {}
+  FiberState(Worker& home, StackClass& stacks, BlockCache::Bin bin, std::uint64_t own_id)
+      : Waiter(home, stacks), id(own_id), bin_(bin), owner(&home.owner()) {}
   // Destroys it and frees its block, which `here` keeps for reuse unless it is null. The outcome
   // must have been taken or discarded.
   void destroy(Worker* here) {
@@ -56,17 +57,19 @@ class FiberState final : public Waiter, public RegistryHook {
 
   // These are for before its launch.
   void inherit_from(const FiberState& parent) {
+    spawner = parent.id;
     priority_ = parent.priority_;
     group_ = parent.group_;
     spawned_with_hooks = parent.spawned_with_hooks;
   }
   void set_fd(int fd) { fd_ = fd; }
   void set_home(Worker& worker) { home_ = &worker; }
-  void take_name(std::string name) {
-    name_text = new std::string(std::move(name));
-    owns_name_ = true;
-  }
 
+  // Returns the former name if the fiber owned that. After its launch, this needs its shard's lock.
+  std::unique_ptr<const std::string> exchange_name(std::unique_ptr<const std::string> name) {
+    const std::string* former = std::exchange(name_text, name.release());
+    return std::unique_ptr<const std::string>(std::exchange(owns_name_, true) ? former : nullptr);
+  }
   [[nodiscard]] std::string_view name() const {
     return name_text != nullptr ? *name_text : std::string_view();
   }
@@ -92,6 +95,8 @@ class FiberState final : public Waiter, public RegistryHook {
   }
 #pragma GCC diagnostic pop
 
+  const FiberId id;
+  FiberId spawner;  // That of no fiber, unless one of the same runtime has spawned it.
   std::exception_ptr exception;
   const std::string* name_text = nullptr;  // Its own, or a string that outlives it.
   std::uint32_t observer_tag = 0;    // For fiberio::debug, on the thread that wakes or runs it.

@@ -117,6 +117,8 @@ void check_for_joiners(const FiberState& fiber) {
 // A joined handle keeps the record, so that cancel and wait may run alongside join.
 bool FiberHandle::joinable() const { return fiber_ != nullptr && !fiber_->is_joined; }
 
+FiberId FiberHandle::id() const { return fiber_ != nullptr ? fiber_->id : FiberId(); }
+
 Task& FiberHandle::join() {
   if (simulation != nullptr || reports_to_tsan() || !joinable() || !has_finished(*fiber_) ||
       fiber_->exception) {

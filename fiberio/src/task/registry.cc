@@ -63,10 +63,11 @@ void Registry::for_each(absl::FunctionRef<void(FiberState&)> visit) {
 
 void Registry::cancel_all() {
   for (Shard& shard : shards_) {
+    ListenerQueue told;
     const SpinGuard guard(shard.lock);
     shard.is_cancelled = true;
     for (FiberState& fiber : shard.fibers) {
-      if (!fiber.is_child) CancelGroup::cancel(fiber);
+      if (!fiber.is_child) CancelGroup::cancel(fiber, told);
     }
   }
 }

@@ -40,7 +40,7 @@ namespace {
 
 // After this the fiber must not wait.
 [[gnu::always_inline]] inline void wind_up(FiberState& fiber) {
-  if (fiber.locals != nullptr || *fiber.alarm) [[unlikely]] {
+  if (fiber.has_locals() || *fiber.alarm) [[unlikely]] {
     fiber.destroy_locals();
     fiber.alarm->reset();
   }

@@ -194,8 +194,10 @@ absl::Status run_scope(absl::FunctionRef<absl::Status(Scope&)> body, const Error
 void Scope::start(detail::NewFiber child) {
   const detail::SimulationPoints points;
   static_cast<detail::ScopeState*>(this)->add_child(child);
-  launch(child);
   detail::Worker* here = detail::Worker::current();
+  const detail::FiberState* parent = detail::FiberState::running_on(here);
+  if (parent == nullptr || parent->inheritance) detail::pass_on_inheritance(*child.fiber);
+  launch(child);
   if (here != nullptr && here->count_spawn()) detail::end_long_turn_of_spawner();
 }
 

@@ -39,7 +39,9 @@ void apply_options(Executor& executor, FiberState& fiber, SpawnOptions& options)
     fiber.was_born_pinned = true;
   }
   fiber.spawned_with_hooks = options.hooks.value_or(fiber.spawned_with_hooks);
-  if (!options.name.empty()) fiber.take_name(std::move(options.name));
+  if (!options.name.empty()) {
+    fiber.exchange_name(std::make_unique<std::string>(std::move(options.name)));
+  }
 }
 
 // Has the workers give up the stacks that they keep, so that the next try may succeed.
@@ -80,7 +82,9 @@ void reserve_stack(Executor& executor, Worker* here, StackClass& stacks) try {
   const BlockCache::Bin bin = BlockCache::bin_of(size);
   void* block = here != nullptr && here->blocks().has(bin) ? here->blocks().take(bin)
                                                            : BlockCache::allocate(size);
-  auto* fiber = new (block) FiberState(here != nullptr ? *here : executor->worker(0), stacks, bin);
+  const std::uint64_t id = here != nullptr ? here->ids.take() : IdSource::take_shared();
+  auto* fiber =
+      new (block) FiberState(here != nullptr ? *here : executor->worker(0), stacks, bin, id);
   fiber->spawned_with_hooks = executor->wants_hooks();
   if (const FiberState* parent = FiberState::running_on(here)) fiber->inherit_from(*parent);
   absl::Cleanup destroy = [fiber] { fiber->destroy(nullptr); };
@@ -103,10 +107,11 @@ constexpr Wakeup kSpawn = {.reason = Wakeup::Reason::spawn};
                   : executor.dispatcher().dispatch_from_outside(fiber, kSpawn);
 }
 
-[[gnu::noinline]] void start_fiber_slow(NewFiber created) {
+[[gnu::noinline]] void start_fiber_slow(NewFiber created, bool is_turn_check_due) {
   const SimulationPoints points;
+  pass_on_inheritance(*created.fiber);
   launch(created);
-  end_long_turn_of_spawner();
+  if (is_turn_check_due) end_long_turn_of_spawner();
 }
 
 }  // namespace
@@ -121,9 +126,10 @@ constexpr Wakeup kSpawn = {.reason = Wakeup::Reason::spawn};
     StackClass& stacks = Executor::of(*here).default_stacks();
     StackCache& cache = stacks.cache(here->index());
     const BlockCache::Bin bin = BlockCache::bin_of(sizeof(FiberState) + task_size);
-    if (cache.has_reservation() && here->blocks().has(bin)) [[likely]] {
+    if (cache.has_reservation() && here->blocks().has(bin) && here->ids.has_one()) [[likely]] {
       cache.reserve();
-      auto* fiber = new (here->blocks().take(bin)) FiberState(*here, stacks, bin);
+      auto* fiber =
+          new (here->blocks().take(bin)) FiberState(*here, stacks, bin, here->ids.take_at_hand());
       fiber->inherit_from(*parent);
       return {fiber, fiber + 1};
     }
@@ -151,10 +157,19 @@ void unreserve_fiber(FiberState& fiber) noexcept {
 
 [[gnu::noinline]] void start_fiber(NewFiber created) {
   Worker* here = Worker::current_on_entry();
-  if (simulation != nullptr || (here != nullptr && here->count_spawn())) [[unlikely]] {
-    return start_fiber_slow(created);
+  const bool is_turn_check_due = here != nullptr && here->count_spawn();
+  const FiberState* parent = FiberState::running_on(here);
+  if (simulation != nullptr || is_turn_check_due || parent == nullptr || parent->inheritance)
+      [[unlikely]] {
+    return start_fiber_slow(created, is_turn_check_due);
   }
   launch(created);
+}
+
+void pass_on_inheritance(FiberState& child) {
+  const Waiter* parent = FiberState::current();
+  if (Worker::current() == nullptr) parent = ThreadWaiter::current_if_any();
+  if (parent != nullptr && parent->inheritance) child.inheritance = parent->inheritance;
 }
 
 // A thread's lock that the hooks know of could be wanted by the next fiber.

@@ -59,13 +59,14 @@ void CancelGroup::walk(Waiter& top, const CancelGroup* end, Enter enter,
 
 // The verdict comes from outside `shields` Shields, and does not pass any more of them.
 void CancelGroup::interrupt(Waiter& owner, const CancelGroup* end, Verdict raised,
-                            WaitWord::Shields shields) {
+                            WaitWord::Shields shields, ListenerQueue& told) {
   const auto raise_group = [&](CancelGroup& group) {
     if (group.shields > shields || group.own_verdict_.load() >= raised) return false;
     group.own_verdict_.store(raised);
     return true;
   };
   walk(owner, end, raise_group, [&](Waiter& waiter) {
+    told.add_all(waiter.listeners());
     if (raised == Verdict::expired) return nudge_wait(waiter);
     if (waiter.wait_word().cancel(shields)) WaitNode(waiter).wake();
   });
@@ -73,20 +74,31 @@ void CancelGroup::interrupt(Waiter& owner, const CancelGroup* end, Verdict raise
 
 void CancelGroup::raise(Verdict raised) {
   Waiter& owner = *waiter_;
+  ListenerQueue told;
   const SpinGuard guard(owner.lock());  // The owner takes it before it destroys the group.
-  if (own_verdict_.load() < raised) interrupt(owner, enclosing_group_, raised, shields);
+  if (own_verdict_.load() < raised) interrupt(owner, enclosing_group_, raised, shields, told);
 }
 
 void CancelGroup::cancel(Waiter& waiter) {
+  ListenerQueue told;
+  cancel(waiter, told);
+}
+
+void CancelGroup::cancel(Waiter& waiter, ListenerQueue& told) {
   const SpinGuard guard(waiter.lock());
   if (waiter.own_verdict.exchange(Verdict::cancelled) == Verdict::cancelled) return;
-  interrupt(waiter, nullptr, Verdict::cancelled, 0);
+  interrupt(waiter, nullptr, Verdict::cancelled, 0, told);
 }
 
 // A needless nudge is harmless, so this does not work out which of them the deadline binds.
-void CancelGroup::nudge(Waiter& waiter) {
+void CancelGroup::nudge(Waiter& waiter, ListenerQueue& told) {
   const SpinGuard guard(waiter.lock());
-  walk(waiter, nullptr, [](CancelGroup& /*group*/) { return true; }, nudge_wait);
+  walk(
+      waiter, nullptr, [](CancelGroup& /*group*/) { return true; },
+      [&](Waiter& each) {
+        told.add_all(each.listeners());
+        nudge_wait(each);
+      });
 }
 
 }  // namespace fiberio::detail

@@ -25,15 +25,17 @@ class CancelGroup : public CancelScope {
  public:
   // Any thread. Cancels the waiter as a whole, with its descendants.
   static void cancel(Waiter& waiter);
+  // The same, for a caller that holds a lock.
+  static void cancel(Waiter& waiter, ListenerQueue& told);
   // Any thread, once a deadline has come closer. Has the waiter and its descendants look again.
-  static void nudge(Waiter& waiter);
+  static void nudge(Waiter& waiter, ListenerQueue& told);
 
   // Any thread. Interrupts the waits inside the group, now and from now on.
   void raise(Verdict raised);
 
  protected:
   CancelGroup();
-  ~CancelGroup() = default;
+  ~CancelGroup() { waiter_->end_listeners_of(this); }  // They look at its verdict.
 
   // Comes before destruction, once no member is left. It needs the owner's lock, as `members_`
   // does.
@@ -43,7 +45,8 @@ class CancelGroup : public CancelScope {
 
  private:
   static void interrupt(Waiter& owner, const CancelGroup* end, Verdict raised,
-                        WaitWord::Shields shields) ABSL_EXCLUSIVE_LOCKS_REQUIRED(owner.lock());
+                        WaitWord::Shields shields, ListenerQueue& told)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(owner.lock());
   template <class Enter, class Signal>
   static void walk(Waiter& top, const CancelGroup* end, Enter enter, Signal signal)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(top.lock());

@@ -29,6 +29,7 @@ constinit const std::atomic<Verdict> kBehindShield = Verdict::none;
 
 CancelScope::~CancelScope() {
   if (waiter_->innermost_scope != this) fatal("a Timeout or Shield ends out of its nesting order");
+  waiter_->end_listeners_of(this);
   waiter_->innermost_scope = enclosing_;
   lock_.wait_until_unlocked();  // The reset that ended the block may be unfinished.
 }
@@ -39,6 +40,7 @@ CancelScope* CancelScope::lift(Waiter& waiter, const CancelState* base) {
   while (waiter.innermost_scope != base) {
     auto* top = const_cast<CancelScope*>(static_cast<const CancelScope*>(waiter.innermost_scope));
     if (top->kind_ == Kind::group) fatal("a Coroutine suspends inside with_scope");
+    waiter.end_listeners_of(top);
     const SpinGuard guard(top->lock_);
     waiter.innermost_scope = std::exchange(top->enclosing_, lifted);
     top->waiter_ = nullptr;

@@ -39,7 +39,7 @@ void ThreadParker::unblock() {
   if (driving_ != nullptr) {
     driving_->recall();
   } else if (eventfd_ >= 0) {
-    eventfd_write(eventfd_, 1);
+    raise_eventfd(eventfd_);
   } else {
     unblocked_.notify_one();
   }
@@ -92,8 +92,7 @@ bool ThreadParker::poll(Lock& lock, TimePoint alarm, std::span<pollfd> polled) {
   libc.ppoll(all.data(), all.size(), alarm == TimePoint::max() ? nullptr : &timeout, nullptr);
   lock.lock();
   // The wait may go on after a nudge, or after a forked child's write.
-  eventfd_t count = 0;
-  if (eventfd_ >= 0 && (scheduled_ || all.front().revents != 0)) eventfd_read(eventfd_, &count);
+  if (eventfd_ >= 0 && (scheduled_ || all.front().revents != 0)) clear_eventfd(eventfd_);
   if (scheduled_ && driving_ != nullptr) driving_->forget_recall();
   driving_ = nullptr;
   eventfd_ = -1;

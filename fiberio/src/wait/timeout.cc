@@ -8,11 +8,12 @@ namespace fiberio {
 // under the lock, so that renewals which race never move the deadline back.
 void Timeout::reset(Duration duration) {
   const detail::SimulationPoints points;
+  detail::ListenerQueue told;
   const detail::SpinGuard guard(lock_);
   const TimePoint time = duration.after(now());
   if (time >= own_deadline_.time.exchange(time) || waiter_ == nullptr) return;
   own_deadline_.outermost->is_shortened.store(true);
-  detail::CancelGroup::nudge(*waiter_);
+  detail::CancelGroup::nudge(*waiter_, told);
 }
 
 }  // namespace fiberio

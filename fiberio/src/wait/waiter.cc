@@ -5,6 +5,8 @@
 #include <new>
 #include <utility>
 
+#include <absl/cleanup/cleanup.h>
+
 #include "base/clock.h"
 #include "context/trim.h"
 
@@ -53,6 +55,40 @@ std::uint16_t Waiter::next_serial() {
   static constinit std::atomic<unsigned> count = 0;
   return static_cast<std::uint16_t>((count.fetch_add(1, std::memory_order_relaxed) % UINT16_MAX) +
                                     1);
+}
+
+void Waiter::expect_locals() {
+  if (is_fiber()) return;
+  thread_local const absl::Cleanup at_exit = [] { ThreadWaiter::current().destroy_locals(); };
+}
+
+// A destructor may make more of any kind.
+void Waiter::destroy_locals_slow() {
+  is_destroying_locals = true;
+  while (has_locals()) {
+    if (locals != nullptr) {
+      locals->destroy(locals);
+    } else if (inheritance) {
+      std::exchange(inheritance, {});
+    } else {
+      end_innermost_listener();
+    }
+  }
+}
+
+void Waiter::add_listener(std::shared_ptr<InterruptionListener> listener) {
+  expect_locals();
+  const SpinGuard guard(lock_);
+  listener->outer = std::move(listeners_);
+  listeners_ = std::move(listener);
+}
+
+void Waiter::end_innermost_listener() {
+  SpinGuard guard(lock_);
+  const std::shared_ptr<InterruptionListener> ended = std::move(listeners_);
+  listeners_ = std::move(ended->outer);
+  guard.unlock();
+  ended->end();
 }
 
 void Waiter::renew_budget() {
@@ -136,7 +172,10 @@ inline void Waiter::suspend(TimePoint alarm_time, const ParkOptions& options) {
   parked_ = &options;
   if (is_fiber()) {
     set_alarm(alarm_time);
-    Switcher::arrive(jump(host().suspend()));
+    const TimePoint since = suspended_at;  // It is the same wait.
+    const Departure departure = host().suspend();
+    suspended_at = since;
+    Switcher::arrive(jump(departure));
   } else {
     static_cast<ThreadWaiter*>(this)->parker.block(alarm_time, options.polled);
   }

@@ -17,10 +17,12 @@
 #include <fiberio/schedulers/detail/spin_lock.h>
 #include <fiberio/schedulers/detail/wait_list.h>
 #include <fiberio/wait/detail/awaited.h>
+#include <fiberio/wait/detail/inheritance.h>
 #include <fiberio/wait/detail/local_slot.h>
 
 #include "base/simulation.h"
 #include "base/status.h"
+#include "wait/listener.h"
 #include "wait/thread_parker.h"
 #include "worker/worker.h"
 
@@ -168,8 +170,25 @@ class Waiter : public Context {
     return outcome;
   }
 
+  // Its locals are its FiberLocals, its InheritedLocals and its listeners. Call expect_locals
+  // before it first gets one, so that a plain thread's are destroyed when it ends.
+  [[nodiscard]] bool has_locals() const {
+    return locals != nullptr || inheritance || listeners_ != nullptr;
+  }
+  void expect_locals();
   void destroy_locals() {
-    while (locals != nullptr) locals->destroy(locals);
+    if (has_locals()) destroy_locals_slow();
+  }
+
+  // The innermost comes first. Other threads need the waiter's lock.
+  [[nodiscard]] const std::shared_ptr<InterruptionListener>& listeners() const {
+    return listeners_;
+  }
+  void add_listener(std::shared_ptr<InterruptionListener> listener);
+  void end_listeners_of(const CancelState* scope) {
+    while (listeners_ != nullptr && listeners_->scope == scope) [[unlikely]] {
+      end_innermost_listener();
+    }
   }
 
   // Even, and not zero. Unlike its address, this tells it from an earlier waiter in the same place.
@@ -190,6 +209,7 @@ class Waiter : public Context {
   std::atomic<Verdict> own_verdict = Verdict::none;  // Raised by any thread, under the lock.
   Relaxed<bool> should_trim;  // Set by the Sweeper, before it nudges the waiter.
   bool is_exiting = false;    // See is_exiting_from_inside.
+  bool is_destroying_locals = false;
 
  private:
   static constexpr std::uint8_t kBudget = 64;
@@ -206,6 +226,7 @@ class Waiter : public Context {
   using Context::innermost_scope;
   CancelGroup* innermost_group ABSL_GUARDED_BY(lock_) = nullptr;
   LocalSlot* locals = nullptr;
+  Inheritance inheritance;
   NestedStack* nested_stack = nullptr;
   // A fiber's alarm is at the bottom of its stack, where there is room.
   std::optional<WaitAlarm>* alarm = nullptr;
@@ -223,6 +244,8 @@ class Waiter : public Context {
     TimePoint alarm_time;
   };
 
+  void destroy_locals_slow();
+  void end_innermost_listener();
   static Waiter& of_this_thread();
   static std::uint16_t next_serial();
   Outcome cancellation_point_slow();
@@ -245,6 +268,8 @@ class Waiter : public Context {
   void set_alarm(TimePoint time);
   Outcome park_slow(const ParkOptions& options, bool woken);
   void suspend(TimePoint alarm_time, const ParkOptions& options);
+
+  std::shared_ptr<InterruptionListener> listeners_;
 };
 
 // A plain thread as a waiter.

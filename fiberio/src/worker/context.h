@@ -39,6 +39,9 @@ class Context : public Wakeable {
 
   StackClass* const stack_class = nullptr;
   Stack stack;  // From its first run.
+  // When its latest wait began, by its worker's last look at the clock. A dump reads it as it does
+  // the stack.
+  TimePoint suspended_at;
 
  protected:
   Context(WorkerSlot& home, StackClass& stacks) : Wakeable(home), stack_class(&stacks) {}

@@ -41,6 +41,8 @@ class PollPacer {
   [[nodiscard]] bool is_due() const { return is_due_; }
 
   [[nodiscard]] TimePoint last_poll() const { return last_poll_; }
+  // After a tick, this is within a few milliseconds of the present, and usually much closer.
+  [[nodiscard]] TimePoint last_reading() const { return last_reading_; }
   // Any thread may call these. hurry has the next switch look, unless a look is under way.
   [[nodiscard]] std::uint64_t switches() const { return switches_; }
   [[nodiscard]] bool strides() const { return stride_ > 1; }

@@ -50,7 +50,9 @@ class Switcher : public WorkerSlot {
   // The fiber stays suspended until something schedules it.
   [[gnu::always_inline]] Departure suspend() {
     status().count(WorkerStatus::waiting, 1, true);
-    return switch_to(is_plain_switch() ? next() : next_unless_loop_is_due());
+    Runnable* successor = is_plain_switch() ? next() : next_unless_loop_is_due();
+    running_->suspended_at = pacer_.last_reading();
+    return switch_to(successor);
   }
   // A joiner lends its turn to a fiber that has not started, and gets it back at the end, which
   // keeps fork-join trees depth-first and so small. If borrow succeeds, it has taken the fiber from
@@ -58,6 +60,7 @@ class Switcher : public WorkerSlot {
   bool borrow(Context& joined) { return !is_recalled() && withdraw(joined); }
   Departure lend_to(Context& borrowed) {
     status().count(WorkerStatus::waiting, 1, true);
+    running_->suspended_at = pacer_.last_reading();
     if (!is_plain_switch()) [[unlikely]] {
       return lend_slow(borrowed);
     }

@@ -5,6 +5,8 @@
 
 namespace fiberio::detail {
 
+constinit std::atomic<std::uint64_t> IdSource::first_free = 1;
+
 Worker::Worker(WorkerOwner& owner, Dispatcher& dispatcher, const WorkerSetup& setup)
     : Switcher(dispatcher, setup.has_peers, setup.borrowed, setup.ticker != nullptr, setup.entry),
       owner_(owner),

@@ -6,6 +6,7 @@
 #include "worker/blocked_call.h"
 #include "worker/driver.h"
 #include "worker/handoff.h"
+#include "worker/id_source.h"
 #include "worker/idler.h"
 #include "worker/switcher.h"
 
@@ -86,6 +87,7 @@ class Worker final : public Switcher {
 
   Worker* next_on_thread = nullptr;  // ThreadParker's list of the workers that borrow its thread.
   BlockedCall blocked_call;
+  IdSource ids;
 
  private:
   static constexpr unsigned kSpawnsOfALoop = 1024;

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
+#include <sstream>
 #include <string>
 #include <thread>
 #include <vector>
@@ -63,7 +64,7 @@ std::string between(const std::string& text, const std::string& start, const cha
   return text.substr(at, text.find(end, at) - at);
 }
 std::string line_of(const std::string& dump, const std::string& name) {
-  return between(dump, '"' + name + "\" on worker", "\n");
+  return between(dump, '"' + name + "\" on worker", ";");
 }
 std::string group_of(const std::string& dump, const std::string& name) {
   return between(dump, '"' + name + "\" on worker", "\n\n");
@@ -320,9 +321,9 @@ TEST_P(DumpOf, ABusyRuntimeShowsOnlyWholeStacks) {
   for (int index = 0; index < 8; ++index) {
     fibers.push_back(runtime().spawn({.name = "churn"}, [&, index] { churn(index); }));
   }
+  const auto whole_dump = [&] { return debug::dump(runtime(), {.all_frames = true}); };
   for (int round = 0; round < 8; ++round) {
-    const std::string dump = round % 2 == 0 ? debug::dump(runtime())
-                                            : runtime().run([&] { return debug::dump(runtime()); });
+    const std::string dump = round % 2 == 0 ? whole_dump() : runtime().run(whole_dump);
     EXPECT_EQ(occurrences(dump, "\"churn\" on worker"), 8) << dump;
 #ifdef __x86_64__
     for (auto at = dump.find(", waiting"); at != dump.npos; at = dump.find(", waiting", at + 1)) {
@@ -346,8 +347,55 @@ TEST(Dump, GroupsFibersWithTheSameBacktraceAndPutsTheOddOneFirst) {
   const std::string dump = debug::dump(runtime);
   EXPECT_MENTIONS(dump, "\n20 fibers:\n  #1 \"crowd\"");
   EXPECT_EQ(occurrences(dump, "outer_call"), 1) << dump;
-  EXPECT_MENTIONS(between(group_of(dump, "crowd"), "inner_sleep", "fiber_main"), "outer_call");
+  EXPECT_MENTIONS(between(group_of(dump, "crowd"), "inner_sleep", "\n\n"), "outer_call");
   EXPECT_LT(dump.find("\"odd\""), dump.find("\"crowd\""));
+}
+
+TEST(Dump, FoldsTheLibrarysOwnFramesUnlessAskedNotTo) {
+  NEEDS_SUSPENDED_BACKTRACES();
+  Runtime runtime({.workers = 1});
+  auto parent = runtime.spawn(
+      [] { return with_scope([](Scope& scope) { scope.spawn({.name = "child"}, outer_call); }); });
+  settle();
+  const std::string dump = debug::dump(runtime);
+  EXPECT_EQ(occurrences(dump, "at fiberio::detail::"), 0) << dump;
+  EXPECT_MENTIONS(between(group_of(dump, "child"), "inner_sleep", "\n\n"), "outer_call");
+  EXPECT_MENTIONS(debug::dump(runtime, {.all_frames = true}), "fiber_main");
+}
+
+TEST(Dump, SaysWhoSpawnedEachFiberAndHowLongItHasWaited) {
+  Runtime runtime({.workers = 1});
+  Fiber<absl::Status> orphan;
+  Fiber<absl::Status> parent = runtime.spawn([&] {
+    this_fiber::set_name("first");
+    this_fiber::set_name("parent");
+    const auto child = spawn({.name = "child"}, sleep_for_ever);
+    spawn([&] { orphan = spawn({.name = "orphan"}, sleep_for_ever); }).join();
+    return sleep_for_ever();
+  });
+  settle();
+  const TimePoint all_wait = now();
+  this_fiber::sleep_for(30ms).IgnoreError();
+  const TimePoint before_late = now();
+  const auto late = runtime.spawn({.name = "late"}, sleep_for_ever);
+  settle();
+  const TimePoint before_dump = now();
+  const std::string dump = debug::dump(runtime);
+  const auto line = [&](const std::string& name) {
+    return between(dump, '"' + name + "\" on worker", "\n");
+  };
+  const auto waited = [&](const std::string& name) {
+    std::istringstream words(between(line(name), "has waited", ";").substr(10));
+    double count = 0;
+    std::string unit;
+    words >> count >> unit;
+    return count * std::chrono::duration<double>(unit == "s" ? 1 : unit == "ms" ? 1e-3 : 1e-6);
+  };
+  EXPECT_MENTIONS(line("child"), "spawned by #1 \"parent\"");
+  EXPECT_MENTIONS(line("orphan"), "which has finished");
+  EXPECT_TRUE(line("parent").ends_with("; id " + std::to_string(parent.id().value()))) << dump;
+  EXPECT_GE(waited("child"), 0.99 * (before_dump - all_wait)) << dump;
+  EXPECT_LE(waited("late"), 1.01 * (now() - before_late)) << dump;
 }
 
 TEST(Dump, CutsADeepBacktraceShortAndEntersACoroutine) {
@@ -387,7 +435,9 @@ TEST(Dump, ListsAFiberWhoseThreadBlocksTheSignal) {
   Runtime runtime({.workers = 1});
   set_blocked(SIGURG, false);
   const Hog hog(runtime);
-  EXPECT_MENTIONS(debug::dump(runtime), "\"hog\" on worker 0, running\n    no backtrace");
+  const std::string dump = debug::dump(runtime);
+  EXPECT_EQ(line_of(dump, "hog"), "\"hog\" on worker 0, running");
+  EXPECT_MENTIONS(group_of(dump, "hog"), "no backtrace");
 }
 
 TEST(Dump, ShowsAnyNameAsText) {
@@ -433,7 +483,8 @@ void dump_without_membarrier() {
   settle();
   const std::string dump = debug::dump(runtime);
   EXPECT_MENTIONS(dump, "membarrier(2) is refused");
-  EXPECT_MENTIONS(dump, "\"sleeper\" on worker 0, waiting\n    no backtrace");
+  EXPECT_EQ(line_of(dump, "sleeper"), "\"sleeper\" on worker 0, waiting");
+  EXPECT_MENTIONS(group_of(dump, "sleeper"), "no backtrace");
 }
 
 TEST(DumpDeathTest, SaysWhatItCannotDoWithoutMembarrier) {

@@ -416,8 +416,9 @@ TEST(ScopeGrowthTest, AMillionShortChildrenLeaveTheHeapAsItWas) {
         return live_heap_bytes();
       };
       const std::int64_t warm = heap_after(1000);
-      // Each worker may cache a MiB. A child that was kept would cost hundreds of bytes.
-      EXPECT_LT(heap_after(kChildren), warm + std::int64_t{3} * 1024 * 1024);
+      // Each worker may cache 4 MiB, except under a sanitizer. A child that was kept would cost
+      // hundreds of bytes.
+      EXPECT_LT(heap_after(kChildren), warm + (std::int64_t{kSanitized ? 3 : 10} << 20));
       scope.cancel();
     }));
   });

@@ -47,6 +47,9 @@ class [[nodiscard]] Fiber {
   // False when empty, moved from, joined or detached.
   [[nodiscard]] bool joinable() const { return handle_.joinable(); }
 
+  // It stays the same after a join. A handle that is empty or detached has the id of no fiber.
+  [[nodiscard]] FiberId id() const { return handle_.id(); }
+
   // Waits for the end, then returns the result or rethrows the exception. If the caller is
   // interrupted, it cancels the fiber and waits on. Joining twice, or oneself, stops the process.
   T join() { return static_cast<detail::TaskWithResult<T>&>(handle_.join()).take_result(); }

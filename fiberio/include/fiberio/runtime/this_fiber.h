@@ -1,9 +1,15 @@
 #pragma once
 
+#include <cstddef>
+#include <span>
+#include <stop_token>
+#include <string>
+
 #include <absl/status/status.h>
 
 #include <fiberio/context/detail/jump.h>
 #include <fiberio/runtime/clock.h>
+#include <fiberio/runtime/fiber_id.h>
 
 namespace fiberio::detail {
 Departure begin_yield();
@@ -35,6 +41,23 @@ absl::Status check();
 
 // The earliest deadline of the enclosing Timeouts, or TimePoint::max().
 TimePoint deadline();
+
+// For code that takes a std::stop_token. It stops when a wait here would be interrupted, even if
+// the fiber is computing, and follows the innermost Timeout, Shield or scope until that ends. Its
+// callbacks run on whoever cancels, on a thread that watches deadlines, or on this fiber as a wait
+// fails. So they must be brief, and take no lock that this fiber holds while it waits. Throws
+// std::system_error if that thread cannot be started.
+std::stop_token stop_token();
+
+// On a plain thread, it is the id of no fiber.
+FiberId id();
+
+// Replaces SpawnOptions::name, in dumps, traces and reports. On a plain thread it has no effect.
+void set_name(std::string name);
+
+// The stack that the caller is running on, without its guard, for collectors and interpreters that
+// check the stack. Inside a Coroutine or a Generator, it is theirs.
+std::span<std::byte> stack_bounds();
 
 // The index of the worker that is running this fiber. Stops the process outside a fiber.
 int worker();

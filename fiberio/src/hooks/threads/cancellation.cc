@@ -1,5 +1,7 @@
 #include "hooks/threads/cancellation.h"
 
+#include <execinfo.h>
+
 #include <memory>
 #include <new>
 #include <optional>
@@ -74,6 +76,7 @@ CancellableRun::CancellableRun() {
 CancellableRun* CancellableRun::current() {
   const FiberState* fiber = calling_fiber();
   if (fiber == nullptr || fiber->locals == nullptr) return nullptr;
+  if (this_thread.forked_from != 0 && is_forked_child()) return nullptr;
   auto* slot = static_cast<RunSlot*>(LocalSlot::find(RunSlot::kKey));
   return slot != nullptr ? &slot->run : nullptr;
 }
@@ -88,12 +91,15 @@ void CancellableRun::adopt(FiberState& fiber) {
 void CancellableRun::perform(absl::FunctionRef<FiberState&()> create,
                              absl::FunctionRef<void()> join) {
   CancellableRun run;
+  int cancel_type = PTHREAD_CANCEL_DEFERRED;
   {
     std::optional<ListedThread> listed(std::in_place, &run);
     real::pthread_testcancel();  // This is for a request from before the thread was listed.
     real::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &run.cancel_state);
     const absl::Cleanup hand_over = [&] {
       listed.reset();
+      pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED,
+                            &cancel_type);  // Or it would unwind from here.
       if (run.is_requested_) real::pthread_cancel(pthread_self());
       real::pthread_setcancelstate(run.cancel_state, nullptr);
     };
@@ -107,13 +113,14 @@ void CancellableRun::perform(absl::FunctionRef<FiberState&()> create,
   if (run.has_acted_) pthread_exit(PTHREAD_CANCELED);
   // Left pending, the request would unwind whichever of the library's waits came next.
   real::pthread_testcancel();
+  pthread_setcanceltype(cancel_type, nullptr);
 }
 
-void CancellableRun::request() {
+void CancellableRun::request(ListenerQueue& told) {
   is_requested_ = true;
   alone_.time = TimePoint();
   chained_.time = TimePoint();
-  if (fiber_ != nullptr) CancelGroup::nudge(*fiber_);
+  if (fiber_ != nullptr) CancelGroup::nudge(*fiber_, told);
 }
 
 void CancellableRun::test() {
@@ -160,12 +167,17 @@ void note_worker_thread() { thread_local const ListedThread listed(nullptr); }
 FIBERIO_EXPORT(int, pthread_cancel, pthread_t thread) {
   // To run's fiber, the thread that it is on stands for the one that called run.
   CancellableRun* own = pthread_equal(thread, pthread_self()) ? CancellableRun::current() : nullptr;
+  // glibc loads its unwinder at first use, under the loader's lock, which must not come inside
+  // ours.
+  void* frame = nullptr;
+  backtrace(&frame, 1);
+  ListenerQueue told;
   SpinGuard guard(ListedThread::lock);
   const ListedThread* listed = ListedThread::first;
   while (listed != nullptr && pthread_equal(listed->thread, thread) == 0) listed = listed->next;
   if (listed == nullptr) return real::pthread_cancel(thread);
   if (CancellableRun* run = own != nullptr ? own : listed->run) {
-    run->request();
+    run->request(told);
     return 0;
   }
   guard.unlock();

@@ -39,7 +39,7 @@ class CancellableRun {
   static void perform(absl::FunctionRef<FiberState&()> create, absl::FunctionRef<void()> join);
 
   // Any thread, under the lock of the list of threads.
-  void request();
+  void request(ListenerQueue& told);
 
   // Unwinds the fiber if there is a request that it may act on.
   void test();
@@ -59,7 +59,7 @@ class CancellableRun {
  private:
   void adopt(FiberState& fiber);
   [[nodiscard]] bool may_act() const {
-    return cancel_state == PTHREAD_CANCEL_ENABLE && !has_acted_;
+    return cancel_state == PTHREAD_CANCEL_ENABLE && !has_acted_ && !fiber_->is_destroying_locals;
   }
 
   FiberState* fiber_ = nullptr;  // It is set under the lock of the list of threads.

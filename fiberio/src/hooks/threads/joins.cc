@@ -23,12 +23,17 @@ TimePoint end_of_join(clockid_t clock, const timespec* time) {
   return time != nullptr && is_valid(*time) ? end_at(clock, *time) : TimePoint::max();
 }
 
+// Programs join a handle that was never started, which only the waiting forms survive.
+bool has_joined_at_once(pthread_t thread, void** value) {
+  return thread != 0 && pthread_tryjoin_np(thread, value) == 0;
+}
+
 }  // namespace
 
 FIBERIO_HOOK(int, pthread_join, pthread_t thread, void** value) {
   const HookedFiber fiber;
   if (!fiber) return real::pthread_join(thread, value);
-  if (pthread_tryjoin_np(thread, value) == 0) return 0;
+  if (has_joined_at_once(thread, value)) return 0;
   return join_in_fiber(*fiber, thread, TimePoint::max(),
                        [&] { return real::pthread_join(thread, value); });
 }
@@ -36,7 +41,7 @@ FIBERIO_HOOK(int, pthread_join, pthread_t thread, void** value) {
 FIBERIO_HOOK(int, pthread_timedjoin_np, pthread_t thread, void** value, const timespec* time) {
   const HookedFiber fiber;
   if (!fiber) return real::pthread_timedjoin_np(thread, value, time);
-  if (pthread_tryjoin_np(thread, value) == 0) return 0;
+  if (has_joined_at_once(thread, value)) return 0;
   return join_in_fiber(*fiber, thread, end_of_join(CLOCK_REALTIME, time),
                        [&] { return real::pthread_timedjoin_np(thread, value, time); });
 }
@@ -47,7 +52,7 @@ FIBERIO_HOOK(int, pthread_clockjoin_np, pthread_t thread, void** value, clockid_
   if (!fiber || (clock != CLOCK_MONOTONIC && clock != CLOCK_REALTIME)) {
     return real::pthread_clockjoin_np(thread, value, clock, time);
   }
-  if (pthread_tryjoin_np(thread, value) == 0) return 0;
+  if (has_joined_at_once(thread, value)) return 0;
   return join_in_fiber(*fiber, thread, end_of_join(clock, time),
                        [&] { return real::pthread_clockjoin_np(thread, value, clock, time); });
 }
@@ -56,7 +61,7 @@ FIBERIO_HOOK(int, pthread_clockjoin_np, pthread_t thread, void** value, clockid_
 FIBERIO_HOOK(int, thrd_join, thrd_t thread, int* value) {
   const HookedFiber fiber;
   if (!fiber) return real::thrd_join(thread, value);
-  if (void* wide = nullptr; pthread_tryjoin_np(thread, &wide) == 0) {
+  if (void* wide = nullptr; has_joined_at_once(thread, &wide)) {
     if (value != nullptr) *value = static_cast<int>(reinterpret_cast<std::intptr_t>(wide));
     return thrd_success;
   }

@@ -4,6 +4,7 @@
 
 #include <absl/status/status.h>
 
+#include <fiberio/runtime/fiber_id.h>
 #include <fiberio/task/detail/task.h>
 
 namespace fiberio::detail {
@@ -26,6 +27,7 @@ class FiberHandle {
   }
 
   [[nodiscard]] bool joinable() const;
+  [[nodiscard]] FiberId id() const;
   Task& join();
   absl::Status wait();
   void cancel();

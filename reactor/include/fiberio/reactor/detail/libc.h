@@ -8,6 +8,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <cstdint>
+
 namespace fiberio::detail {
 
 // The library makes these calls through here, because fiberio::hooks takes over their names. It
@@ -37,5 +39,15 @@ struct Libc {
 };
 
 extern constinit Libc libc;
+
+// These stand for eventfd_write and eventfd_read, on an eventfd that does not block.
+inline void raise_eventfd(int fd) {
+  const std::uint64_t one = 1;
+  libc.write(fd, &one, sizeof one);
+}
+inline void clear_eventfd(int fd) {
+  std::uint64_t count = 0;
+  libc.read(fd, &count, sizeof count);
+}
 
 }  // namespace fiberio::detail
