@@ -243,11 +243,11 @@ TEST(ThreadStateAndTheWatchdog, ItNamesTheCallThatBlocksAndTheLockThatIsHeld) {
   const Link link = Link::pipe();
   std::mutex released;
   std::mutex held;
-  debug::Stall stall;
+  Promise<debug::Stall> reported;
   Runtime runtime({.workers = 1, .hooks = true});
   const auto on_stall = [&](const debug::Stall& found) {
     if (found.call.empty()) return;  // The machine is slow, and the fiber has yet to get there.
-    stall = found;
+    reported.set_value(found);
     link.put("x");
   };
   const debug::Watchdog watchdog(runtime,
@@ -261,6 +261,7 @@ TEST(ThreadStateAndTheWatchdog, ItNamesTheCallThatBlocksAndTheLockThatIsHeld) {
       poll(&entry, 1, 1000);
     }
   });
+  const debug::Stall stall = reported.get_future().get().value();
   std::ostringstream lock;
   lock << "pthread mutex " << &held << ", taken in ";
   EXPECT_EQ(stall.call, "poll");

@@ -23,7 +23,7 @@ namespace {
 // libstdc++ passes its routine a closure by a thread_local. The closure begins with a reference to
 // the function. That may be smaller than the word which is read here, or uninitialised, but an
 // aligned word lies within one page.
-[[gnu::no_sanitize("address", "thread")]] bool is_join_of_a_thread(void (*routine)()) {
+__attribute__((no_sanitize("address", "thread"))) bool is_join_of_a_thread(void (*routine)()) {
   if (routine != std::__once_proxy) return false;
   using Word [[gnu::may_alias]] = std::uintptr_t;
   const Word* function = *static_cast<const Word* const*>(std::__once_callable);
