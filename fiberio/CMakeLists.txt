@@ -63,21 +63,25 @@ fiberio_add_layer(fiberio fiberio
   src/streams/send_file.cc
   src/streams/splice_pipe.cc
   src/streams/write_queue.cc
+  src/sync/await_group.cc
   src/sync/barrier.cc
   src/sync/blocking_call.cc
   src/sync/blocking_pool.cc
   src/sync/channel_core.cc
   src/sync/condition_variable.cc
   src/sync/event.cc
+  src/sync/event_awaiter.cc
   src/sync/mutex.cc
   src/sync/offload.cc
   src/sync/select.cc
   src/sync/semaphore.cc
   src/sync/shared_mutex.cc
+  src/sync/sync_wait.cc
   src/sync/thread_pool.cc
   src/sync/wait_group.cc
   src/task/coroutine.cc
   src/task/executor.cc
+  src/task/failed_try.cc
   src/task/fiber_local.cc
   src/task/hooks_link.cc
   src/task/join.cc

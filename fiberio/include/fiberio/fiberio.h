@@ -49,5 +49,6 @@
 #include <fiberio/sync/select.h>
 #include <fiberio/sync/semaphore.h>
 #include <fiberio/sync/shared_mutex.h>
+#include <fiberio/sync/sync_wait.h>
 #include <fiberio/sync/wait_group.h>
 // IWYU pragma: end_exports

@@ -12,7 +12,8 @@ void Launcher::launch() {
   RuntimeState& runtime = RuntimeState::of(home);
   SpawnOptions options = {.fd = fd_};
   if (pinned_) options.worker = home.index();
-  if (try_spawn(runtime, &options, [this] { run(); }, &name_)) [[likely]] {
+  const auto adjust_fiber = [this](FiberState& fiber) { adjust(fiber); };
+  if (try_spawn(runtime, &options, [this] { run(); }, &name_, adjust_fiber)) [[likely]] {
     return;
   }
   const Dispatcher::Visit visit(runtime.dispatcher());

@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <exception>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -23,6 +24,7 @@ struct CallbackNames {
   static const CallbackNames& get();  // They are never destroyed.
 
   std::string close = "lingering close";
+  std::string coroutine = "resumed coroutine";
   std::string event = "add_event callback";
   std::string post = "posted function";
   std::string timer = "Timer callback";
@@ -31,9 +33,10 @@ struct CallbackNames {
 };
 
 // Spawns a detached fiber. Returns false if that failed, and then `body` is as it was.
-template <class F>
+// adjust(fiber) has the last word on its settings.
+template <class F, class Adjust = std::identity>
 bool try_spawn(RuntimeState& runtime, SpawnOptions* options, F&& body,
-               const std::string* name = nullptr) noexcept {
+               const std::string* name = nullptr, Adjust adjust = {}) noexcept {
   NewFiber created = {};
   try {
     created = create_fiber(&runtime, options, std::forward<F>(body));
@@ -47,6 +50,7 @@ bool try_spawn(RuntimeState& runtime, SpawnOptions* options, F&& body,
   fiber->set_group(0);
   fiber->spawned_with_hooks = runtime.wants_hooks();
   fiber->is_detached.store(true, std::memory_order_relaxed);
+  static_cast<void>(adjust(*fiber));
   detail::launch(created);
   return true;
 }
@@ -78,6 +82,8 @@ class Launcher : Alarm {
   // has begun.
   void launch();
   virtual void run() = 0;
+  // May change the settings of the fiber, just before it is queued.
+  virtual void adjust(FiberState& /*fiber*/) {}
 
   [[nodiscard]] Worker& home() const { return home_; }
 

@@ -16,6 +16,7 @@ namespace fiberio::detail {
 class Service {
  public:
   enum class Kind : std::uint8_t {
+    coroutines,
     debug,
     lifeline,
     offload,

@@ -1,7 +1,12 @@
+#include <type_traits>
+
+#include <absl/cleanup/cleanup.h>
+
 #include <fiberio/runtime/this_fiber.h>
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/sync/condition_variable.h>
 
+#include "sync/event.h"
 #include "wait/thread_role.h"
 #include "wait/waiter.h"
 
@@ -15,9 +20,11 @@ constexpr const char* kWhat = "wait on a ConditionVariable";
 
 // As Waiter::cancellation_point, but the others need the mutex to make use of the turn that it
 // yields.
-[[gnu::always_inline]] inline Outcome cancellation_point(Waiter& waiter,
-                                                         std::unique_lock<Mutex>& lock) {
-  if (!lock.owns_lock()) detail::fatal("a ConditionVariable is waited on without the lock");
+template <class Lock>
+[[gnu::always_inline]] inline Outcome cancellation_point(Waiter& waiter, Lock& lock) {
+  if constexpr (std::is_same_v<Lock, std::unique_lock<Mutex>>) {
+    if (!lock.owns_lock()) detail::fatal("a ConditionVariable is waited on without the lock");
+  }
   const Outcome outcome = waiter.interruption();
   if (outcome != Outcome::ok) {
     lock.unlock();
@@ -27,7 +34,55 @@ constexpr const char* kWhat = "wait on a ConditionVariable";
   return outcome;
 }
 
+template <class Lock, class WaitOnce>
+[[gnu::always_inline]] inline absl::Status wait_until(Waiter& waiter, Lock& lock,
+                                                      absl::FunctionRef<bool()> ready,
+                                                      WaitOnce wait_once) {
+  waiter.spend_budget();
+  absl::Status status = to_status(cancellation_point(waiter, lock), kWhat);
+  while (status.ok() && !ready()) status = wait_once();
+  return status;
+}
+
 }  // namespace
+
+// Holds a waiter's place in the line. An unknown lock's unlock may itself wait or notify, so it can
+// run neither under the SpinLock nor with the waiter's own wait open.
+class ConditionVariable::Proxy final : detail::Wakeable {
+ public:
+  explicit Proxy(ConditionVariable& condition)
+      : Wakeable([](Wakeable& self) { static_cast<Proxy&>(self).notified_.set(); }),
+        condition_(condition) {
+    const detail::SpinGuard guard(condition.lock_);
+    wait_word().open(0);
+    condition.waiters_.push(wait_node_);
+  }
+
+  // Calls unlock and waits. If either throws, the place is given up.
+  Outcome wait(absl::FunctionRef<void()> unlock) {
+    absl::Cleanup if_it_throws = [this] { withdraw(); };
+    unlock();
+    const Outcome outcome = detail::interruption_in(notified_.wait());
+    std::move(if_it_throws).Cancel();
+    return outcome == Outcome::ok || withdraw() ? outcome : Outcome::ok;
+  }
+
+ private:
+  // False if a notification has chosen it. That has then arrived.
+  bool withdraw() {
+    if (wait_word().abandon()) {
+      const detail::SpinGuard guard(condition_.lock_);
+      condition_.waiters_.leave(wait_node_);
+      return true;
+    }
+    detail::wait_uninterruptibly(notified_);
+    return false;
+  }
+
+  ConditionVariable& condition_;
+  detail::WaitNode wait_node_{*this};
+  Event notified_;
+};
 
 ConditionVariable::~ConditionVariable() {
   const detail::SpinGuard guard(lock_);
@@ -53,11 +108,21 @@ ConditionVariable::~ConditionVariable() {
 
 [[gnu::noinline]] absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock,
                                                        absl::FunctionRef<bool()> ready) {
-  Waiter& waiter = Waiter::current_on_entry();
-  waiter.spend_budget();
-  absl::Status status = to_status(cancellation_point(waiter, lock), kWhat);
-  while (status.ok() && !ready()) status = wait(lock);
-  return status;
+  return wait_until(Waiter::current_on_entry(), lock, ready, [&] { return wait(lock); });
+}
+
+absl::Status ConditionVariable::wait_any(const AnyLock& lock) {
+  // If the caller is interrupted already, it must not take a notification.
+  Outcome outcome = cancellation_point(Waiter::current(), lock);
+  if (outcome == Outcome::ok) {
+    outcome = Proxy(*this).wait(lock.unlock);
+    lock.lock();
+  }
+  return to_status(outcome, kWhat);
+}
+
+absl::Status ConditionVariable::wait_any(const AnyLock& lock, absl::FunctionRef<bool()> ready) {
+  return wait_until(Waiter::current(), lock, ready, [&] { return wait_any(lock); });
 }
 
 void ConditionVariable::notify_one() {

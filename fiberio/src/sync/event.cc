@@ -1,4 +1,6 @@
-#include <fiberio/sync/event.h>
+#include "sync/event.h"
+
+#include <fiberio/runtime/timeout.h>
 
 #include "wait/thread_role.h"
 #include "wait/waiter.h"
@@ -33,6 +35,14 @@ bool Event::is_set() const {
 absl::Status Event::wait() {
   return detail::wait_unless("wait for an Event", lock_, waiters_,
                              [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return set_; });
+}
+
+void detail::wait_uninterruptibly(Event& event) {
+  const Shield shield;
+  for (;;) {
+    const SimulationHold hold;
+    if (event.wait().ok()) return;
+  }
 }
 
 }  // namespace fiberio

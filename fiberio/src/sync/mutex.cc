@@ -18,6 +18,7 @@
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/sync/mutex.h>
 
+#include "task/failed_try.h"
 #include "wait/thread_role.h"
 #include "wait/waiter.h"
 
@@ -73,7 +74,7 @@ inline bool Mutex::try_take(std::uintptr_t self) {
 
 bool Mutex::try_lock() {
   detail::simulation_point();
-  return try_take(detail::Waiter::current().identity());
+  return try_take(detail::Waiter::current().identity()) || detail::fail_try();
 }
 
 inline bool Mutex::try_give_up(std::uintptr_t self) {

@@ -5,6 +5,7 @@
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/sync/semaphore.h>
 
+#include "task/failed_try.h"
 #include "wait/thread_role.h"
 #include "wait/waiter.h"
 
@@ -39,8 +40,10 @@ absl::StatusOr<Semaphore::Permit> Semaphore::acquire_permit() {
 
 bool Semaphore::try_acquire() {
   detail::simulation_point();
-  const detail::SpinGuard guard(lock_);
-  return take_permit();
+  detail::SpinGuard guard(lock_);
+  if (take_permit()) return true;
+  guard.unlock();
+  return detail::fail_try();
 }
 
 void Semaphore::release(std::ptrdiff_t permits) {

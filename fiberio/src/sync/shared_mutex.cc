@@ -1,6 +1,7 @@
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/sync/shared_mutex.h>
 
+#include "task/failed_try.h"
 #include "wait/thread_role.h"
 #include "wait/waiter.h"
 
@@ -38,8 +39,8 @@ SharedMutex::~SharedMutex() {
   if (waiters_.in_use()) detail::destroyed_with_waiters("a SharedMutex");
 }
 
-bool SharedMutex::try_lock() { return try_for(Access::exclusive); }
-bool SharedMutex::try_lock_shared() { return try_for(Access::shared); }
+bool SharedMutex::try_lock() { return try_for(Access::exclusive) || detail::fail_try(); }
+bool SharedMutex::try_lock_shared() { return try_for(Access::shared) || detail::fail_try(); }
 
 void SharedMutex::lock() { wait_for(Access::exclusive); }
 

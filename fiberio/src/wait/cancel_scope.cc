@@ -27,7 +27,10 @@ constinit const std::atomic<Verdict> kBehindShield = Verdict::none;
   nest_in(Waiter::current_on_entry());
 }
 
-CancelScope::~CancelScope() {
+[[gnu::noinline]] CancelScope::~CancelScope() {
+  if (waiter_ != &Waiter::current_on_entry()) {
+    fatal("a Timeout or Shield ends on another fiber than it began on, as across co_await");
+  }
   if (waiter_->innermost_scope != this) fatal("a Timeout or Shield ends out of its nesting order");
   waiter_->innermost_scope = enclosing_;
   lock_.wait_until_unlocked();  // The reset that ended the block may be unfinished.

@@ -14,6 +14,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "support/behaviour.h"
+#include "support/coroutines.h"
 #include "support/descriptors.h"
 #include "support/waits.h"
 
@@ -91,6 +92,19 @@ TEST_P(OutOfMemory, ARuntimeIsDestroyedWithAllThatWaitsInIt) {
   settle();
   without_memory([&] { runtime_.reset(); });
   EXPECT_CANCELLED(served);
+}
+
+TEST_P(OutOfMemory, ACoroutineGoesOnOnceThereIsMemoryForItsFiber) {
+  const auto body = [](Future<int>& future, int& got) -> Eager {
+    got = (co_await future).value_or(-1);
+  };
+  Promise<int> promise;
+  Future<int> future = promise.get_future();
+  int got = 0;
+  runtime_->run([&] { body(future, got); });
+  without_memory([&] { promise.set_value(1); });
+  ASSERT_OK(runtime_->drain());
+  EXPECT_EQ(got, 1);
 }
 
 TEST_P(OutOfMemory, ACallbackIsToldOfTheShutdownOnceThereIsMemoryForItsFiber) {

@@ -8,8 +8,9 @@
 namespace fiberio {
 
 namespace detail {
+class EventAwaiter;
 class EventCase;
-}
+}  // namespace detail
 
 // A flag that fibers and threads can wait for. It may be destroyed as soon as its last wait has
 // returned; destroying it earlier stops the process.
@@ -30,6 +31,7 @@ class Event {
   absl::Status wait();
 
  private:
+  friend class detail::EventAwaiter;
   friend class detail::EventCase;
 
   mutable detail::SpinLock lock_;

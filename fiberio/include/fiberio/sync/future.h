@@ -13,6 +13,35 @@
 
 namespace fiberio {
 
+// A Future for any number of readers, made by Future::share. It can be copied, and its members may
+// be called at once from anywhere. For a T that is costly to copy, use a shared_ptr<const T>.
+template <class T = void>
+class [[nodiscard]] SharedFuture {
+ public:
+  // These are as Future's, but each call gets a copy of the result, or rethrows the exception.
+  [[nodiscard]] typename detail::FutureState<T>::Result get() const {
+    if (absl::Status status = wait(); !status.ok()) return status;
+    return state_->copy();
+  }
+  auto operator co_await() const {
+    return detail::FutureAwaiter<T, &detail::FutureState<T>::copy>(state_);
+  }
+
+  // Only waits. Fails only by interruption.
+  absl::Status wait() const { return state_of(state_).ready.wait(); }
+  [[nodiscard]] bool is_ready() const { return state_of(state_).ready.is_set(); }
+
+ private:
+  static_assert(std::is_void_v<T> || std::is_copy_constructible_v<T>,
+                "a SharedFuture copies its value; share a shared_ptr to it");
+  template <class>
+  friend class Future;
+  friend struct detail::FutureCase;
+  explicit SharedFuture(std::shared_ptr<detail::FutureState<T>> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<detail::FutureState<T>> state_;
+};
+
 // The receiving end of a Promise. Move-only.
 template <class T = void>
 class [[nodiscard]] Future {
@@ -27,25 +56,36 @@ class [[nodiscard]] Future {
   typename detail::FutureState<T>::Result get() {
     detail::FutureState<T>& state = state_of(state_);
     if (absl::Status status = state.ready.wait(); !status.ok()) return status;
-    if (state.has_reader.exchange(true, std::memory_order_relaxed)) {
-      return absl::FailedPreconditionError("get from a Future: the result has been taken");
-    }
-    if (state.exception) std::rethrow_exception(std::exchange(state.exception, nullptr));
-    try {
-      return std::move(state.result);
-    } catch (...) {
-      state.has_reader.store(false, std::memory_order_relaxed);
-      throw;
-    }
+    return state.take();
+  }
+
+  // `co_await std::move(future)` is get for a C++20 coroutine, which holds no fiber while it is
+  // suspended. It goes on in a new fiber of the runtime where it suspended, never inside the call
+  // that keeps the promise. A ready future does not suspend it, and on a plain thread this blocks.
+  //
+  // It fails by interruption if the fiber is interrupted already, if the runtime is destroyed, or
+  // if a sync_wait that started the coroutine is interrupted. The result then stays in the future.
+  // The frame may be destroyed while it is suspended, even after the promise is kept, but not once
+  // its fiber may have started. Hold no Timeout, Shield, Pin or lock across it.
+  auto operator co_await() {
+    return detail::FutureAwaiter<T, &detail::FutureState<T>::take>(state_);
   }
 
   // Only waits. Fails only by interruption.
   absl::Status wait() { return state_of(state_).ready.wait(); }
   [[nodiscard]] bool is_ready() const { return state_of(state_).ready.is_set(); }
 
+  // Hands the result over to a SharedFuture, and leaves this as if moved from.
+  SharedFuture<T> share() {
+    detail::FutureState<T>& state = state_of(state_);
+    state.is_shared = !state.has_reader.exchange(true, std::memory_order_relaxed);
+    return SharedFuture<T>(std::move(state_));
+  }
+
  private:
   template <class>
   friend class Promise;
+  friend struct detail::FutureCase;
   explicit Future(std::shared_ptr<detail::FutureState<T>> state) : state_(std::move(state)) {}
 
   std::shared_ptr<detail::FutureState<T>> state_;
@@ -116,5 +156,16 @@ class Promise {
 
   std::shared_ptr<detail::FutureState<T>> state_ = std::make_shared<detail::FutureState<T>>();
 };
+
+// A case for select, which is ready when get would not wait. It leaves the result in the future.
+// The handler takes no argument, and is optional.
+template <class T, class Handler = detail::NoHandler>
+auto on_ready(Future<T>& future, Handler handler = {}) {
+  return detail::Handled<detail::FutureCase, Handler>(std::move(handler), future);
+}
+template <class T, class Handler = detail::NoHandler>
+auto on_ready(const SharedFuture<T>& future, Handler handler = {}) {
+  return detail::Handled<detail::FutureCase, Handler>(std::move(handler), future);
+}
 
 }  // namespace fiberio

@@ -31,6 +31,8 @@ class Mutex {
   void lock();
   // Fails only by interruption, and then does not hold the lock.
   absl::Status lock_interruptibly();
+  // Never waits for the lock. After 1,024 failed tries with no switch between them, it yields, so
+  // that a loop of tries lets the holder run.
   [[nodiscard]] bool try_lock();
   void unlock();
 

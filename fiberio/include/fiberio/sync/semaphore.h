@@ -38,6 +38,7 @@ class Semaphore {
 
   // Waits for a permit. Fails only by interruption, and has then taken none.
   absl::Status acquire();
+  // Never waits for a permit. A loop of tries yields, as on a Mutex.
   [[nodiscard]] bool try_acquire();
 
   // The same, with the permit held by an object. The second gives an empty one if none is free.

@@ -15,7 +15,8 @@ class Waiter;
 // A lock for one writer or many readers. It works with std::shared_lock too. Waiters are served in
 // arrival order, so neither kind starves; a reader must therefore not lock again, since a writer
 // may have come between. Only a waiter whose worker is stuck is overtaken. Locking ignores
-// interruption. A writer's misuse stops the process, as for Mutex; readers are only counted.
+// interruption. A writer's misuse stops the process, as for Mutex; readers are only counted. A
+// loop of tries yields, as on a Mutex.
 class SharedMutex {
  public:
   SharedMutex() = default;
