@@ -66,6 +66,7 @@ add_executable(fiberio_benchmarks
   main.cc
   support/call_counter.cc
   workloads/callback_calls.cc
+  workloads/coroutines.cc
   workloads/deadlines.cc
   workloads/debug.cc
   workloads/echo.cc

@@ -62,6 +62,7 @@ std::vector<Family> families(const ProgramOptions& options) {
         wave_with_small_stacks(1000), wave(1000, 2), scope_of_children(),
         skynet(1, options.breadth_first), skynet(2, options.breadth_first)}},
       {"generator", {generator_value()}},
+      {"coroutines", coroutine_workloads()},
       {"channel",
        {channel_round_trip(), channel_stream(), channel_select(), expired_wait(),
         crowded_channel()}},

@@ -22,6 +22,7 @@ Workload deep_wave(int fibers);
 Workload wave_with_small_stacks(int fibers);
 Workload scope_of_children();
 Workload generator_value();
+std::vector<Workload> coroutine_workloads();
 Workload channel_round_trip();
 Workload channel_stream();
 Workload channel_select();
