@@ -4,6 +4,7 @@
 
 #include <array>
 #include <mutex>
+#include <shared_mutex>
 #include <string>
 
 #include "support/behaviour.h"
@@ -65,6 +66,12 @@ absl::Status endless_connect() {
 absl::Status wait_on_condition(bool ready) {
   Mutex mutex;
   std::unique_lock lock(mutex);
+  return ConditionVariable().wait(lock, [ready] { return ready; });
+}
+
+absl::Status wait_under_shared_lock(bool ready) {
+  SharedMutex mutex;
+  std::shared_lock lock(mutex);
   return ConditionVariable().wait(lock, [ready] { return ready; });
 }
 
@@ -181,10 +188,12 @@ constexpr auto kEndless = std::to_array<Wait>({
     {"Mutex::lock_interruptibly", endless_lock},
     {"ConditionVariable::wait", endless_notification},
     {"ConditionVariable::wait with a predicate", [] { return wait_on_condition(false); }},
+    {"ConditionVariable::wait for any lock", [] { return wait_under_shared_lock(false); }},
     {"WaitGroup::wait", [] { return WaitGroup(1).wait(); }},
     {"Barrier::arrive_and_wait", [] { return Barrier(2).arrive_and_wait(); }},
     {"Future::wait", [] { return Promise<>().get_future().wait(); }},
     {"Future::get", [] { return Promise<>().get_future().get(); }},
+    {"SharedFuture::get", [] { return Promise<>().get_future().share().get(); }},
     {"Channel::send", [] { return Channel<int>(0).send(1); }},
     {"Channel::receive", [] { return Channel<int>(1).receive().status(); }},
     {"select", endless_select},
@@ -207,10 +216,13 @@ constexpr auto kReady = std::to_array<Wait>({
     {"Semaphore::acquire_permit", [] { return Semaphore(1).acquire_permit().status(); }},
     {"Mutex::lock_interruptibly", ready_lock},
     {"ConditionVariable::wait with a predicate", [] { return wait_on_condition(true); }},
+    {"ConditionVariable::wait for any lock", [] { return wait_under_shared_lock(true); }},
     {"WaitGroup::wait", [] { return WaitGroup().wait(); }},
     {"Barrier::arrive_and_wait", [] { return Barrier(1).arrive_and_wait(); }},
     {"Future::wait", [] { return kept_promise().wait(); }},
     {"Future::get", [] { return kept_promise().get(); }},
+    {"SharedFuture::get", [] { return kept_promise().share().get(); }},
+    {"co_await a Future", [] { return sync_wait(kept_promise()); }},
     {"Channel::send", [] { return Channel<int>(1).send(1); }},
     {"Channel::receive", ready_receive},
     {"select", ready_select},

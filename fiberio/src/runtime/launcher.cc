@@ -13,8 +13,7 @@ void Launcher::launch() {
   SpawnOptions options = {.fd = fd_};
   if (pinned_) options.worker = home.index();
   const auto adjust_fiber = [this](FiberState& fiber) { adjust(fiber); };
-  SpawnOptions* if_any = pinned_ || fd_ >= 0 ? &options : nullptr;  // None is faster.
-  if (try_spawn(runtime, if_any, [this] { run(); }, &name_, adjust_fiber)) [[likely]] {
+  if (try_spawn(runtime, &options, [this] { run(); }, &name_, adjust_fiber)) [[likely]] {
     return;
   }
   const Dispatcher::Visit visit(runtime.dispatcher());
