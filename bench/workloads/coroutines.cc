@@ -133,10 +133,10 @@ struct WaitingDriver {
 };
 
 Contender on_one_worker(const char* name, Side side, const auto& driver) {
-  Contender contender = under_policy(built_in(kDefaultPolicy), driver);
-  contender.name = name;
-  contender.side = side;
-  return contender;
+  const auto measure = [driver](std::int64_t operations) {
+    return drive(Fiberio(built_in(kDefaultPolicy), 1), driver, operations);
+  };
+  return {name, measure, side};
 }
 
 Workload beside(const std::string& name, std::int64_t operations, Row row, const auto& own,

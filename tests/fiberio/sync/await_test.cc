@@ -43,6 +43,26 @@ std::uint64_t live_fibers(const Runtime& runtime) {
   return count;
 }
 
+// A policy that shows a function each fiber that is queued.
+struct OnEnqueue final : Policy {
+  static RuntimeOptions options(Callback<void(const Runnable&)> function) {
+    auto policy = std::make_unique<OnEnqueue>();
+    policy->call = std::move(function);
+    return {.workers = 1, .policy = std::move(policy)};
+  }
+
+  void start(Workers /*workers*/) override {}
+  int enqueue(Runnable& fiber, Wakeup /*wakeup*/) override {
+    call(fiber);
+    queue.push(fiber);
+    return kAnyWorker;
+  }
+  Runnable* dequeue(int /*worker*/) override { return queue.pop(); }
+
+  Callback<void(const Runnable&)> call;
+  SharedQueue queue;
+};
+
 TEST_P(CoAwaitTest, ItHoldsNoFiberAndGoesOnInOneOfItsRuntimeThatDrainWaitsFor) {
   const auto body = [](Future<std::unique_ptr<int>> future, Runtime*& where, int& got) -> Eager {
     const std::unique_ptr<int> value = (co_await std::move(future)).value();
@@ -131,21 +151,8 @@ TEST(CoAwait, InAnInterruptedFiberItFailsAndLeavesTheValue) {
 }
 
 TEST(CoAwait, ItKeepsItsPriorityAndNotTheSetters) {
-  // It is told the priority that each fiber is queued with.
-  struct Recorder final : Policy {
-    explicit Recorder(int& to) : last(to) {}
-    void start(Workers /*workers*/) override {}
-    int enqueue(Runnable& fiber, Wakeup /*wakeup*/) override {
-      last = fiber.priority();
-      queue.push(fiber);
-      return kAnyWorker;
-    }
-    Runnable* dequeue(int /*worker*/) override { return queue.pop(); }
-    int& last;
-    SharedQueue queue;
-  };
   int priority = 0;
-  Runtime runtime({.workers = 1, .policy = std::make_unique<Recorder>(priority)});
+  Runtime runtime(OnEnqueue::options([&](const Runnable& fiber) { priority = fiber.priority(); }));
   Awaiting awaiting;
   runtime.spawn({.priority = 7}, [&] { awaiting.start(); }).join();
   runtime.spawn({.priority = 2}, [&] { awaiting.promise.set_value(0); }).join();
@@ -200,6 +207,36 @@ TEST(CoAwait, EachGoesOnOnceWhenShutdownRacesWithItsSetter) {
     setter.join();
     for (Awaiting& each : all) ASSERT_NE(each.result.ok(), each.future.get().ok());
   }
+}
+
+TEST(CoAwait, ShutdownWaitsForASetterThatHasChosenItAndNotYetWokenIt) {
+  const auto body = [](SharedFuture<> future, absl::Status& got) -> Eager {
+    got = co_await future;
+  };
+  absl::Status first;
+  absl::Status second = absl::UnknownError("");
+  Gate chosen;
+  Gate go_on;
+  // The setter is held up while it wakes the first of the two coroutines, which is this runtime's.
+  Runtime slow(OnEnqueue::options([&](const Runnable& fiber) {
+    if (fiber.priority() != 1 || fiber.pin() != kNoWorker) return;
+    chosen.open();
+    go_on.block_until_open();
+  }));
+  std::optional<Runtime> runtime(RuntimeOptions{.workers = 1});
+  Promise<> promise;
+  const SharedFuture<> future = promise.get_future().share();
+  slow.spawn({.worker = 0, .priority = 1}, [&] { body(future, first); }).join();
+  runtime->run([&] { body(future, second); });
+
+  const std::jthread setter([&] { promise.set_value(); });
+  chosen.block_until_open();
+  const std::jthread releaser([&] {
+    std::this_thread::sleep_for(5ms);  // Time for a shutdown that does not wait to end.
+    go_on.open();
+  });
+  runtime.reset();
+  EXPECT_OK(second);
 }
 
 TEST(CoAwait, AFrameMayBeDestroyedBeforeDuringOrAfterTheSet) {
