@@ -67,6 +67,7 @@ add_executable(fiberio_benchmarks
   support/call_counter.cc
   workloads/callback_calls.cc
   workloads/context.cc
+  workloads/coroutines.cc
   workloads/deadlines.cc
   workloads/debug.cc
   workloads/echo.cc

@@ -63,6 +63,7 @@ std::vector<Family> families(const ProgramOptions& options) {
         skynet(1, options.breadth_first), skynet(2, options.breadth_first)}},
       {"context", context_workloads()},
       {"generator", {generator_value()}},
+      {"coroutines", coroutine_workloads()},
       {"channel",
        {channel_round_trip(), channel_stream(), channel_select(), expired_wait(),
         crowded_channel()}},

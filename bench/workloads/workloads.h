@@ -23,6 +23,7 @@ Workload wave_with_small_stacks(int fibers);
 Workload scope_of_children();
 std::vector<Workload> context_workloads();
 Workload generator_value();
+std::vector<Workload> coroutine_workloads();
 Workload channel_round_trip();
 Workload channel_stream();
 Workload channel_select();
