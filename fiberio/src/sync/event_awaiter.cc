@@ -61,6 +61,7 @@ class EventAwaiter::Suspension final : public Launcher, public StacklessWait, pu
   const std::coroutine_handle<> coroutine_;
   Shard& shard_;
   const std::unique_ptr<AwaitGroup::Member> member_ = AwaitGroup::Member::of_caller();
+  Inheritance inheritance_;
   const bool has_hooks_;
   bool holds_up_drain_ = false;  // Under the shard's lock, for as long as it is listed.
   std::atomic<bool> is_taken_ = false;
@@ -154,6 +155,7 @@ EventAwaiter::Suspension::Suspension(EventAwaiter& awaiter, std::coroutine_handl
       awaiter_(awaiter),
       coroutine_(coroutine),
       shard_(Suspensions::shard_of(fiber.host())),
+      inheritance_(fiber.inheritance),
       has_hooks_(fiber.spawned_with_hooks) {
   set_priority(fiber.priority());
   set_group(fiber.group());
@@ -163,6 +165,7 @@ void EventAwaiter::Suspension::adjust(FiberState& fiber) {
   fiber.set_priority(priority());
   fiber.set_group(group());
   fiber.spawned_with_hooks = has_hooks_;
+  fiber.inheritance = std::move(inheritance_);
 }
 
 bool EventAwaiter::Suspension::begin() {

@@ -86,6 +86,24 @@ TEST_P(CoAwaitTest, ItHoldsNoFiberAndGoesOnInOneOfItsRuntimeThatDrainWaitsFor) {
   }
 }
 
+TEST_P(CoAwaitTest, ItKeepsItsOwnInheritedLocals) {
+  InheritedLocal<int> trace;
+  const auto body = [](Future<> future, InheritedLocal<int>& local, int& seen) -> Eager {
+    EXPECT_OK(co_await std::move(future));
+    seen = *local;
+  };
+  Promise<> promise;
+  int seen = 0;
+  runtime().run([&] {
+    trace.set(1);
+    body(promise.get_future(), trace, seen);
+    trace.set(2);
+    promise.set_value();
+  });
+  ASSERT_OK(runtime().drain());
+  EXPECT_EQ(seen, 1);
+}
+
 TEST(CoAwait, AReadyFutureDoesNotSuspendItAndASetterNeverRunsIt) {
   Runtime runtime({.workers = 1});
   Awaiting early;
