@@ -51,6 +51,12 @@ fiberio_add_layer(fiberio fiberio
   src/net/udp_send.cc
   src/net/udp_socket.cc
   src/net/unix_socket.cc
+  src/process/child.cc
+  src/process/clone_and_exec.cc
+  src/process/command.cc
+  src/process/launch.cc
+  src/process/process.cc
+  src/process/run_process.cc
   src/runtime/cpu_count.cc
   src/runtime/debugger_map.cc
   src/runtime/launcher.cc

@@ -8,6 +8,7 @@
 #include <fiberio/io/fd_stream.h>
 #include <fiberio/io/file.h>
 #include <fiberio/io/memory_stream.h>
+#include <fiberio/io/process.h>
 #include <fiberio/io/readiness.h>
 #include <fiberio/io/signals.h>
 #include <fiberio/io/stream.h>
