@@ -47,6 +47,7 @@ std::vector<Workload> memory_workloads(const ProgramOptions& options) {
 std::vector<Workload> call_workloads() {
   std::vector<Workload> workloads = socket_calls();
   for (const Workload& workload : callback_calls()) workloads.push_back(workload);
+  for (const Workload& workload : process_calls()) workloads.push_back(workload);
   return workloads;
 }
 

@@ -45,6 +45,7 @@ Workload udp_echo_in_batches(Backend backend, std::size_t in_flight);
 Workload udp_echo_singly(Backend backend);
 std::vector<Workload> socket_calls();
 std::vector<Workload> callback_calls();
+std::vector<Workload> process_calls();
 Workload pipelined_kv();
 Workload proxy_backpressure();
 Workload parked(int fibers);

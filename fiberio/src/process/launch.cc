@@ -6,6 +6,8 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <fiberio/runtime/this_fiber.h>
+
 #include "base/simulation.h"
 #include "base/status.h"
 #include "process/clone_and_exec.h"
@@ -44,6 +46,7 @@ absl::StatusOr<Launched> launch_child(const std::vector<std::string>& argv,
   if (absl::Status checked = Command::check(argv, options); !checked.ok()) return checked;
   const std::string name = quoted_name(argv[0]);
   const auto what = [&] { return "run " + name; };
+  this_fiber::maybe_yield();  // A loop of starts would otherwise keep the worker for 64 of them.
   const Outcome outcome = Waiter::current().cancellation_point();
   if (outcome != Outcome::ok) return interruption_status(outcome, what);
 
