@@ -448,6 +448,7 @@ TEST(ProcessTest, DroppingOrReplacingOneKillsAndReapsItsChildEvenUnderAWait) {
   std::optional<Process> child = Process::start(endless()).value();
   const pid_t first = child->pid();
   auto waiter = runtime.spawn([&] { return child->wait(); });
+  settle();
   runtime.run([&] {
     Process second = Process::start(endless()).value();
     *child = std::move(second);
