@@ -71,6 +71,8 @@ add_executable(fiberio_benchmarks
   workloads/echo.cc
   workloads/explore.cc
   workloads/fair_share.cc
+  workloads/fan_out.cc
+  workloads/select_sources.cc
   workloads/socket_calls.cc
   workloads/udp_echo.cc)
 set_property(SOURCE support/call_counter.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)

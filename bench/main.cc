@@ -65,6 +65,8 @@ std::vector<Family> families(const ProgramOptions& options) {
       {"channel",
        {channel_round_trip(), channel_stream(), channel_select(), expired_wait(),
         crowded_channel()}},
+      {"select", select_workloads()},
+      {"fan-out", fan_out_workloads()},
       {"mutex",
        {uncontended_mutex(), uncontended_shared_lock(), condition_turns(), contended_mutex()}},
       {"timer", {arm_and_cancel()}},

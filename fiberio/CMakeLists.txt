@@ -63,17 +63,22 @@ fiberio_add_layer(fiberio fiberio
   src/streams/send_file.cc
   src/streams/splice_pipe.cc
   src/streams/write_queue.cc
+  src/sync/any_case.cc
   src/sync/barrier.cc
   src/sync/blocking_call.cc
   src/sync/blocking_pool.cc
   src/sync/channel_core.cc
+  src/sync/compound_select.cc
   src/sync/condition_variable.cc
   src/sync/event.cc
+  src/sync/feed.cc
+  src/sync/finish_case.cc
   src/sync/mutex.cc
   src/sync/offload.cc
   src/sync/select.cc
   src/sync/semaphore.cc
   src/sync/shared_mutex.cc
+  src/sync/subscription.cc
   src/sync/thread_pool.cc
   src/sync/wait_group.cc
   src/task/coroutine.cc

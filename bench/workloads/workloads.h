@@ -25,6 +25,8 @@ Workload generator_value();
 Workload channel_round_trip();
 Workload channel_stream();
 Workload channel_select();
+std::vector<Workload> select_workloads();
+std::vector<Workload> fan_out_workloads();
 Workload expired_wait();
 Workload channel_across_cores();
 Workload uncontended_mutex();

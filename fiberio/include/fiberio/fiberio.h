@@ -37,8 +37,10 @@
 #include <fiberio/schedulers/policy.h>
 #include <fiberio/schedulers/shared_queue.h>
 #include <fiberio/schedulers/worker_queue.h>
+#include <fiberio/sync/any_case.h>
 #include <fiberio/sync/barrier.h>
 #include <fiberio/sync/blocking_pool.h>
+#include <fiberio/sync/broadcast.h>
 #include <fiberio/sync/call_once.h>
 #include <fiberio/sync/channel.h>
 #include <fiberio/sync/condition_variable.h>
@@ -50,4 +52,5 @@
 #include <fiberio/sync/semaphore.h>
 #include <fiberio/sync/shared_mutex.h>
 #include <fiberio/sync/wait_group.h>
+#include <fiberio/sync/watch.h>
 // IWYU pragma: end_exports

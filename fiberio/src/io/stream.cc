@@ -32,6 +32,10 @@ absl::Status Stream::finish() {
   return status;
 }
 
+absl::StatusOr<bool> Stream::check_readable(ReadCheck& /*check*/) {
+  return absl::UnimplementedError("select on a Stream: its class does not override check_readable");
+}
+
 constinit Stream::Unread Stream::lost;
 
 void Stream::unread(std::string_view data) noexcept try {

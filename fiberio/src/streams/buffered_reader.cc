@@ -161,4 +161,9 @@ void BufferedReader::release_if_empty() {
   begin_ = end_ = 0;
 }
 
+absl::Status detail::BufferedCase::expand(CaseParts& parts) {
+  reader_->release_if_empty();
+  return reader_->buffered().empty() ? StreamCase::expand(parts) : expand_as_ready(parts);
+}
+
 }  // namespace fiberio

@@ -4,8 +4,10 @@
 #include <stdexcept>
 
 #include <fiberio/io/memory_stream.h>
+#include <fiberio/io/readiness.h>
 #include <fiberio/runtime/this_fiber.h>
 #include <fiberio/sync/condition_variable.h>
+#include <fiberio/sync/detail/next_change.h>
 
 #include "base/simulation.h"
 #include "io/stream_errors.h"
@@ -24,20 +26,26 @@ constexpr const char* kWrite = "write to a MemoryStream";
 struct detail::MemoryPipe {
   explicit MemoryPipe(std::size_t most) : capacity(most) {}
 
+  // The caller of these two holds the mutex.
+  [[nodiscard]] bool is_readable() const { return !bytes.empty() || ended || reader_closed; }
+  void announce() {
+    changed.notify_all();
+    next_change.announce();
+  }
+
   absl::StatusOr<std::size_t> read(LazyBuffer& buffer) {
     buffer.release();
     absl::StatusOr<std::size_t> most = disturb(kRead, buffer.size());
     if (!most.ok()) return most;
     std::unique_lock lock(mutex);
-    const absl::Status waited =
-        changed.wait(lock, [&] { return !bytes.empty() || ended || reader_closed; });
+    const absl::Status waited = changed.wait(lock, [&] { return is_readable(); });
     if (!waited.ok()) return reworded(waited, kRead);
     if (reader_closed) return errno_status(EBADF, kRead);
     if (was_reset) return errno_status(ECONNRESET, kRead);
     const std::size_t size = std::min(*most, bytes.size());
     std::copy_n(bytes.begin(), size, buffer.get().begin());
     bytes.erase(bytes.begin(), bytes.begin() + size);
-    changed.notify_all();
+    announce();
     return size;
   }
 
@@ -53,7 +61,7 @@ struct detail::MemoryPipe {
     if (ended || reader_closed) return errno_status(writer_closed ? EBADF : EPIPE, kWrite);
     const std::string_view fitting = data.substr(0, std::min(*most, capacity - bytes.size()));
     bytes.insert(bytes.end(), fitting.begin(), fitting.end());
-    changed.notify_all();
+    announce();
     return fitting.size();
   }
 
@@ -61,7 +69,7 @@ struct detail::MemoryPipe {
   absl::Status shut_down() {
     const std::lock_guard lock(mutex);
     ended = true;
-    changed.notify_all();
+    announce();
     return writer_closed ? errno_status(EBADF, kWrite) : absl::OkStatus();
   }
 
@@ -88,7 +96,7 @@ struct detail::MemoryPipe {
   void change(Change apply) {
     const std::lock_guard lock(mutex);
     apply();
-    changed.notify_all();
+    announce();
   }
 
   const std::size_t capacity;
@@ -96,6 +104,7 @@ struct detail::MemoryPipe {
   WriteLock write_lock;
   Mutex mutex;
   ConditionVariable changed;
+  NextChange next_change;  // The same news, for selects.
   std::deque<char> bytes;
   bool ended = false;
   bool was_reset = false;
@@ -129,6 +138,14 @@ absl::StatusOr<std::size_t> MemoryStream::read_lazily(detail::LazyBuffer& buffer
   if (buffer.size() == 0) return detail::empty_buffer_error(kRead);
   const SharedPipe pipe = in_;
   return pipe ? pipe->read(buffer) : detail::errno_status(EBADF, kRead);
+}
+
+absl::StatusOr<bool> MemoryStream::check_readable(ReadCheck& check) {
+  if (!in_) return true;
+  const std::lock_guard lock(in_->mutex);
+  if (in_->is_readable()) return true;
+  check.repeat_when(in_->next_change.event());
+  return false;
 }
 
 absl::StatusOr<std::size_t> MemoryStream::write(std::string_view data) {

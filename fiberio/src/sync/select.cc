@@ -77,7 +77,12 @@ struct BoundCase {
 class Selection {
  public:
   Selection(Waiter& waiter, Dice dice, std::span<SelectCase* const> all)
-      : waiter_(waiter), dice_(dice), cases_(all.size()), order_(all.size()), locks_(all.size()) {
+      : waiter_(waiter),
+        dice_(dice),
+        cases_(all.size()),
+        order_(all.size()),
+        locks_(all.size()),
+        awaited_(all.size()) {
     for (SelectCase* each : all) {
       if (each->kind == SelectCase::Kind::fallback && fallback_ == nullptr) fallback_ = each;
       if (each->kind != SelectCase::Kind::ordinary) continue;
@@ -126,9 +131,9 @@ class Selection {
       if ((!waiter_.is_fiber() && !prepare_to_poll()) || !join_lists()) return nullptr;
       waiter_.open_wait(Interruptible::yes);
     }
-    PerCase<Awaited> awaited(order_.end() - order_.begin());
-    for (const BoundCase& each : cases_) new (awaited.add()) Awaited(each.to.awaited);
-    options_.awaited = Awaited::any("select", {awaited.begin(), awaited.end()});
+    awaited_.cut_at(awaited_.begin());
+    for (const BoundCase& each : cases_) new (awaited_.add()) Awaited(each.to.awaited);
+    options_.awaited = Awaited::any("select", {awaited_.begin(), awaited_.end()});
     outcome_ = waiter_.park(options_);
     SelectCase* performed = leave_lists();
     return outcome_ == Outcome::elapsed ? first_due_ : performed;
@@ -183,6 +188,7 @@ class Selection {
   PerCase<BoundCase> cases_;
   PerCase<BoundCase*> order_;
   PerCase<SpinLock*> locks_;
+  PerCase<Awaited> awaited_;  // Made beforehand, since nothing may throw once the wait is open.
   SelectCase* fallback_ = nullptr;
   SelectCase* first_due_ = nullptr;
   ParkOptions options_;

@@ -8,6 +8,7 @@
 #include <absl/strings/str_cat.h>
 #include <openssl/err.h>
 
+#include <fiberio/io/readiness.h>
 #include <fiberio/runtime/errors.h>
 #include <fiberio/runtime/this_fiber.h>
 #include <fiberio/runtime/timeout.h>
@@ -123,6 +124,7 @@ absl::StatusOr<TlsSession::Progress> TlsSession::complete(Lock& lock, std::strin
 // This, send and write_some are inlined, because the processor mispredicts every return that
 // follows a syscall or a switch.
 [[gnu::always_inline]] inline absl::Status TlsSession::receive(Lock& lock, std::string_view what) {
+  if (!owed_error_.ok()) return std::exchange(owed_error_, absl::OkStatus());
   if (receiving_) {
     is_receipt_awaited_ = true;
     return reworded(received_.wait(lock), what);
@@ -133,6 +135,7 @@ absl::StatusOr<TlsSession::Progress> TlsSession::complete(Lock& lock, std::strin
     lock.lock();
     receiving_ = false;
     if (std::exchange(is_receipt_awaited_, false)) received_.notify_all();
+    next_receipt_.announce();
   };
   LazyBuffer buffer(kLargestReceipt);
   const absl::StatusOr<std::size_t> size = transport_->read_into(buffer);
@@ -175,6 +178,33 @@ absl::StatusOr<std::size_t> TlsSession::read(LazyBuffer& buffer) {
   return size;
 }
 
+absl::StatusOr<bool> TlsSession::check_readable(ReadCheck& check) {
+  if (closed_) return true;
+  Lock lock(mutex_);
+  if (peek()) return true;
+  // The fetch below sets this too. So if that is not enough, the select comes back for more, and a
+  // peer that sends endless tickets cannot keep it from its other cases.
+  check.repeat_when(next_receipt_.event());
+  if (receiving_) return false;
+  absl::StatusOr<bool> has_input = check.is_readable(*transport_);
+  if (!has_input.value_or(false)) return has_input;
+  absl::Status received = receive(lock, kRead);
+  if (is_interruption(received)) return received;
+  owed_error_ = std::move(received);
+  return peek();
+}
+
+bool TlsSession::peek() {
+  if (!owed_error_.ok()) return true;
+  if (!can_decrypt()) return false;
+  char byte = 0;
+  std::size_t size = 0;
+  const absl::StatusOr<Progress> progress =
+      step(kRead, [&](SSL* /*ssl*/) { return read_record(SSL_peek_ex, {&byte, 1}, size); });
+  ciphertext_.shrink_input();
+  return !progress.ok() || *progress != Progress::needs_input;
+}
+
 bool TlsSession::can_decrypt() const {
   return ciphertext_.has_input() || SSL_has_pending(ssl_.get()) == 1 || !failure_.ok() ||
          (SSL_get_shutdown(ssl_.get()) & SSL_RECEIVED_SHUTDOWN) != 0;
@@ -184,8 +214,9 @@ absl::StatusOr<TlsSession::Progress> TlsSession::decrypt(std::span<char> buffer,
                                                          std::size_t& filled) {
   for (;;) {
     std::size_t size = 0;
-    absl::StatusOr<Progress> progress =
-        step(kRead, [&](SSL* /*ssl*/) { return read_record(buffer.subspan(filled), size); });
+    absl::StatusOr<Progress> progress = step(kRead, [&](SSL* /*ssl*/) {
+      return read_record(SSL_read_ex, buffer.subspan(filled), size);
+    });
     if (!progress.ok() || *progress != Progress::done) return progress;
     filled += size;
     if (filled < buffer.size() && ciphertext_.has_input()) continue;
@@ -197,9 +228,10 @@ absl::StatusOr<TlsSession::Progress> TlsSession::decrypt(std::span<char> buffer,
 // OpenSSL answers a key update, or declines a request to renegotiate, and carries on. Nobody may be
 // writing to send those answers, and a peer could pile them up. So here a renegotiation is an
 // error, and so are thousands of key updates with no write in between.
-int TlsSession::read_record(std::span<char> buffer, std::size_t& size) {
+int TlsSession::read_record(decltype(&SSL_read_ex) call, std::span<char> buffer,
+                            std::size_t& size) {
   const std::size_t unsent = ciphertext_.output_size();
-  const int result = SSL_read_ex(ssl_.get(), buffer.data(), buffer.size(), &size);
+  const int result = call(ssl_.get(), buffer.data(), buffer.size(), &size);
   if (ciphertext_.output_size() == unsent) return result;
   const bool is_key_update = SSL_version(ssl_.get()) >= TLS1_3_VERSION;
   if (is_key_update && ciphertext_.output_size() <= kLargestWrite) return result;

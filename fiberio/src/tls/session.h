@@ -11,6 +11,10 @@
 // A writer needs input too, if a read has left OpenSSL half-way through a message such as a session
 // ticket. So whoever needs input fetches it, or waits for the one who is doing so.
 //
+// A select fetches input only when the transport has some, and has OpenSSL peek at it to learn
+// whether it makes a record of data. Otherwise it waits both for the transport and for the end of
+// anyone else's fetch, which may take the bytes before the transport has reported them.
+//
 // No buffer is held between calls, or by a wait for input, unless it has bytes that are yet to be
 // read or sent.
 
@@ -22,6 +26,7 @@
 
 #include <fiberio/io/stream.h>
 #include <fiberio/sync/condition_variable.h>
+#include <fiberio/sync/detail/next_change.h>
 #include <fiberio/sync/mutex.h>
 
 #include "io/write_lock.h"
@@ -44,6 +49,7 @@ class TlsSession {
   absl::Status handshake(const std::string& peer);
 
   absl::StatusOr<std::size_t> read(LazyBuffer& buffer);
+  absl::StatusOr<bool> check_readable(ReadCheck& check);
   absl::StatusOr<std::size_t> write(std::string_view data);
   absl::Status write_all(std::string_view data);
   absl::Status shutdown_write();
@@ -78,7 +84,10 @@ class TlsSession {
   [[nodiscard]] bool can_decrypt() const;
   // Fills the buffer with as many records as have come, and adds their size to `filled`.
   absl::StatusOr<Progress> decrypt(std::span<char> buffer, std::size_t& filled);
-  int read_record(std::span<char> buffer, std::size_t& size);
+  // Whether a read would end without more input. It decrypts a record to find out, if need be.
+  bool peek();
+  // `call` is SSL_read_ex or SSL_peek_ex.
+  int read_record(decltype(&SSL_read_ex) call, std::span<char> buffer, std::size_t& size);
   void queue_tickets();
 
   // The caller of these holds the write lock.
@@ -102,6 +111,8 @@ class TlsSession {
   bool receiving_ = false;           // Someone is reading the transport.
   bool is_receipt_awaited_ = false;  // Another has waited for that, on `received_`.
   ConditionVariable received_;
+  NextChange next_receipt_;  // The same news, for selects.
+  absl::Status owed_error_;  // A select's fetch has met it, and the next fetch is to report it.
 
   WriteLock write_lock_;
   bool notified_ = false;              // close_notify has been encrypted, so no data may follow.

@@ -51,6 +51,10 @@ absl::StatusOr<std::size_t> TlsStream::read_lazily(detail::LazyBuffer& buffer) {
   return call(session_, &TlsSession::read, buffer);
 }
 
+absl::StatusOr<bool> TlsStream::check_readable(ReadCheck& check) {
+  return session_ != nullptr ? session_->check_readable(check) : true;
+}
+
 absl::StatusOr<std::size_t> TlsStream::write(std::string_view data) {
   return call(session_, &TlsSession::write, data);
 }

@@ -130,6 +130,11 @@ TEST_P(IdleTlsTest, NorDoesOneThatWaitsInCopy) {
   expect_no_buffers_after_transfers([](Stream& end) { EXPECT_CANCELLED(copy(end, end)); });
 }
 
+TEST_P(IdleTlsTest, NorDoesOneThatWaitsInSelect) {
+  expect_no_buffers_after_transfers(
+      [](Stream& end) { EXPECT_CANCELLED(select(on_readable(end))); });
+}
+
 TEST_P(IdleTlsTest, AFewUnreadBytesDoNotHoldALargeBuffer) {
   const auto leave_close_notify_unread = [](Stream& client, Stream& server) {
     EXPECT_OK(client.write_all("x"));

@@ -5,12 +5,18 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <absl/status/statusor.h>
 
+#include <fiberio/io/detail/stream_case.h>
 #include <fiberio/io/stream.h>
 
 namespace fiberio {
+
+namespace detail {
+class BufferedCase;
+}
 
 // Reads lines, delimited records and exact counts from a stream, which must outlive it. For one
 // fiber at a time.
@@ -49,6 +55,7 @@ class BufferedReader {
   absl::StatusOr<std::size_t> fill();
 
  private:
+  friend class detail::BufferedCase;
   static constexpr std::size_t kSmallestCapacity = 4096;
 
   // Returns the position of the delimiter, or npos at the end of the stream. Bytes that may be the
@@ -69,5 +76,25 @@ class BufferedReader {
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
 };
+
+namespace detail {
+
+class BufferedCase : public StreamCase {
+ public:
+  explicit BufferedCase(BufferedReader& reader) : StreamCase(*reader.stream_), reader_(&reader) {}
+  absl::Status expand(CaseParts& parts) final;
+
+ private:
+  BufferedReader* reader_;
+};
+
+}  // namespace detail
+
+// A case for select: as on_readable for the stream, and also ready while any bytes are buffered.
+// Then `read` would not wait, but read_line may, for the rest of its line.
+template <class Handler = detail::NoHandler>
+auto on_readable(BufferedReader& reader, Handler handler = {}) {
+  return detail::Handled<detail::BufferedCase, Handler>(std::move(handler), reader);
+}
 
 }  // namespace fiberio

@@ -35,6 +35,7 @@ class MemoryStream final : public Stream {
 
   absl::StatusOr<std::size_t> read_some(std::span<char> buffer) override;
   absl::StatusOr<std::size_t> read_lazily(detail::LazyBuffer& buffer) override;
+  absl::StatusOr<bool> check_readable(ReadCheck& check) override;
 
   SharedPipe in_;
   SharedPipe out_;

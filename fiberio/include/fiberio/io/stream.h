@@ -15,6 +15,7 @@
 namespace fiberio {
 
 class DescriptorStream;
+class ReadCheck;
 
 // Bytes in both directions: TCP, Unix, TLS, a pipe or memory. Any fibers and threads may use one at
 // once. A read or write that fails has transferred nothing.
@@ -89,6 +90,9 @@ class Stream {
   virtual absl::StatusOr<std::size_t> read_lazily(detail::LazyBuffer& buffer) {
     return read_some(buffer.get());
   }
+  // For on_readable: whether read_some would return without waiting. Before it answers false, it
+  // must tell `check` what can change that. By default it fails the select, with kUnimplemented.
+  virtual absl::StatusOr<bool> check_readable(ReadCheck& check);
 
   // Moves bytes that were put back into the buffer, and returns how many; 0 if there are none.
   std::size_t take_unread(std::span<char> buffer);
@@ -98,6 +102,7 @@ class Stream {
  private:
   friend class BufferedReader;
   friend class DescriptorStream;
+  friend class ReadCheck;
 
   // A list of these holds the bytes that were put back. One with no data stands for lost bytes.
   struct Unread {

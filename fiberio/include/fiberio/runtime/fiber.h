@@ -13,8 +13,9 @@
 namespace fiberio {
 
 namespace detail {
+class FinishCase;
 struct Spawner;
-}
+}  // namespace detail
 
 // NOLINTBEGIN(readability-redundant-member-init): these let callers name only some fields.
 struct SpawnOptions {
@@ -62,6 +63,7 @@ class [[nodiscard]] Fiber {
   void detach() { handle_.detach(); }
 
  private:
+  friend class detail::FinishCase;
   friend struct detail::Spawner;
 
   explicit Fiber(detail::FiberHandle handle) : handle_(std::move(handle)) {}

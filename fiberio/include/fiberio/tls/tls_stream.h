@@ -57,6 +57,7 @@ class TlsStream final : public Stream {
 
   absl::StatusOr<std::size_t> read_some(std::span<char> buffer) override;
   absl::StatusOr<std::size_t> read_lazily(detail::LazyBuffer& buffer) override;
+  absl::StatusOr<bool> check_readable(ReadCheck& check) override;
 
   std::shared_ptr<detail::TlsSession> session_;
 };

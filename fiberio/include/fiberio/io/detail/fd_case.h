@@ -13,7 +13,12 @@ class FdCase : public PlainCase {
   // This one is for a caller that makes its own attempts. It commits at any wakeup, or if there has
   // been an event since the wait noted its edges.
   explicit FdCase(const FdWait& wait) : wait_(wait), is_level_triggered_(false) {}
+  // This one is for a stream, whose close makes it ready where the others fail. It notes its
+  // edges as it is made.
+  enum class Trigger : bool { edge, level };
+  FdCase(FdRef stream, Trigger trigger);
 
+  void renew();
   Binding bind() final;
   bool try_commit(WakeList& chosen) final;
   bool get_ready_to_wait(Waiter& waiter) final;
@@ -26,6 +31,7 @@ class FdCase : public PlainCase {
  private:
   FdWait wait_;
   bool is_level_triggered_ = true;
+  bool is_for_stream_ = false;
   IoResult result_ = kWouldBlock;
 };
 

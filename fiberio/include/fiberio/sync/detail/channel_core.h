@@ -143,6 +143,7 @@ class ChannelCase : public SelectCase {
   [[nodiscard]] absl::Status status() const { return ChannelCore::to_status(end_, party_.result); }
   [[nodiscard]] bool is_done() const { return party_.result == ChannelCore::Result::done; }
   Binding bind_to(void* item);
+  void forget_result() { party_.result = ChannelCore::Result::not_ready; }
 
  private:
   bool commit_if_ready(WakeList& chosen);

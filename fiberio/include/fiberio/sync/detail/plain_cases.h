@@ -7,10 +7,11 @@ namespace fiberio::detail {
 
 class EventCase : public PlainCase {
  public:
-  explicit EventCase(Event& event) : event_(&event) {}
+  explicit EventCase(Event& event, const char* what = "wait for an Event")
+      : event_(&event), what_(what) {}
 
   Binding bind() final {
-    return {{"wait for an Event", &event_->lock_}, &event_->lock_, &event_->waiters_, &wait_node_};
+    return {{what_, &event_->lock_}, &event_->lock_, &event_->waiters_, &wait_node_};
   }
   bool try_commit(WakeList& /*chosen*/) final ABSL_NO_THREAD_SAFETY_ANALYSIS {
     return event_->set_;
@@ -19,6 +20,7 @@ class EventCase : public PlainCase {
 
  private:
   Event* event_;
+  const char* what_;
   WaitNode wait_node_;
 };
 

@@ -21,7 +21,7 @@ class Waiter;
 // One way for a select to end. select.cc explains the order of the calls.
 class SelectCase {
  public:
-  enum class Kind : std::uint8_t { ordinary, fallback, disabled };
+  enum class Kind : std::uint8_t { ordinary, fallback, disabled, compound };
 
   // What it waits for. A select asks once, before it takes any lock.
   struct Binding {
@@ -45,6 +45,11 @@ class SelectCase {
   // Once committed: an error that select should return in place of calling the handler.
   [[nodiscard]] virtual absl::Status failure() const { return absl::OkStatus(); }
 
+  // For AnyCase, which knows the type of its case, so a subclass hides these to change them. renew
+  // comes before each select, and forgets what an earlier one has left.
+  static constexpr bool kMayBeKept = true;
+  void renew() {}
+
   Kind kind = Kind::ordinary;
 
  protected:
@@ -54,7 +59,7 @@ class SelectCase {
   ~SelectCase() = default;
 };
 
-// Returns the index of the case that it committed.
+// Returns the index of the case that it committed. None may be compound.
 absl::StatusOr<std::size_t> run_select(std::span<SelectCase* const> cases);
 
 struct NoHandler {

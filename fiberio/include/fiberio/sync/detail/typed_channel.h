@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include <absl/status/statusor.h>
@@ -53,13 +54,19 @@ void settle(absl::StatusOr<T>& item, absl::Status status) {
   if (!status.ok()) item = std::move(status);
 }
 
-// `Held` is T&& for a value that stays with the caller, or T for a copy.
+// `Held` is T&& or T& for a value that stays with the caller, or T for a copy.
 template <class T, class Held>
 class SendCase : public ChannelCase {
  public:
   SendCase(Channel<T>& channel, Held value)
-      : ChannelCase(channel.core_, ChannelCore::End::send), value_(std::move(value)) {}
+      : ChannelCase(channel.core_, ChannelCore::End::send), value_(std::forward<Held>(value)) {}
   void call(auto& handler) { handler(status()); }
+
+  static constexpr bool kMayBeKept = !std::is_rvalue_reference_v<Held>;
+  void renew() {
+    if (is_done() && !std::is_reference_v<Held>) kind = Kind::disabled;  // Its copy has gone.
+    forget_result();
+  }
 
  private:
   Binding bind() final { return bind_to(std::addressof(value_)); }
@@ -74,6 +81,10 @@ class ReceiveCase : public ChannelCase {
   void call(auto& handler) {
     if (!is_done()) item_ = status();
     handler(std::move(item_));
+  }
+  void renew() {
+    if (was_performed()) item_ = no_item();
+    forget_result();
   }
 
  private:

@@ -30,6 +30,7 @@ class FiberHandle {
   absl::Status wait();
   void cancel();
   void detach();
+  [[nodiscard]] FiberState* state() const { return fiber_; }
 
  private:
   void release() noexcept;
