@@ -184,7 +184,7 @@ std::vector<Workload> fan_out_workloads() {
     workloads.push_back(
         fan_out<ByBroadcast>("number", "Broadcast of a number", readers, 16, number, 1));
     workloads.push_back(
-        fan_out<ByBroadcast>("text", "Broadcast of 100 bytes", readers, 16, text, 1.5));
+        fan_out<ByBroadcast>("text", "Broadcast of 100 bytes", readers, 16, text, 1.75));
   }
   return workloads;
 }

@@ -1,5 +1,7 @@
 #include <memory>
+#include <optional>
 #include <stdexcept>
+#include <utility>
 
 #include <absl/strings/str_cat.h>
 
@@ -44,6 +46,7 @@ void FdCase::renew() {
 }
 
 SelectCase::Binding FdCase::bind() {
+  probed_.reset();  // An earlier select may have ended before it tried this case.
   if (wait_.ref.context == nullptr) return {awaited_by(wait_)};
   return {awaited_by(wait_), &wait_.ref.context->lock(), &wait_.list(), &wait_};
 }
@@ -51,11 +54,23 @@ SelectCase::Binding FdCase::bind() {
 // A failure commits the case too. The lock keeps the descriptor open during the probe, and keeps
 // its events from being reported.
 bool FdCase::try_commit(WakeList& /*chosen*/) {
+  const std::optional<short> probed = std::exchange(probed_, std::nullopt);
   if (!result_.would_block()) return true;
   if (is_level_triggered_ && wait_.ref.is_open()) wait_.note_edges();
   result_ = wait_.check();
-  if (is_level_triggered_ && result_.would_block()) result_ = probe(wait_.ref.fd, wait_.direction);
+  if (is_level_triggered_ && result_.would_block() && probed != 0) {
+    result_ = probed ? IoResult() : probe(wait_.ref.fd, wait_.direction);
+  }
   return !result_.would_block();
+}
+
+bool FdCase::to_probe(pollfd& entry) const {
+  return is_level_triggered_ && wait_.ref.is_open() && to_poll(entry);
+}
+
+// A descriptor that is not open is left for the case's own probe to report.
+void FdCase::note_probe(const pollfd& entry) {
+  if ((entry.revents & POLLNVAL) == 0) probed_ = entry.revents;
 }
 
 // select holds the lock, which clang cannot see through the virtual call.

@@ -14,6 +14,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/container/fixed_array.h>
 
+#include <fiberio/reactor/detail/libc.h>
 #include <fiberio/sync/detail/select_case.h>
 
 #include "wait/poll_set.h"
@@ -89,6 +90,7 @@ class Selection {
       auto* bound = new (cases_.add()) BoundCase{each, each->bind()};
       new (order_.add()) BoundCase*(bound);
       if (bound->to.lock != nullptr) new (locks_.add()) SpinLock*(bound->to.lock);
+      descriptors_ += bound->to.awaited.kind == Awaited::Kind::descriptor ? 1 : 0;
       if (bound->to.due < options_.until) {
         options_.until = bound->to.due;
         first_due_ = each;
@@ -122,6 +124,7 @@ class Selection {
       const absl::Cleanup unlock = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
         for (SpinLock* lock : locks_) lock->unlock();
       };
+      if (descriptors_ > 1) probe_together();
       // Each is drawn from those that are still untried, which shuffles only as far as is needed.
       for (BoundCase*& each : order_) {
         std::swap(each, (&each)[dice_.below(order_.end() - &each)]);
@@ -137,6 +140,22 @@ class Selection {
     outcome_ = waiter_.park(options_);
     SelectCase* performed = leave_lists();
     return outcome_ == Outcome::elapsed ? first_due_ : performed;
+  }
+
+  // If the syscall fails, each case makes its own.
+  [[gnu::noinline]] void probe_together() {
+    PerCase<pollfd> entries(descriptors_);
+    PerCase<SelectCase*> askers(descriptors_);
+    for (const BoundCase& each : cases_) {
+      if (pollfd entry = {}; each.of->to_probe(entry)) {
+        new (entries.add()) pollfd(entry);
+        new (askers.add()) SelectCase*(each.of);
+      }
+    }
+    const std::size_t count = entries.end() - entries.begin();
+    if (count == 0 || libc.poll(entries.begin(), count, 0) < 0) return;
+    const pollfd* answer = entries.begin();
+    for (SelectCase* asker : askers) asker->note_probe(*answer++);
   }
 
   [[gnu::noinline]] bool prepare_to_poll() {
@@ -194,6 +213,7 @@ class Selection {
   ParkOptions options_;
   Outcome outcome_ = Outcome::ok;
   int poll_error_ = 0;
+  std::size_t descriptors_ = 0;  // How many of the cases wait for one.
   std::optional<PollSet> polled_;
 };
 

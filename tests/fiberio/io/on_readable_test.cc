@@ -1,8 +1,10 @@
 #include <cerrno>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "support/behaviour.h"
 #include "support/descriptors.h"
@@ -128,6 +130,28 @@ TEST_P(OnReadableTest, AResetCountsAndIsLeftForTheReadToReport) {
   StreamPair pair = StreamPair::connect();
   runtime().run([&] { expect_woken(pair.client, [&] { abort_connection(pair.server); }); });
   EXPECT_ERRNO(read_some(pair.client), ECONNRESET);
+}
+
+TEST_P(OnReadableTest, AListOfSocketsGivesJustThoseThatHaveBytes) {
+  runtime().run([] {
+    std::deque<std::pair<UnixStream, UnixStream>> pairs;
+    std::vector<AnyCase> cases;
+    for (int index = 0; index < 12; ++index) {
+      Stream& near = pairs.emplace_back(UnixStream::pair().value()).first;
+      cases.emplace_back(on_readable(near, [&near] { EXPECT_EQ(read_some(near).value(), "x"); }));
+    }
+    for (const std::size_t first : {0, 10, 4, 4}) {
+      Fiber<> writer = spawn([&] {
+        for (const std::size_t each : {first, first + 1}) {
+          EXPECT_OK(pairs[each].second.write_all("x"));
+        }
+      });
+      EXPECT_EQ(select(cases).value() + select(cases).value(), 2 * first + 1);
+      writer.join();
+    }
+    cases.emplace_back(otherwise());
+    EXPECT_EQ(select(cases).value(), pairs.size());
+  });
 }
 
 TEST(OnReadableOnAThreadTest, AStreamThatWasMovedFromIsReady) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include <fiberio/reactor/detail/fd_wait.h>
 #include <fiberio/sync/detail/select_case.h>
 
@@ -23,6 +25,8 @@ class FdCase : public PlainCase {
   bool try_commit(WakeList& chosen) final;
   bool get_ready_to_wait(Waiter& waiter) final;
   [[nodiscard]] bool was_performed() const final { return wait_.cancelled || !is_level_triggered_; }
+  bool to_probe(pollfd& entry) const final;
+  void note_probe(const pollfd& entry) final;
   bool to_poll(pollfd& entry) const final;
   [[nodiscard]] absl::Status failure() const final;
 
@@ -32,6 +36,7 @@ class FdCase : public PlainCase {
   FdWait wait_;
   bool is_level_triggered_ = true;
   bool is_for_stream_ = false;
+  std::optional<short> probed_;  // What poll has said in this round, if it has been asked.
   IoResult result_ = kWouldBlock;
 };
 

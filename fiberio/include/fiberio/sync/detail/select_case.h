@@ -38,6 +38,11 @@ class SelectCase {
   virtual bool try_commit(WakeList& /*chosen*/) { return false; }
   virtual bool get_ready_to_wait(Waiter& /*waiter*/) { return true; }
 
+  // Under the locks, before try_commit, so that one syscall can serve many descriptors. A case that
+  // would call poll fills in the entry, and may then be given the answer.
+  virtual bool to_probe(pollfd& /*entry*/) const { return false; }
+  virtual void note_probe(const pollfd& /*entry*/) {}
+
   // Whether being chosen from the list performed the case, rather than asking for another round.
   [[nodiscard]] virtual bool was_performed() const { return false; }
   // For plain threads. Fills in what to poll, if anything.
