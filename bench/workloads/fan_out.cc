@@ -115,7 +115,7 @@ struct FanOutDriver {
 
   int readers;
   int burst;
-  T value;
+  const T& value;
 };
 
 template <class Driver>
@@ -176,13 +176,13 @@ Workload watch_reads() {
 }  // namespace
 
 std::vector<Workload> fan_out_workloads() {
-  const std::int64_t number = 1;
-  const std::string text(100, 'x');
+  static constexpr std::int64_t kNumber = 1;
+  static const std::string text(100, 'x');
   std::vector<Workload> workloads = {watch_reads()};
   for (const int readers : {1, 1000}) {
-    workloads.push_back(fan_out<ByWatch>("watch", "A Watch's change", readers, 1, number, 1.25));
+    workloads.push_back(fan_out<ByWatch>("watch", "A Watch's change", readers, 1, kNumber, 1.25));
     workloads.push_back(
-        fan_out<ByBroadcast>("number", "Broadcast of a number", readers, 16, number, 1));
+        fan_out<ByBroadcast>("number", "Broadcast of a number", readers, 16, kNumber, 1));
     workloads.push_back(
         fan_out<ByBroadcast>("text", "Broadcast of 100 bytes", readers, 16, text, 1.75));
   }

@@ -31,6 +31,15 @@ TEST(WatchOnAThreadTest, EachReaderRemembersWhatItHasSeen) {
   EXPECT_TIMED_OUT(copy.wait_for_change());
 }
 
+TEST(WatchOnAThreadTest, AnInterruptionComesBeforeAChangeThatIsReady) {
+  Watch<int> watch(0);
+  WatchReader<int> reader = watch.subscribe();
+  EXPECT_OK(watch.set(1));
+  const Timeout timeout(0s);
+  EXPECT_TIMED_OUT(reader.wait_for_change());
+  EXPECT_TRUE(reader.has_changed());
+}
+
 TEST(WatchOnAThreadTest, TheLastValueComesBeforeTheClose) {
   std::optional<Watch<std::unique_ptr<int>>> watch(std::make_unique<int>(1));
   WatchReader<std::unique_ptr<int>> reader = watch->subscribe();
