@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include <fiberio/reactor/detail/fd_wait.h>
 #include <fiberio/sync/detail/select_case.h>
 
@@ -13,11 +15,18 @@ class FdCase : public PlainCase {
   // This one is for a caller that makes its own attempts. It commits at any wakeup, or if there has
   // been an event since the wait noted its edges.
   explicit FdCase(const FdWait& wait) : wait_(wait), is_level_triggered_(false) {}
+  // This one is for a stream, whose close makes it ready where the others fail. It notes its
+  // edges as it is made.
+  enum class Trigger : bool { edge, level };
+  FdCase(FdRef stream, Trigger trigger);
 
+  void renew();
   Binding bind() final;
   bool try_commit(WakeList& chosen) final;
   bool get_ready_to_wait(Waiter& waiter) final;
   [[nodiscard]] bool was_performed() const final { return wait_.cancelled || !is_level_triggered_; }
+  bool to_probe(pollfd& entry) const final;
+  void note_probe(const pollfd& entry) final;
   bool to_poll(pollfd& entry) const final;
   [[nodiscard]] absl::Status failure() const final;
 
@@ -26,6 +35,8 @@ class FdCase : public PlainCase {
  private:
   FdWait wait_;
   bool is_level_triggered_ = true;
+  bool is_for_stream_ = false;
+  std::optional<short> probed_;  // What poll has said in this round, if it has been asked.
   IoResult result_ = kWouldBlock;
 };
 

@@ -21,7 +21,7 @@ class Waiter;
 // One way for a select to end. select.cc explains the order of the calls.
 class SelectCase {
  public:
-  enum class Kind : std::uint8_t { ordinary, fallback, disabled };
+  enum class Kind : std::uint8_t { ordinary, fallback, disabled, compound };
 
   // What it waits for. A select asks once, before it takes any lock.
   struct Binding {
@@ -38,12 +38,22 @@ class SelectCase {
   virtual bool try_commit(WakeList& /*chosen*/) { return false; }
   virtual bool get_ready_to_wait(Waiter& /*waiter*/) { return true; }
 
+  // Under the locks, before try_commit, so that one syscall can serve many descriptors. A case that
+  // would call poll fills in the entry, and may then be given the answer.
+  virtual bool to_probe(pollfd& /*entry*/) const { return false; }
+  virtual void note_probe(const pollfd& /*entry*/) {}
+
   // Whether being chosen from the list performed the case, rather than asking for another round.
   [[nodiscard]] virtual bool was_performed() const { return false; }
   // For plain threads. Fills in what to poll, if anything.
   virtual bool to_poll(pollfd& /*entry*/) const { return false; }
   // Once committed: an error that select should return in place of calling the handler.
   [[nodiscard]] virtual absl::Status failure() const { return absl::OkStatus(); }
+
+  // For AnyCase, which knows the type of its case, so a subclass hides these to change them. renew
+  // comes before each select, and forgets what an earlier one has left.
+  static constexpr bool kMayBeKept = true;
+  void renew() {}
 
   Kind kind = Kind::ordinary;
 
@@ -54,7 +64,7 @@ class SelectCase {
   ~SelectCase() = default;
 };
 
-// Returns the index of the case that it committed.
+// Returns the index of the case that it committed. None may be compound.
 absl::StatusOr<std::size_t> run_select(std::span<SelectCase* const> cases);
 
 struct NoHandler {
