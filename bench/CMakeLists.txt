@@ -73,8 +73,8 @@ add_executable(fiberio_benchmarks
   workloads/echo.cc
   workloads/explore.cc
   workloads/fair_share.cc
-  workloads/process_calls.cc
   workloads/fan_out.cc
+  workloads/process_calls.cc
   workloads/select_sources.cc
   workloads/socket_calls.cc
   workloads/udp_echo.cc)

@@ -3,6 +3,10 @@ fiberio_add_layer(fiberio fiberio
   src/base/signal_handler.cc
   src/base/status.cc
   src/base/words.cc
+  src/blocking/blocking_call.cc
+  src/blocking/blocking_pool.cc
+  src/blocking/offload.cc
+  src/blocking/thread_pool.cc
   src/callbacks/events.cc
   src/callbacks/post.cc
   src/callbacks/signals.cc
@@ -69,11 +73,9 @@ fiberio_add_layer(fiberio fiberio
   src/streams/send_file.cc
   src/streams/splice_pipe.cc
   src/streams/write_queue.cc
-  src/sync/await_group.cc
   src/sync/any_case.cc
+  src/sync/await_group.cc
   src/sync/barrier.cc
-  src/sync/blocking_call.cc
-  src/sync/blocking_pool.cc
   src/sync/channel_core.cc
   src/sync/compound_select.cc
   src/sync/condition_variable.cc
@@ -82,13 +84,11 @@ fiberio_add_layer(fiberio fiberio
   src/sync/feed.cc
   src/sync/finish_case.cc
   src/sync/mutex.cc
-  src/sync/offload.cc
   src/sync/select.cc
   src/sync/semaphore.cc
   src/sync/shared_mutex.cc
-  src/sync/sync_wait.cc
   src/sync/subscription.cc
-  src/sync/thread_pool.cc
+  src/sync/sync_wait.cc
   src/sync/wait_group.cc
   src/task/coroutine.cc
   src/task/executor.cc

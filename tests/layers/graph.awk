@@ -16,7 +16,7 @@ function folder_of(name) { return name ~ /\// ? substr(name, 1, match(name, /\/[
 function module_of(name,    stem, each) {
   if (name in in_sources || !(name in is_public)) return name
   stem = substr(name, length(folder_of(name)) + 1)
-  for (each = 1; each <= layer_count && name ~ /^(runtime|io)\//; ++each) {
+  for (each = 1; each <= layer_count && name ~ /^(runtime|sync|io)\//; ++each) {
     if ((layer[each] stem) in in_sources && !((layer[each] stem) in is_public)) return layer[each] stem
   }
   return name ~ /^runtime\// ? "public/" name : name

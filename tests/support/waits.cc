@@ -196,6 +196,8 @@ constexpr auto kEndless = std::to_array<Wait>({
     {"SharedFuture::get", [] { return Promise<>().get_future().share().get(); }},
     {"Channel::send", [] { return Channel<int>(0).send(1); }},
     {"Channel::receive", [] { return Channel<int>(1).receive().status(); }},
+    {"WatchReader::wait_for_change", [] { return Watch<int>(0).subscribe().wait_for_change(); }},
+    {"Subscriber::receive", [] { return Broadcast<int>(1).subscribe().receive().status(); }},
     {"select", endless_select},
     {"Fiber::wait", endless_fiber},
     {"Runtime::drain", endless_drain},

@@ -2,8 +2,8 @@
 
 #include <new>
 
+#include "blocking/offload.h"
 #include "runtime/runtime_state.h"
-#include "sync/offload.h"
 #include "task/fiber_state.h"
 
 namespace fiberio::detail {

@@ -11,7 +11,7 @@
 #include <fiberio/reactor/detail/io_result.h>
 #include <fiberio/runtime/clock.h>
 
-#include "sync/blocking_call.h"
+#include "blocking/blocking_call.h"
 
 namespace fiberio::detail::hooks {
 

@@ -12,12 +12,12 @@
 #include <fiberio/reactor/detail/fd_context.h>
 #include <fiberio/runtime/timeout.h>
 
+#include "blocking/blocking_call.h"
 #include "io/delivery.h"
 #include "io/exit_entry.h"
 #include "io/fd_state.h"
 #include "io/socket_option.h"
 #include "runtime/launcher.h"
-#include "sync/blocking_call.h"
 #include "wait/waiter.h"
 
 namespace fiberio::detail {

@@ -11,8 +11,8 @@
 #include <fiberio/reactor/detail/unique_fd.h>
 #include <fiberio/runtime/timeout.h>
 
+#include "blocking/blocking_call.h"
 #include "io/fd_operation.h"
-#include "sync/blocking_call.h"
 
 namespace fiberio::detail {
 namespace {

@@ -13,7 +13,7 @@
 
 #include "base/simulation.h"
 #include "base/status.h"
-#include "sync/blocking_call.h"
+#include "blocking/blocking_call.h"
 
 namespace fiberio::detail {
 namespace {

@@ -13,9 +13,9 @@
 #include <fiberio/runtime/timeout.h>
 
 #include "base/status.h"
+#include "blocking/blocking_call.h"
 #include "io/fd_operation.h"
 #include "process/clone_and_exec.h"
-#include "sync/blocking_call.h"
 
 namespace fiberio::detail {
 namespace {

@@ -79,11 +79,13 @@ FIBERIO_IN_CHILD void reset_signals() {
 // Returns the errno of the failure. Unlike execvp, it gives no file to a shell.
 FIBERIO_IN_CHILD int execute_first_found(const ChildPlan& plan) {
   int error = ENOENT;
+  const bool is_search = plan.paths[0] != nullptr && plan.paths[1] != nullptr;
   for (const char* const* path = plan.paths; *path != nullptr; ++path) {
     syscall(SYS_execve, *path, plan.arguments, plan.variables);
     if (errno == EACCES) {
-      error = EACCES;
-    } else if (errno != ENOENT && errno != ENOTDIR) {
+      // A folder in PATH that cannot be searched says nothing about the program.
+      if (!is_search || syscall(SYS_faccessat, AT_FDCWD, *path, F_OK) == 0) error = EACCES;
+    } else if (errno != ENOENT && errno != ENOTDIR && !(is_search && errno == ESTALE)) {
       return errno;
     }
   }

@@ -37,8 +37,11 @@ void WaitDescriptions::add(const FiberState& fiber) {
     entry.holder =
         Waiter::address_in(*static_cast<const std::atomic<std::uintptr_t>*>(awaited.object));
   } else if (awaited.kind == Awaited::Kind::any) {
-    std::copy_n(static_cast<const Awaited*>(awaited.object), awaited.number,
+    constexpr int kMostCasesShown = 16;
+    const int shown = std::min(awaited.number, kMostCasesShown);
+    std::copy_n(static_cast<const Awaited*>(awaited.object), shown,
                 std::back_inserter(entry.cases));
+    entry.cases_left_out = awaited.number - shown;
   }
 }
 
@@ -54,6 +57,7 @@ std::string WaitDescriptions::wait(std::size_t index, TimePoint now) const {
     if (each > 0) text += each == 1 ? ": " : " | ";
     text += describe(entry.cases[each]);
   }
+  if (entry.cases_left_out > 0) absl::StrAppend(&text, " | ", entry.cases_left_out, " more");
   if (entry.holder != nullptr) {
     text +=
         ", held by " + label_at(entry.holder, "a thread, a finished fiber or another runtime's");

@@ -38,7 +38,8 @@ class WaitDescriptions {
  private:
   struct Entry {
     std::string name;
-    std::vector<Awaited> cases;      // The wait itself, and then a select's cases.
+    std::vector<Awaited> cases;  // The wait itself, and then a select's cases.
+    int cases_left_out = 0;
     const Waiter* holder = nullptr;  // Who has the lock that it waits for. It may be gone.
     TimePoint until = TimePoint::max();
     TimePoint deadline = TimePoint::max();

@@ -83,12 +83,13 @@ std::shared_ptr<AwaitGroup> AwaitGroup::gather(absl::FunctionRef<void()> start) 
 }
 
 void AwaitGroup::interrupt(Outcome interruption) {
+  ListenerQueue told;
   WakeList chosen;
   const SpinGuard guard(lock_);
   interruption_ = interruption;
   for (const Member& member : members_) {
     member.wait_->interrupt(interruption, chosen);
-    if (member.running_in_ != nullptr) member.running_in_->raise(verdict_for(interruption));
+    if (member.running_in_ != nullptr) member.running_in_->raise(verdict_for(interruption), told);
   }
 }
 

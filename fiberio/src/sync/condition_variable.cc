@@ -18,28 +18,34 @@ using detail::Waiter;
 
 constexpr const char* kWhat = "wait on a ConditionVariable";
 
-// As Waiter::cancellation_point, but the others need the mutex to make use of the turn that it
+// The status comes first, since making it may run the program's stop callbacks, which may want the
+// lock.
+template <class Lock>
+[[gnu::always_inline]] inline absl::Status relock(Lock& lock, Outcome outcome) {
+  absl::Status status = to_status(outcome, kWhat);
+  lock.lock();
+  return status;
+}
+
+// As Waiter::cancellation_point, but the others need the lock to make use of the turn that it
 // yields.
 template <class Lock>
-[[gnu::always_inline]] inline Outcome cancellation_point(Waiter& waiter, Lock& lock) {
+[[gnu::always_inline]] inline absl::Status cancellation_point(Waiter& waiter, Lock& lock) {
   if constexpr (std::is_same_v<Lock, std::unique_lock<Mutex>>) {
     if (!lock.owns_lock()) detail::fatal("a ConditionVariable is waited on without the lock");
   }
   const Outcome outcome = waiter.interruption();
-  if (outcome != Outcome::ok) {
-    lock.unlock();
-    this_fiber::yield();
-    lock.lock();
-  }
-  return outcome;
+  if (outcome == Outcome::ok) return absl::OkStatus();
+  lock.unlock();
+  this_fiber::yield();
+  return relock(lock, outcome);
 }
 
 template <class Lock, class WaitOnce>
 [[gnu::always_inline]] inline absl::Status wait_until(Waiter& waiter, Lock& lock,
                                                       absl::FunctionRef<bool()> ready,
                                                       WaitOnce wait_once) {
-  waiter.spend_budget();
-  absl::Status status = to_status(cancellation_point(waiter, lock), kWhat);
+  absl::Status status = cancellation_point(waiter, lock);
   while (status.ok() && !ready()) status = wait_once();
   return status;
 }
@@ -92,8 +98,7 @@ ConditionVariable::~ConditionVariable() {
 [[gnu::noinline]] absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock) {
   Waiter& waiter = Waiter::current_on_entry();
   detail::simulation_point();
-  Outcome outcome = cancellation_point(waiter, lock);
-  if (outcome != Outcome::ok) return to_status(outcome, kWhat);
+  if (absl::Status status = cancellation_point(waiter, lock); !status.ok()) return status;
 
   detail::WaitNode wait_node(waiter);
   detail::SpinGuard guard(lock_);
@@ -101,28 +106,32 @@ ConditionVariable::~ConditionVariable() {
     const detail::SimulationHold hold;
     lock.unlock();  // Under the guard, so that no notification fits in between.
   }
-  outcome = waiter.wait_in(waiters_, wait_node, guard, {{kWhat, this}});
-  lock.lock();
-  return to_status(outcome, kWhat);
+  return relock(lock, waiter.wait_in(waiters_, wait_node, guard, {{kWhat, this}}));
 }
 
 [[gnu::noinline]] absl::Status ConditionVariable::wait(std::unique_lock<Mutex>& lock,
                                                        absl::FunctionRef<bool()> ready) {
-  return wait_until(Waiter::current_on_entry(), lock, ready, [&] { return wait(lock); });
+  Waiter& waiter = Waiter::current_on_entry();
+  waiter.spend_budget();
+  return wait_until(waiter, lock, ready, [&] { return wait(lock); });
 }
 
 absl::Status ConditionVariable::wait_any(const AnyLock& lock) {
   // If the caller is interrupted already, it must not take a notification.
-  Outcome outcome = cancellation_point(Waiter::current(), lock);
-  if (outcome == Outcome::ok) {
-    outcome = Proxy(*this).wait(lock.unlock);
-    lock.lock();
-  }
-  return to_status(outcome, kWhat);
+  if (absl::Status status = cancellation_point(Waiter::current(), lock); !status.ok())
+    return status;
+  const Outcome outcome = Proxy(*this).wait(lock.unlock);
+  return relock(lock, outcome);
 }
 
+// The lock may be a thread's, so it is let go for a yield.
 absl::Status ConditionVariable::wait_any(const AnyLock& lock, absl::FunctionRef<bool()> ready) {
-  return wait_until(Waiter::current(), lock, ready, [&] { return wait_any(lock); });
+  Waiter& waiter = Waiter::current();
+  const bool may_switch = waiter.may_spending_switch();
+  if (may_switch) lock.unlock();
+  waiter.spend_budget();
+  if (may_switch) lock.lock();
+  return wait_until(waiter, lock, ready, [&] { return wait_any(lock); });
 }
 
 void ConditionVariable::notify_one() {

@@ -15,6 +15,7 @@
 #include <stop_token>
 #include <thread>
 
+#include <fiberio/reactor/detail/process_stamp.h>
 #include <fiberio/runtime/this_fiber.h>
 
 #include "wait/listener.h"
@@ -32,8 +33,13 @@ class DeadlineThread {
   // memory.
   using Place = std::optional<Entries::iterator>;
 
+  // It is never destroyed, since its thread may outlast main. A forked child has no such thread,
+  // and must not review its parent's listeners, so it starts over.
   static DeadlineThread& get() {
-    static DeadlineThread& thread = *new DeadlineThread;  // Its thread may outlast main.
+    static DeadlineThread& thread = []() -> auto& {
+      pthread_atfork(nullptr, nullptr, [] { std::construct_at(&get()); });
+      return *new DeadlineThread;
+    }();
     return thread;
   }
 
@@ -63,17 +69,6 @@ class DeadlineThread {
  private:
   static constexpr std::chrono::seconds kIdleTime{1};
 
-  // A forked child has no such thread. Its parent's entries stay, since their owners may remove
-  // them.
-  DeadlineThread() {
-    pthread_atfork([] { get().mutex_.lock(); }, [] { get().mutex_.unlock(); },
-                   [] {
-                     get().is_running_ = false;
-                     std::construct_at(&get().changed_);
-                     get().mutex_.unlock();
-                   });
-  }
-
   void run() {
     pthread_setname_np(pthread_self(), "fiberio-stop");
     std::unique_lock guard(mutex_);
@@ -101,6 +96,9 @@ class DeadlineThread {
   bool is_running_ = false;
 };
 
+// A fork in the middle of the first call would leave the child waiting for that for ever.
+[[gnu::constructor]] void make_deadline_thread() { DeadlineThread::get(); }
+
 class StopSource final : public InterruptionListener {
  public:
   static std::shared_ptr<StopSource> add_to(Waiter& waiter) {
@@ -119,11 +117,14 @@ class StopSource final : public InterruptionListener {
 
   [[nodiscard]] std::stop_token token() const { return source_.get_token(); }
 
+  [[nodiscard]] bool is_inherited() const { return process_.is_inherited(); }
+
   void review() noexcept override { settle(false); }
   void end() noexcept override { settle(true); }
 
  private:
   void settle(bool is_ending) {
+    if (process_.is_inherited()) return;
     std::unique_lock guard(mutex_);
     const bool must_stop = is_stopping_ || (state_ && interruption_of(*state_) != Outcome::ok);
     if (must_stop || is_ending) state_.reset();
@@ -134,6 +135,7 @@ class StopSource final : public InterruptionListener {
     if (must_stop) source_.request_stop();
   }
 
+  const ProcessStamp process_;
   std::stop_source source_;
   std::mutex mutex_;                  // Guards the rest, and comes before the DeadlineThread's.
   std::optional<CancelState> state_;  // It is empty once there is nothing more to look at.
@@ -161,7 +163,7 @@ std::stop_token stop_token() {
   const auto* latest = static_cast<detail::StopSource*>(waiter.listeners().get());
   if (latest != nullptr && latest->scope == waiter.innermost_scope) {
     std::stop_token token = latest->token();
-    if (!token.stop_requested()) return token;
+    if (!token.stop_requested() && !latest->is_inherited()) return token;
     waiter.end_listeners_of(waiter.innermost_scope);
   }
   return detail::StopSource::add_to(waiter)->token();

@@ -73,8 +73,12 @@ void CancelGroup::interrupt(Waiter& owner, const CancelGroup* end, Verdict raise
 }
 
 void CancelGroup::raise(Verdict raised) {
-  Waiter& owner = *waiter_;
   ListenerQueue told;
+  raise(raised, told);
+}
+
+void CancelGroup::raise(Verdict raised, ListenerQueue& told) {
+  Waiter& owner = *waiter_;
   const SpinGuard guard(owner.lock());  // The owner takes it before it destroys the group.
   if (own_verdict_.load() < raised) interrupt(owner, enclosing_group_, raised, shields, told);
 }

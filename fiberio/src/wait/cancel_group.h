@@ -32,6 +32,7 @@ class CancelGroup : public CancelScope {
 
   // Any thread. Interrupts the waits inside the group, now and from now on.
   void raise(Verdict raised);
+  void raise(Verdict raised, ListenerQueue& told);
 
  protected:
   CancelGroup();

@@ -3,7 +3,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-#include <algorithm>
+#include <fiberio/reactor/detail/libc.h>
 
 namespace fiberio::detail {
 
@@ -15,14 +15,17 @@ IoResult PollSet::add(pollfd entry) {
     entries_ = {{{.fd = unblocker_.get(), .events = POLLIN, .revents = 0},
                  {.fd = epoll_.get(), .events = POLLIN, .revents = 0}}};
   }
-  auto* known = std::ranges::find(added_, entry.fd, &pollfd::fd);
-  const bool is_new = known == added_.end();
-  if (is_new) known = &added_.emplace_back(entry);
-  known->events = static_cast<short>(known->events | entry.events);
-  // poll and epoll give their events the same numbers.
-  epoll_event event = {.events = static_cast<std::uint32_t>(known->events), .data = {}};
-  const int operation = is_new ? EPOLL_CTL_ADD : EPOLL_CTL_MOD;
-  return IoResult::from_syscall(epoll_ctl(epoll_.get(), operation, entry.fd, &event));
+  const auto control = [&](int operation) {
+    // poll and epoll give their events the same numbers.
+    epoll_event event = {.events = static_cast<std::uint32_t>(entry.events), .data = {}};
+    return IoResult::from_syscall(libc.epoll_ctl(epoll_.get(), operation, entry.fd, &event));
+  };
+  added_.push_back(entry);
+  if (const IoResult result = control(EPOLL_CTL_ADD); result.error != EEXIST) return result;
+  for (const pollfd& each : added_) {
+    if (each.fd == entry.fd) entry.events = static_cast<short>(entry.events | each.events);
+  }
+  return control(EPOLL_CTL_MOD);
 }
 
 }  // namespace fiberio::detail

@@ -85,6 +85,8 @@ class Waiter : public Context {
     }
   }
 
+  [[nodiscard]] bool may_spending_switch() const { return budget_ == 1 || simulation != nullptr; }
+
   Outcome cancellation_point() {
     spend_budget();
     return may_be_interrupted() ? cancellation_point_slow() : Outcome::ok;

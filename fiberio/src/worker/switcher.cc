@@ -78,7 +78,9 @@ Runnable* Switcher::next_unless_loop_is_due() {
 
 Departure Switcher::lend_slow(Context& borrowed) {
   end_turn();
-  if (!loop_is_due()) return switch_to_new(borrowed);
+  const bool to_loop = loop_is_due();
+  running_->suspended_at = pacer_.last_reading();
+  if (!to_loop) return switch_to_new(borrowed);
   if (may_lend_turn()) {
     held_ = &borrowed;
   } else {

@@ -60,10 +60,10 @@ class Switcher : public WorkerSlot {
   bool borrow(Context& joined) { return !is_recalled() && withdraw(joined); }
   Departure lend_to(Context& borrowed) {
     status().count(WorkerStatus::waiting, 1, true);
-    running_->suspended_at = pacer_.last_reading();
     if (!is_plain_switch()) [[unlikely]] {
       return lend_slow(borrowed);
     }
+    running_->suspended_at = pacer_.last_reading();
     return switch_to_new(borrowed);
   }
   void put_back(Context& borrowed) { dispatch(borrowed, {.reason = Wakeup::Reason::yield}); }

@@ -138,6 +138,48 @@ TEST_P(StopToken, IsNeverBehindAWaitThatHasFailed) {
   });
 }
 
+TEST_P(StopToken, ACallbackMayTakeTheLockOfAConditionWait) {
+  runtime().run([] {
+    for (int round = 0; round < 20; ++round) {
+      std::mutex mutex;
+      ConditionVariable never;
+      bool has_stopped = false;
+      const Pin pin;
+      const Timeout timeout(round * 10us);
+      {
+        const std::stop_callback callback(this_fiber::stop_token(), [&] {
+          const std::lock_guard guard(mutex);
+          has_stopped = true;
+        });
+        std::unique_lock lock(mutex);
+        EXPECT_FALSE(never.wait(lock).ok());
+      }
+      EXPECT_TRUE(has_stopped);
+    }
+  });
+}
+
+TEST(ConditionWithAThreadsLock, ItNeverYieldsWithTheLockHeld) {
+  Runtime({.workers = 1}).run([] {
+    ConditionVariable condition;
+    bool is_held = false;
+    bool has_run = false;
+    struct Noted {
+      void lock() { *is_held = true; }
+      void unlock() { *is_held = false; }
+      bool* is_held;
+    } noted = {&is_held};
+    Fiber<> other = spawn([&] {
+      has_run = true;
+      EXPECT_FALSE(is_held);
+    });
+    while (!has_run) {
+      std::unique_lock lock(noted);
+      EXPECT_OK(condition.wait(lock, [] { return true; }));
+    }
+  });
+}
+
 TEST_P(StopToken, FollowsOnlyWhatAWaitInItsBlockWould) {
   runtime().run([] {
     const std::stop_token outer = this_fiber::stop_token();

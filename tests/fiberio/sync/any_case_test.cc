@@ -34,7 +34,7 @@ TEST_P(AnyCaseTest, OneListHoldsEveryKindAndServesForManySelects) {
     cases.emplace_back(on_receive(channel, [](auto item) { EXPECT_EQ(item.value(), 7); }));
     cases.emplace_back(on_event(event, [&] { event.reset(); }));
     cases.emplace_back(on_readable(pipe.reader.get(), [&] { EXPECT_TRUE(pipe.take()); }));
-    cases.emplace_back(on_readable(near, [&near = near] { EXPECT_OK(read_some(near)); }));
+    cases.emplace_back(on_readable(near, [&] { EXPECT_OK(read_some(near)); }));
     cases.emplace_back(on_change(reader, [](const absl::Status& status) { EXPECT_OK(status); }));
     cases.emplace_back(on_receive(subscriber, [](auto item) { EXPECT_EQ(item.value(), 8); }));
     cases.emplace_back(on_finish(fiber));
@@ -49,7 +49,7 @@ TEST_P(AnyCaseTest, OneListHoldsEveryKindAndServesForManySelects) {
       expect_chosen(0, [&] { EXPECT_OK(channel.send(7)); });
       expect_chosen(1, [&] { event.set(); });
       expect_chosen(2, [&] { pipe.put(); });
-      expect_chosen(3, [&far = far] { EXPECT_OK(far.write_all("x")); });
+      expect_chosen(3, [&] { EXPECT_OK(far.write_all("x")); });
       expect_chosen(4, [&] { EXPECT_OK(watch.set(1)); });
       expect_chosen(5, [&] { EXPECT_OK(broadcast.send(8)); });
     }

@@ -1,4 +1,4 @@
-#include "sync/blocking_call.h"
+#include "blocking/blocking_call.h"
 
 #include <poll.h>
 

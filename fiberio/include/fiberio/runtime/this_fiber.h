@@ -43,10 +43,11 @@ absl::Status check();
 TimePoint deadline();
 
 // For code that takes a std::stop_token. It stops when a wait here would be interrupted, even if
-// the fiber is computing, and follows the innermost Timeout, Shield or scope until that ends. Its
-// callbacks run on whoever cancels, on a thread that watches deadlines, or on this fiber as a wait
-// fails. So they must be brief, and take no lock that this fiber holds while it waits. Throws
-// std::system_error if that thread cannot be started.
+// the fiber is computing. It follows the innermost Timeout, Shield or scope until that ends, or the
+// coroutine that it is in suspends. Throws std::system_error if no thread can watch its deadline.
+//
+// Its callbacks run on whoever cancels, on that thread, or on this fiber as a wait fails. They must
+// not wait or yield, which rules out a Mutex, nor take a lock that this fiber holds in a wait.
 std::stop_token stop_token();
 
 // On a plain thread, it is the id of no fiber.

@@ -1,4 +1,4 @@
-#include "sync/offload.h"
+#include "blocking/offload.h"
 
 #include <optional>
 #include <system_error>
@@ -8,8 +8,8 @@
 #include <fiberio/runtime/timeout.h>
 #include <fiberio/sync/offload.h>
 
+#include "blocking/thread_pool.h"
 #include "runtime/runtime_state.h"
-#include "sync/thread_pool.h"
 #include "wait/thread_role.h"
 
 namespace fiberio::detail {

@@ -8,8 +8,8 @@
 #include <fiberio/reactor/detail/process_stamp.h>
 #include <fiberio/sync/blocking_pool.h>
 
-#include "sync/offload.h"
-#include "sync/thread_pool.h"
+#include "blocking/offload.h"
+#include "blocking/thread_pool.h"
 #include "wait/thread_role.h"
 #include "wait/waiter.h"
 

@@ -1,4 +1,4 @@
-#include "sync/thread_pool.h"
+#include "blocking/thread_pool.h"
 
 #include <pthread.h>
 

@@ -7,7 +7,7 @@
 
 #include <boost/intrusive/list.hpp>
 
-#include "sync/blocking_call.h"
+#include "blocking/blocking_call.h"
 
 namespace fiberio::detail {
 
