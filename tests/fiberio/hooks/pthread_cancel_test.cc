@@ -13,6 +13,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "fiberio/hooks/scenario.h"
+#include "support/scale.h"
 
 namespace fiberio::test {
 
@@ -112,15 +113,13 @@ TEST_P(PthreadCancel, EachKindOfWaitIsACancellationPoint) {
   if (child == 0) _exit(close(link.out.get()) + static_cast<int>(read(link.in.get(), &entry, 1)));
   std::latch release(1);
   std::thread other([&] { release.wait(); });
-  const std::vector<Steps> waits = {
-      [&] { waitpid(child, nullptr, 0); },
-      [] { sleep(3600); },
-      [&] { std::ignore = link.take(); },
-      [&] { poll(&entry, 1, -1); },
-      [&] { sem_wait(semaphores.data()); },
-      [&] { sem_wait(&semaphores[1]); },
-      [&] { pthread_join(other.native_handle(), nullptr); },
+  std::vector<Steps> waits = {
+      [&] { waitpid(child, nullptr, 0); },  [] { sleep(3600); },
+      [&] { std::ignore = link.take(); },   [&] { poll(&entry, 1, -1); },
+      [&] { sem_wait(semaphores.data()); }, [&] { sem_wait(&semaphores[1]); },
   };
+  // ThreadSanitizer's own pthread_join cannot be cancelled, on any thread.
+  if (!kSanitized) waits.emplace_back([&] { pthread_join(other.native_handle(), nullptr); });
   for (const Steps& wait : waits) {
     expect_in_run("destructor; thread; cancelled; ", [&](Victim& victim) {
       const auto inner = victim.note_at_exit("destructor");
@@ -192,14 +191,17 @@ TEST_P(PthreadCancel, ARequestWaitsWhileCancellationIsDisabled) {
 TEST_P(PthreadCancel, ACallThatNeedNotWaitIsACancellationPointEvenUnderALock) {
   const Link link = Link::pipe();
   link.put("kept");
-  std::mutex mutex;
   for (const bool holds_lock : {false, true}) {
-    expect_as_on_a_thread("thread; cancelled; ", [&](Victim& victim) {
+    const auto steps = [&](Victim& victim) {
+      std::mutex mutex;
       std::unique_lock lock(mutex, std::defer_lock);
       if (holds_lock) lock.lock();
       victim.invite_and_await();
       victim.note(link.take(1));
-    });
+    };
+    // ThreadSanitizer sees no unlock on a plain thread that was cancelled inside read.
+    kSanitized ? expect_in_run("thread; cancelled; ", steps)
+               : expect_as_on_a_thread("thread; cancelled; ", steps);
   }
   EXPECT_EQ(link.take(), "kept");
 }

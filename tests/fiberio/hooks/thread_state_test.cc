@@ -24,6 +24,7 @@
 #include <fiberio/hooks.h>
 
 #include "fiberio/hooks/scenario.h"
+#include "support/scale.h"
 
 namespace fiberio::test {
 namespace {
@@ -205,7 +206,7 @@ struct StrayCounter {
   std::atomic<int>* const strays;
 };
 
-SCENARIO_IN(ThreadState, AChildOfCloneRunsNoneOfItsParentsWork) {
+void play_clones(Stage& stage) {
   const auto child = [](void*) -> int {
     usleep(3000);
     _exit(7);
@@ -237,6 +238,11 @@ SCENARIO_IN(ThreadState, AChildOfCloneRunsNoneOfItsParentsWork) {
         });
     NOTE(counter.strays->load());
   }
+}
+
+TEST_P(ThreadState, AChildOfCloneRunsNoneOfItsParentsWork) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizers cannot follow such children";
+  Stage::expect_parity(runtime(), play_clones);
 }
 
 TEST(ThreadStateAndTheWatchdog, ItNamesTheCallThatBlocksAndTheLockThatIsHeld) {

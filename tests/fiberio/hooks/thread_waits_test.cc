@@ -168,7 +168,8 @@ SCENARIO_IN(ThreadWaits, AJoinEndsWithItsThreadOrOnTime) {
     NOTE(value == &release);
   }
   const timespec long_ago = {};
-  NOTE(pthread_timedjoin_np(pthread_self(), nullptr, &long_ago));
+  // TSan crashes if a thread that is being joined joins itself.
+  if (!kSanitized) NOTE(pthread_timedjoin_np(pthread_self(), nullptr, &long_ago));
 }
 
 #ifndef FIBERIO_TEST_SANITIZED  // TSan crashes in a C11 thread.
