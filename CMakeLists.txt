@@ -20,6 +20,11 @@ option(FIBERIO_WITH_TLS "Build fiberio::tls (needs OpenSSL 3)" ${OPENSSL_FOUND})
 if(FIBERIO_WITH_TLS)
   find_package(OpenSSL 3 REQUIRED)
 endif()
+# Some package managers install each of Boost's libraries separately.
+find_path(FIBERIO_BEAST_INCLUDE_DIR boost/beast/version.hpp HINTS ${Boost_INCLUDE_DIRS})
+include(CMakeDependentOption)
+cmake_dependent_option(FIBERIO_WITH_ASIO "Build fiberio::asio (needs Boost.Asio and Boost.Beast)" ON
+  FIBERIO_BEAST_INCLUDE_DIR OFF)
 if(NOT TARGET benchmark::benchmark)  # An enclosing project may build its own.
   find_package(benchmark CONFIG QUIET)
 endif()

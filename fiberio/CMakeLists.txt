@@ -164,6 +164,17 @@ if(FIBERIO_WITH_TLS)
   install(EXPORT fiberio-tls NAMESPACE fiberio:: DESTINATION ${package_dir})
 endif()
 
+if(FIBERIO_WITH_ASIO)
+  fiberio_add_library(fiberio_asio asio
+    src/asio/asio_stream.cc
+    src/asio/errors.cc
+    src/asio/operation.cc)
+  set_target_properties(fiberio_asio PROPERTIES UNITY_BUILD ON)  # Asio is slow to parse.
+  target_link_libraries(fiberio_asio PUBLIC fiberio::fiberio Boost::headers
+    PRIVATE fiberio::timers Boost::context absl::cord absl::strings)
+  install(TARGETS fiberio_asio EXPORT fiberio)
+endif()
+
 # A linker drops hooks that only other libraries call. So in every kind of build they are an archive
 # of one object, which -u brings into the program. initialisers.cc and loader.cc explain --wrap.
 block()

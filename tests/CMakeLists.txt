@@ -81,6 +81,7 @@ target_compile_definitions(hooks_tests PRIVATE SLEEPY_LIBRARY="$<TARGET_FILE:sle
 add_library(without_exceptions OBJECT fiberio/hooks/without_exceptions.cc)
 target_compile_options(without_exceptions PRIVATE -fno-exceptions)
 target_link_libraries(hooks_tests PRIVATE fiberio::debug fiberio::hooks without_exceptions)
+target_link_libraries(asio_tests PRIVATE fiberio::asio fiberio::testing)
 target_link_libraries(io_tests PRIVATE fiberio::testing)
 target_link_libraries(schedulers_tests PRIVATE fiberio::testing)
 target_link_libraries(testing_tests PRIVATE fiberio::testing)

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
 layers="timers schedulers reactor base context worker wait task runtime sync io file streams callbacks net"
-tools="debug hooks testing tls" # These are above the rest, and none may use another.
+tools="asio debug hooks testing tls" # These are above the rest, and none may use another.
 most_modules=20
 
 mapfile -t files < <(find timers schedulers reactor fiberio -name '*.h' -o -name '*.cc' | sort)
