@@ -30,10 +30,10 @@ fiberio_add_example(pipeline)
 fiberio_add_example(priority)
 fiberio_add_example(proxy example_common absl::flags absl::time)
 
-if(TARGET fiberio::tls)
-  fiberio_add_example(http example_common fiberio::tls absl::flags absl::time Boost::headers)
+if(TARGET fiberio::asio AND TARGET fiberio::tls)
+  fiberio_add_example(http example_common fiberio::asio fiberio::tls absl::flags absl::time)
 else()
-  message(STATUS "fiberio::tls is not built, so the http example is skipped")
+  message(STATUS "fiberio::asio or fiberio::tls is not built, so the http example is skipped")
 endif()
 
 find_package(CURL QUIET)

@@ -2,7 +2,7 @@ if(NOT TARGET example_libuv)
   message(FATAL_ERROR "The tests need libuv; Debian has it as libuv1-dev")
 endif()
 if(NOT TARGET example_http)
-  message(FATAL_ERROR "The tests need OpenSSL 3; Debian has it as libssl-dev")
+  message(FATAL_ERROR "The tests need fiberio::asio, and OpenSSL 3, which Debian has as libssl-dev")
 endif()
 
 include(processes.cmake)
@@ -12,6 +12,8 @@ set_target_properties(examples_test PROPERTIES UNITY_BUILD ON)
 target_compile_options(examples_test PRIVATE -O0)  # It only waits.
 target_link_libraries(examples_test PRIVATE
   fiberio::fiberio test_processes GTest::gmock GTest::gtest_main)
+target_compile_definitions(examples_test PRIVATE
+  WEBSOCKET_CLIENT="${CMAKE_CURRENT_SOURCE_DIR}/websocket_client.py")
 foreach(name callback_echo deadline echo explore fanout hello http kv libuv pipeline priority
     proxy)
   add_dependencies(examples_test example_${name})

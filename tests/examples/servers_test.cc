@@ -538,6 +538,37 @@ TEST(HttpExample, TakesTheLargestHeaderAndRefusesWhatIsOversized) {
                   post_chunks("100000\r\n" + huge + "\r\n1\r\n"), post_chunks("1;" + huge)});
 }
 
+TEST(HttpExample, EchoesToAWebSocketClientWithAndWithoutTls) {
+  const Certificate certificate;
+  const Server http("http");
+  const Server https("http", {"--certificate=" + certificate.file(), "--key=" + certificate.key()});
+  EXPECT_EQ(output_of({WEBSOCKET_CLIENT, http.address, https.address, certificate.file()}),
+            "ws: closed with 1000, then with 1009\nwss: closed with 1000, then with 1009\n");
+}
+
+std::string upgrade(const std::string& version = "13") {
+  return "GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
+         "Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\nSec-WebSocket-Version: " +
+         version + "\r\n\r\n";
+}
+
+TEST(HttpExample, EchoesAFrameThatCameWithTheUpgradeAndClosesAtOneThatIsNotMasked) {
+  const std::string masked_hi = "\x81\x82\x01\x01\x01\x01ih";
+  const std::string words = Server("http").last_words(upgrade() + masked_hi + "\x81\x02hi");
+  EXPECT_THAT(words, StartsWith("HTTP/1.1 101 "));
+  EXPECT_THAT(words, ::testing::EndsWith("\r\n\r\n\x81\x02hi\x88\x02\x03\xea"));
+}
+
+TEST(HttpExample, RefusesAnotherVersionOfWebSocket) {
+  EXPECT_THAT(Server("http").last_words(upgrade("8")), StartsWith("HTTP/1.1 426 "));
+}
+
+// On a loaded machine, time may be up before the upgrade.
+TEST(HttpExample, ClosesAWebSocketThatFallsSilent) {
+  EXPECT_THAT(Server("http", {"--idle_timeout=100ms"}).last_words(upgrade()),
+              ::testing::AnyOf(StartsWith("HTTP/1.1 101 "), ""));
+}
+
 TEST(HttpExample, ClosesAConnectionThatFallsSilent) {
   EXPECT_EQ(Server("http", {"--idle_timeout=50ms"}).last_words(""), "");
 }

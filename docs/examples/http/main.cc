@@ -1,32 +1,34 @@
-// An HTTP/1.1 server that greets every valid request, over TLS if it is given a certificate.
-// Boost.Beast only parses; the waiting is all fiberio's.
+// An HTTP/1.1 server on Boost.Beast that greets every valid request and echoes WebSocket messages,
+// over TLS if it is given a certificate. Beast's synchronous calls park the fiber.
 
-#include <cstddef>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include <absl/flags/flag.h>
-#include <absl/strings/str_cat.h>
 #include <absl/time/time.h>
-#include <boost/beast/http/status.hpp>
-#include <boost/beast/http/verb.hpp>
+#include <boost/beast/http/write.hpp>
+#include <boost/beast/websocket/stream.hpp>
 
+#include <fiberio/asio/asio_stream.h>
 #include <fiberio/net/serve.h>
 #include <fiberio/runtime/timeout.h>
 #include <fiberio/tls.h>
 
 #include "common/server_main.h"
 #include "request_reader.h"
+#include "response.h"
 
 ABSL_FLAG(std::string, certificate, "", "PEM file with the certificate chain; turns TLS on");
 ABSL_FLAG(std::string, key, "", "PEM file with the certificate's private key");
-ABSL_FLAG(absl::Duration, idle_timeout, absl::Minutes(1),
-          "how long a client has for the handshake, and for each request and its response");
+ABSL_FLAG(
+    absl::Duration, idle_timeout, absl::Minutes(1),
+    "how long a client has for the handshake, and for each request or message and its answer");
 
 namespace {
 
-namespace http = boost::beast::http;
+namespace beast = boost::beast;
+namespace http = beast::http;
 
 struct Settings {
   fiberio::Duration idle_timeout;
@@ -47,37 +49,40 @@ absl::StatusOr<Settings> make_settings() {
   return Settings{timeout, *std::move(tls)};
 }
 
-std::string response_header(http::status status, std::size_t body_size, bool keep_alive) {
-  return absl::StrCat("HTTP/1.1 ", static_cast<int>(status), " ",
-                      std::string(http::obsolete_reason(status)),
-                      "\r\nContent-Type: text/plain\r\nContent-Length: ", body_size,
-                      "\r\nConnection: ", keep_alive ? "keep-alive" : "close", "\r\n\r\n");
-}
-
-std::string greeting(http::verb method, bool keep_alive) {
-  const std::string body = "Hello, world!\n";
-  return response_header(http::status::ok, body.size(), keep_alive) +
-         (method == http::verb::head ? "" : body);
-}
-
-// A refusal has no body, because a request that could not be parsed may have been a HEAD.
-std::string refusal(http::status status) {
-  return response_header(status, /*body_size=*/0, /*keep_alive=*/false);
+// Beast answers pings and the closing handshake, and refuses what breaks the protocol.
+void echo_messages(fiberio::Stream& stream, const http::request<http::string_body>& upgrade,
+                   fiberio::Timeout& timeout, const Settings& settings) {
+  beast::websocket::stream<fiberio::AsioStream, /*deflateSupported=*/false> socket(stream);
+  socket.read_message_max(example::RequestReader::kMaxBodyBytes);
+  socket.auto_fragment(false);
+  beast::error_code error;
+  socket.accept(upgrade, error);
+  while (!error) {
+    timeout.reset(settings.idle_timeout);
+    beast::flat_buffer message;
+    socket.read(message, error);
+    socket.text(socket.got_text());
+    if (!error) socket.write(message.data(), error);
+  }
 }
 
 // Clients vanish and fall silent all the time, so neither is reported.
 void converse(fiberio::Stream& stream, const Settings& settings) {
   example::RequestReader reader(stream, settings.tls ? "https" : "http");
-  for (bool keep_alive = true; keep_alive;) {
+  fiberio::AsioStream output(stream);
+  beast::error_code error;
+  for (bool keep_alive = true; keep_alive && !error;) {
     // For the whole request, so that a byte now and then does not hold the connection.
-    const fiberio::Timeout timeout(settings.idle_timeout);
+    fiberio::Timeout timeout(settings.idle_timeout);
     const std::optional<http::status> status = reader.next();
     if (!status) return;
-    const bool valid = status == http::status::ok;
-    keep_alive = valid && reader.keep_alive();
-    const std::string response =
-        valid ? greeting(reader.request().method(), keep_alive) : refusal(*status);
-    if (!stream.write_all(response).ok()) return;
+    if (status == http::status::ok && beast::websocket::is_upgrade(reader.request())) {
+      stream.unread(reader.read_ahead());
+      return echo_messages(stream, reader.request(), timeout, settings);
+    }
+    keep_alive = status == http::status::ok && reader.keep_alive();
+    auto response = example::make_response(*status, reader.request(), keep_alive);
+    http::write(output, response, error);
   }
 }
 

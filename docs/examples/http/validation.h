@@ -7,12 +7,17 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <boost/beast/http/chunk_encode.hpp>
+#include <boost/beast/http/error.hpp>
 #include <boost/beast/http/message.hpp>
 #include <boost/beast/http/rfc7230.hpp>
 #include <boost/beast/http/status.hpp>
@@ -20,32 +25,24 @@
 namespace example {
 
 namespace http = boost::beast::http;
+using boost::beast::iequals;
 
 // Beast has a string_view of its own, and some versions do not convert it.
 inline std::string_view view(boost::beast::string_view text) { return {text.data(), text.size()}; }
 
-inline bool equals_ignoring_case(std::string_view first, std::string_view second) {
-  return std::ranges::equal(first, second, {}, absl::ascii_tolower, absl::ascii_tolower);
+inline bool starts_with_any_case(std::string_view text, std::string_view start) {
+  return absl::StartsWithIgnoreCase({text.data(), text.size()}, {start.data(), start.size()});
 }
 
-inline bool is_alphanumeric_or(std::string_view punctuation, std::string_view text) {
-  return std::ranges::all_of(
-      text, [&](char c) { return absl::ascii_isalnum(c) || punctuation.find(c) != text.npos; });
+// Whether the parser has failed, and not the connection.
+inline bool is_malformed(boost::beast::error_code error) {
+  const boost::beast::error_code cut_short = http::error::partial_message;
+  return error.category() == cut_short.category() && error != cut_short;
 }
 
-// Whether a line outside the body's data is one line to every reader. To some, a lone CR or LF ends
-// it, and leading whitespace joins it to the line before.
-inline bool is_plain_line(std::string_view line) {
-  if (!line.ends_with("\r\n") || absl::ascii_isblank(line.front())) return false;
-  line.remove_suffix(2);
-  return std::ranges::none_of(line, [](char c) { return absl::ascii_iscntrl(c) && c != '\t'; });
-}
-
-// Whether a request line ends in a well-formed version, be it one that this server speaks or not.
-inline bool has_version(std::string_view line) {
-  const std::string_view word = line.substr(line.rfind(' ') + 1);
-  return word.size() == 10 && word.starts_with("HTTP/") && absl::ascii_isdigit(word[5]) &&
-         word[6] == '.' && absl::ascii_isdigit(word[7]);
+// An HTTP/1.0 client would take the interim response for the final one.
+inline bool expects_continue(const http::request_header<>& header) {
+  return header.version() == 11 && iequals(header[http::field::expect], "100-continue");
 }
 
 // Whether this is a name, an IPv4 address or a bracketed IPv6 address. It may be empty.
@@ -57,7 +54,9 @@ inline bool is_host(std::string_view host) {
   for (std::size_t at = host.find('%'); at != host.npos; at = host.find('%', at + 1)) {
     if (std::ranges::count_if(host.substr(at + 1, 2), absl::ascii_isxdigit) != 2) return false;
   }
-  return is_alphanumeric_or("-._~%!$&'()*+,;=", host);
+  constexpr std::string_view kMarks = "-._~%!$&'()*+,;=";
+  return std::ranges::all_of(
+      host, [&](char c) { return absl::ascii_isalnum(c) || kMarks.find(c) != kMarks.npos; });
 }
 
 inline bool is_host_with_optional_port(std::string_view text) {
@@ -67,17 +66,44 @@ inline bool is_host_with_optional_port(std::string_view text) {
          std::ranges::all_of(text.substr(colon + 1), absl::ascii_isdigit);
 }
 
-// Whether this is a field that may follow the last chunk. The fields that frame or route a request
-// may not, since a proxy might merge them into the header.
-inline bool is_trailer_field(std::string_view line) {
-  const std::size_t colon = line.find(':');
-  const std::string_view name = line.substr(0, colon);
-  return colon != line.npos && !name.empty() && is_alphanumeric_or("!#$%&'*+-.^_`|~", name) &&
-         !equals_ignoring_case(name, "Content-Length") &&
-         !equals_ignoring_case(name, "Transfer-Encoding") && !equals_ignoring_case(name, "Host");
+// Each check returns ok, or the status to refuse the request with.
+
+// Section 2.3, for the request line at the start of the text.
+inline http::status check_version(std::string_view text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  const std::string_view word = line.substr(line.rfind(' ') + 1);
+  if (word == "HTTP/1.1\r" || word == "HTTP/1.0\r") return http::status::ok;
+  const bool well_formed = word.size() == 9 && word.starts_with("HTTP/") && word.ends_with('\r') &&
+                           absl::ascii_isdigit(word[5]) && word[6] == '.' &&
+                           absl::ascii_isdigit(word[7]);
+  return well_formed ? http::status::http_version_not_supported : http::status::bad_request;
 }
 
-// Each check returns ok, or the status to refuse the request with.
+// Section 7.1, for the line at the start of the text, which may follow the previous chunk's CRLF.
+inline http::status check_chunk_line(std::string_view text, std::uint64_t& size) {
+  if (text.starts_with("\r\n")) text.remove_prefix(2);
+  const char* const end = text.data() + std::min(text.find_first_of("\r\n"), text.size());
+  const auto [rest, bad_size] = std::from_chars(text.data(), end, size, 16);
+  boost::beast::error_code bad_extension;
+  http::chunk_extensions().parse({rest, static_cast<std::size_t>(end - rest)}, bad_extension);
+  return bad_size == std::errc() && !bad_extension ? http::status::ok : http::status::bad_request;
+}
+
+// Sections 2.2, 5.2 and 7.1.2, for lines outside the body's data. To some readers a lone CR or LF
+// ends a line, and leading whitespace joins it to the line before. A trailer must not frame or
+// route the request, since a proxy might merge it into the header.
+inline http::status check_lines(std::string_view text, bool in_header) {
+  for (std::size_t end = 0; !text.empty(); text.remove_prefix(end + 2)) {
+    end = text.find('\r');
+    if (end == text.npos || end + 1 != text.find('\n') || absl::ascii_isblank(text.front())) {
+      return http::status::bad_request;
+    }
+    for (const std::string_view name : {"Content-Length:", "Transfer-Encoding:", "Host:"}) {
+      if (!in_header && starts_with_any_case(text, name)) return http::status::bad_request;
+    }
+  }
+  return http::status::ok;
+}
 
 // Section 3.2: a request has one valid Host, which only HTTP/1.0 may leave out.
 inline http::status check_host(const http::request_header<>& header) {
@@ -104,7 +130,7 @@ inline http::status check_target(const http::request_header<>& header, std::stri
   if (host.empty() || host.starts_with(':') || !is_host_with_optional_port(host)) {
     return http::status::bad_request;
   }
-  const bool ours = equals_ignoring_case(target.substr(0, separator), scheme);
+  const bool ours = separator == scheme.size() && starts_with_any_case(target, scheme);
   return ours ? http::status::ok : http::status::misdirected_request;
 }
 
@@ -116,14 +142,14 @@ inline http::status check_transfer_encoding(const http::request_header<>& header
   if (header.version() == 10 || header.count(http::field::content_length) > 0) {
     return http::status::bad_request;
   }
-  std::vector<std::string_view> codings;
+  std::vector<boost::beast::string_view> codings;
   for (auto field = first; field != last; ++field) {
     const http::opt_token_list list(field->value());
     if (!http::validate_list(list)) return http::status::bad_request;
-    for (const auto coding : list) codings.push_back(view(coding));
+    for (const auto coding : list) codings.push_back(coding);
   }
-  const auto chunked = std::ranges::find_if(
-      codings, [](std::string_view coding) { return equals_ignoring_case(coding, "chunked"); });
+  const auto chunked =
+      std::ranges::find_if(codings, [](auto coding) { return iequals(coding, "chunked"); });
   if (codings.end() - chunked != 1) return http::status::bad_request;
   return codings.size() == 1 ? http::status::ok : http::status::not_implemented;
 }
