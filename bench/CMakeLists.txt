@@ -106,6 +106,17 @@ if(NOT TARGET example_echo)
 endif()
 add_dependencies(fiberio_benchmarks example_echo example_kv example_proxy)
 
+# A program of its own, since Beast is slow to compile.
+if(TARGET example_http)
+  add_executable(beast_peer EXCLUDE_FROM_ALL peers/beast/main.cc)
+  target_include_directories(beast_peer PRIVATE ../docs/examples)
+  target_link_libraries(beast_peer PRIVATE fiberio::asio absl::strings)
+  add_executable(fiberio_bench_http EXCLUDE_FROM_ALL http/main.cc)
+  target_link_libraries(fiberio_bench_http PRIVATE bench_program)
+  target_compile_definitions(fiberio_bench_http PRIVATE BEAST_PEER="$<TARGET_FILE:beast_peer>")
+  add_dependencies(fiberio_bench_http beast_peer example_http)
+endif()
+
 if(NOT FIBERIO_BUILD_TESTS)  # Otherwise they have added it.
   add_subdirectory(minimal_echo)
 endif()

@@ -168,6 +168,7 @@ if(FIBERIO_WITH_ASIO)
   fiberio_add_library(fiberio_asio asio
     src/asio/asio_stream.cc
     src/asio/errors.cc
+    src/asio/gather.cc
     src/asio/operation.cc)
   set_target_properties(fiberio_asio PROPERTIES UNITY_BUILD ON)  # Asio is slow to parse.
   target_link_libraries(fiberio_asio PUBLIC fiberio::fiberio Boost::headers

@@ -46,5 +46,5 @@ add_executable(clients_test asio_test.cc clients_test.cc sqlite_test.cc)
 set_target_properties(clients_test PROPERTIES UNITY_BUILD ON)
 target_compile_options(clients_test PRIVATE -O0)
 target_link_libraries(clients_test PRIVATE
-  real_clients fiberio::debug fiberio::hooks Boost::headers SQLite::SQLite3 GTest::gtest_main)
+  real_clients fiberio::asio fiberio::debug fiberio::hooks SQLite::SQLite3 GTest::gtest_main)
 add_dependencies(clients_test example_fetch)

@@ -14,6 +14,7 @@
 #include <boost/asio/steady_timer.hpp>
 #include <gtest/gtest.h>
 
+#include <fiberio/asio/use_fiber.h>
 #include <fiberio/fiberio.h>
 
 #include "clients/one_worker.h"
@@ -103,27 +104,15 @@ TEST_P(Asio, SynchronousTimersParkUntilTheyExpireOrAreCancelled) {
   });
 }
 
-// The bridge. If the fiber is interrupted, it cancels the read and still waits for the handler,
-// since until then Asio may use the socket and the buffer.
 absl::StatusOr<char> read_byte_asynchronously(AsioSocket& socket) {
   char byte = 0;
-  Promise<AsioError> promise;
-  Future<AsioError> done = promise.get_future();
-  socket.async_read_some(asio::buffer(&byte, 1),
-                         [promise = std::move(promise)](AsioError error, std::size_t) mutable {
-                           promise.set_value(error);
-                         });
-  if (!done.wait().ok()) socket.cancel();
-  const AsioError error = [&] {
-    const Shield shield;
-    return done.get().value();
-  }();
-  if (error == asio::error::operation_aborted) return this_fiber::check();
-  if (error) return absl::UnavailableError(error.message());
+  const absl::StatusOr<std::size_t> size = socket.async_read_some(
+      asio::buffer(&byte, 1), use_fiber.on_interrupt([&] { socket.cancel(); }));
+  if (!size.ok()) return size.status();
   return byte;
 }
 
-TEST_P(Asio, AsynchronousReadsOnAThreadOfTheirOwnReachFibersThroughFutures) {
+TEST_P(Asio, AsynchronousReadsOnAThreadOfTheirOwnReachFibersThroughUseFiber) {
   auto work = asio::make_work_guard(context_);
   std::thread thread([&] { context_.run(); });
   on_one_worker([&] {

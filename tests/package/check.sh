@@ -64,7 +64,7 @@ link fiberio-hooks "$objects"/uses_hooks.dir/*.o "$scratch/installed/libblocking
 timeout 120 "$scratch/fiberio-hooks"
 link fiberio-tls "$objects"/uses_tls.dir/*.o
 "$scratch/fiberio-tls"
-for name in debug testing; do  # All that they need must be there, whatever a program uses.
+for name in asio debug testing; do  # All that they need must be there, whatever a program uses.
   link "fiberio-$name" "$(find "$objects/readme.dir" -name '*.o')" \
     -Wl,--whole-archive "$prefix"/lib*/"libfiberio_$name.a" -Wl,--no-whole-archive
 done

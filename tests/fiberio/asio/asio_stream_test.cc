@@ -68,16 +68,16 @@ TEST_F(AsioStreamTest, EmptyBuffersTransferNothingAtOnce) {
   EXPECT_EQ(stream_.write_some(Pieces(3)), 0);
 }
 
-TEST_F(AsioStreamTest, GathersPiecesIntoOneWriteUpToItsLimits) {
+TEST_F(AsioStreamTest, GathersPiecesIntoOneWriteUpTo64KiB) {
   RecordingStream recording;
   AsioStream stream(recording);
   const std::string large = noise(100'000);
   EXPECT_EQ(stream.write_some(Pieces{{"ab", 2}, {}, {"cd", 2}}), 4);
-  EXPECT_EQ(stream.write_some(Pieces(70, {"x", 1})), 64);
+  EXPECT_EQ(stream.write_some(Pieces(5000, {"x", 1})), 5000);
   EXPECT_EQ(stream.write_some(Pieces{{"ab", 2}, asio::buffer(large)}), 65'536);
   EXPECT_EQ(stream.write_some(Pieces{asio::buffer(large), {"ab", 2}}), large.size());
   EXPECT_TRUE(recording.writes ==
-              (std::vector<std::string>{"abcd", std::string(64, 'x'),
+              (std::vector<std::string>{"abcd", std::string(5000, 'x'),
                                         "ab" + large.substr(0, 65'534), large}));
 }
 

@@ -1,14 +1,15 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <span>
+#include <string_view>
 
 #include <boost/asio/buffer.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/beast/core/role.hpp>
 #include <boost/system/error_code.hpp>
 
+#include <fiberio/asio/detail/gather.h>
 #include <fiberio/io/stream.h>
 
 namespace fiberio {
@@ -42,8 +43,8 @@ class AsioStream {
     return read(first_with_room(buffers), &error);
   }
 
-  // Waits until some of the data fits, and says how much. Up to 64 buffers of 64 KiB in all go out
-  // as one write of the stream. It fails as Stream::write does.
+  // Waits until some of the data fits, and says how much. Buffers of up to 64 KiB in all go out as
+  // one write of the stream. It fails as Stream::write does.
   template <class ConstBuffers>
   std::size_t write_some(const ConstBuffers& buffers) {
     return gather(buffers, nullptr);
@@ -76,12 +77,6 @@ class AsioStream {
   friend void beast_close_socket(AsioStream& self) { self.stream_->close(); }
 
  private:
-  // Unlike a string_view, an array of these costs nothing to make.
-  struct Piece {
-    const char* data;
-    std::size_t size;
-  };
-
   template <class MutableBuffers>
   static std::span<char> first_with_room(const MutableBuffers& buffers) {
     const auto end = boost::asio::buffer_sequence_end(buffers);
@@ -94,21 +89,18 @@ class AsioStream {
 
   template <class ConstBuffers>
   std::size_t gather(const ConstBuffers& buffers, boost::system::error_code* error) {
-    std::array<Piece, 64> pieces;
-    std::size_t count = 0;
+    detail::Gather pieces;
     const auto end = boost::asio::buffer_sequence_end(buffers);
-    for (auto each = boost::asio::buffer_sequence_begin(buffers);
-         each != end && count < pieces.size(); ++each) {
+    for (auto each = boost::asio::buffer_sequence_begin(buffers); each != end; ++each) {
       const boost::asio::const_buffer buffer(*each);
-      if (buffer.size() == 0) continue;
-      pieces[count++] = {static_cast<const char*>(buffer.data()), buffer.size()};
+      if (!pieces.add({static_cast<const char*>(buffer.data()), buffer.size()})) break;
     }
-    return write({pieces.data(), count}, error);
+    return write(pieces.joined(), error);
   }
 
   // These throw if `error` is null.
   std::size_t read(std::span<char> buffer, boost::system::error_code* error);
-  std::size_t write(std::span<const Piece> pieces, boost::system::error_code* error);
+  std::size_t write(std::string_view data, boost::system::error_code* error);
 
   void await_end();
 

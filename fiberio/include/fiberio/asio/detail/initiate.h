@@ -33,9 +33,11 @@ inline constexpr bool kIsGiven = !std::is_same_v<T, NotGiven>;
 
 // Where an operation runs, and how it is cancelled. The handler keeps it alive.
 struct AsioRoute {
-  explicit AsioRoute(const boost::asio::any_io_executor& executor) : strand(executor) {}
+  explicit AsioRoute(const boost::asio::any_io_executor& executor)
+      : strand(boost::asio::make_strand(executor)) {}
 
-  boost::asio::strand<boost::asio::any_io_executor> strand;
+  // Its type is erased because Beast's executor_work_guard does not compile with such a strand.
+  boost::asio::any_io_executor strand;
 #if BOOST_VERSION >= 107700
   boost::asio::cancellation_signal signal;
 #endif
@@ -56,7 +58,7 @@ struct AsioHandler {
 // As the base holds the hold, the route goes first when a handler is destroyed unrun.
 template <class Arguments>
 struct RoutedAsioHandler : AsioHandler<Arguments> {
-  using executor_type = decltype(AsioRoute::strand);
+  using executor_type = boost::asio::any_io_executor;
   [[nodiscard]] executor_type get_executor() const noexcept { return route->strand; }
 #if BOOST_VERSION >= 107700
   using cancellation_slot_type = boost::asio::cancellation_slot;
