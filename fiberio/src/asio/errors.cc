@@ -86,8 +86,9 @@ absl::Status operation_status(const error_code& error, std::size_t transferred,
   absl::Status status = was_cut_short && !interruption.ok()
                             ? reworded(interruption, what)
                             : describe_error(error, transferred > 0, what);
-  if (transferred > 0)
-    status.SetPayload(kTransferredPayload, absl::Cord(absl::StrCat(transferred)));
+  if (transferred > 0) {
+    status.SetPayload(kTransferredPayload, absl::Cord(absl::AlphaNum(transferred).Piece()));
+  }
   return status;
 }
 
