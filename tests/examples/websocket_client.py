@@ -10,26 +10,28 @@ import random
 import ssl
 import sys
 
-import websockets
+from websockets.exceptions import ConnectionClosed
+from websockets.legacy.client import connect
 
 LIMIT = 1024 * 1024
+MESSAGES: list[str | bytes] = ["", "café", b"\x00\xff", "x" * 70_000, random.randbytes(LIMIT)]
 
 
 async def converse(url: str, context: ssl.SSLContext | None) -> None:
     """Prints the close codes of a good conversation and of one with too large a message."""
-    async with websockets.connect(url, ssl=context, open_timeout=60, close_timeout=60) as good:
-        for message in ["", "café", b"\x00\xff", "x" * 70_000, random.randbytes(LIMIT)]:
+    async with connect(url, ssl=context, open_timeout=60, close_timeout=60) as good:
+        for message in MESSAGES:
             await good.send(message)
             assert await good.recv() == message
         await good.send(["in ", "three ", "frames"])
         assert await good.recv() == "in three frames"
         await (await good.ping())
 
-    async with websockets.connect(url, ssl=context, open_timeout=60, close_timeout=60) as bad:
+    async with connect(url, ssl=context, open_timeout=60, close_timeout=60) as bad:
         try:
             await bad.send(bytes(LIMIT + 1))
             await bad.recv()
-        except websockets.ConnectionClosed:
+        except ConnectionClosed:
             await bad.wait_closed()
     print(f"{url.split(':')[0]}: closed with {good.close_code}, then with {bad.close_code}")
 

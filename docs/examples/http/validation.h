@@ -82,8 +82,9 @@ inline http::status check_version(std::string_view text) {
 // Section 7.1, for the line at the start of the text, which may follow the previous chunk's CRLF.
 inline http::status check_chunk_line(std::string_view text, std::uint64_t& size) {
   if (text.starts_with("\r\n")) text.remove_prefix(2);
-  const char* const end = text.data() + std::min(text.find_first_of("\r\n"), text.size());
-  const auto [rest, bad_size] = std::from_chars(text.data(), end, size, 16);
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  const char* const end = line.data() + line.size();
+  const auto [rest, bad_size] = std::from_chars(line.data(), line.data() + line.size(), size, 16);
   boost::beast::error_code bad_extension;
   http::chunk_extensions().parse({rest, static_cast<std::size_t>(end - rest)}, bad_extension);
   return bad_size == std::errc() && !bad_extension ? http::status::ok : http::status::bad_request;

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <type_traits>
 #include <utility>
-
-#include <absl/functional/function_ref.h>
-#include <boost/asio/async_result.hpp>
 
 #include <fiberio/asio/detail/initiate.h>
 #include <fiberio/asio/errors.h>
@@ -51,31 +47,3 @@ struct UseFiber {
 inline constexpr UseFiber<> use_fiber = {};  // NOLINT(readability-identifier-naming)
 
 }  // namespace fiberio
-
-template <class Executor, class OnInterrupt, class Return, class... Values>
-class boost::asio::async_result<fiberio::UseFiber<Executor, OnInterrupt>, Return(Values...)> {
- public:
-  using return_type = typename fiberio::detail::AsioResult<std::decay_t<Values>...>::Type;
-
-  template <class Initiation, class... Arguments>
-  static return_type initiate(Initiation initiation, fiberio::UseFiber<Executor, OnInterrupt> token,
-                              Arguments&&... arguments) {
-    namespace detail = fiberio::detail;
-    const auto executor = [&] {
-      if constexpr (detail::kIsGiven<Executor>) {
-        return token.executor;
-      } else {
-        return detail::executor_of(initiation, arguments...);
-      }
-    }();
-    const auto interrupt = [&] {
-      if constexpr (detail::kIsGiven<OnInterrupt>) static_cast<void>(token.interrupt());
-    };
-    const absl::FunctionRef<void()> reference = interrupt;
-    return detail::await_asio<std::decay_t<Values>...>(
-        executor, detail::kIsGiven<OnInterrupt> ? &reference : nullptr, [&](auto&& handler) {
-          std::move(initiation)(std::forward<decltype(handler)>(handler),
-                                std::forward<Arguments>(arguments)...);
-        });
-  }
-};

@@ -13,7 +13,9 @@
 #include <type_traits>
 #include <utility>
 
+#include <absl/functional/function_ref.h>
 #include <boost/asio/any_io_executor.hpp>
+#include <boost/asio/async_result.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/strand.hpp>
 #include <boost/version.hpp>
@@ -23,6 +25,11 @@
 
 #include <fiberio/asio/detail/operation.h>
 #include <fiberio/asio/detail/results.h>
+
+namespace fiberio {
+template <class Executor, class OnInterrupt>
+struct UseFiber;
+}
 
 namespace fiberio::detail {
 
@@ -139,3 +146,31 @@ typename AsioResult<Values...>::Type await_asio(const Executor& executor,
 }
 
 }  // namespace fiberio::detail
+
+template <class Executor, class OnInterrupt, class Return, class... Values>
+class boost::asio::async_result<fiberio::UseFiber<Executor, OnInterrupt>, Return(Values...)> {
+ public:
+  using return_type = typename fiberio::detail::AsioResult<std::decay_t<Values>...>::Type;
+
+  template <class Initiation, class... Arguments>
+  static return_type initiate(Initiation initiation, fiberio::UseFiber<Executor, OnInterrupt> token,
+                              Arguments&&... arguments) {
+    namespace detail = fiberio::detail;
+    const auto executor = [&] {
+      if constexpr (detail::kIsGiven<Executor>) {
+        return token.executor;
+      } else {
+        return detail::executor_of(initiation, arguments...);
+      }
+    }();
+    const auto interrupt = [&] {
+      if constexpr (detail::kIsGiven<OnInterrupt>) static_cast<void>(token.interrupt());
+    };
+    const absl::FunctionRef<void()> reference = interrupt;
+    return detail::await_asio<std::decay_t<Values>...>(
+        executor, detail::kIsGiven<OnInterrupt> ? &reference : nullptr, [&](auto&& handler) {
+          std::move(initiation)(std::forward<decltype(handler)>(handler),
+                                std::forward<Arguments>(arguments)...);
+        });
+  }
+};
