@@ -141,6 +141,7 @@ fiberio_add_library(fiberio_testing testing
   src/testing/scheduler.cc
   src/testing/simulator.cc
   src/testing/testing.cc)
+set_target_properties(fiberio_testing PROPERTIES UNITY_BUILD ON)  # It builds in a third of the time.
 target_link_libraries(fiberio_testing
   PUBLIC fiberio::fiberio PRIVATE fiberio::timers Boost::context absl::cleanup absl::cord absl::strings)
 install(TARGETS fiberio_testing EXPORT fiberio)
@@ -176,6 +177,7 @@ if(FIBERIO_WITH_TLS)
     src/tls/session_cache.cc
     src/tls/ticket_issuer.cc
     src/tls/tls_stream.cc)
+  set_target_properties(fiberio_tls PROPERTIES UNITY_BUILD ON)
   target_link_libraries(fiberio_tls PUBLIC fiberio::fiberio
     PRIVATE fiberio::timers Boost::context absl::cleanup absl::strings OpenSSL::SSL)
   # In a file of its own, so that only its users need OpenSSL.

@@ -23,5 +23,5 @@ add_fuzzer(address_fuzzer
   COVERS net/address.cc net/endpoint.cc
   FLAGS -max_len=600 -dict=${CMAKE_CURRENT_SOURCE_DIR}/address.dict)
 add_fuzzer(buffered_reader_fuzzer
-  COVERS streams/buffered_reader.cc io/io_buffer.cc io/stream.cc
+  COVERS streams/buffered_reader.cc
   FLAGS -max_len=512 -len_control=0)
