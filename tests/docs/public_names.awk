@@ -1,6 +1,7 @@
-# Prints the types, constants and free functions that a header declares outside namespace detail.
+# Prints the types, constants and free functions that a header declares outside namespace detail,
+# apart from its specialisations in std.
 # clang-format starts each in the first column.
-/^namespace .*detail \{/ { hidden = 1; depth = 0 }
+/^namespace (.*detail|std) \{/ { hidden = 1; depth = 0 }
 hidden {
   depth += gsub(/\{/, "") - gsub(/\}/, "")
   hidden = depth > 0

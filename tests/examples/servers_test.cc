@@ -467,6 +467,16 @@ TEST(HttpExample, RefusesAFieldThatCouldBeReadInTwoWays) {
   EXPECT_THAT(http.last_words("GET / HTTP/1.1\nHost: a\n\n"), StartsWith("HTTP/1.1 400 "));
 }
 
+TEST(HttpExample, TrustsNeitherATrailerNorTheLineThatStartsAChunk) {
+  const Server http("http");
+  expect_greeted(http, {"GET / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n"
+                        "Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
+                        "Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n"});
+  expect_refused(http, kBadRequest,
+                 {post_chunks("1;a=\"\x01\"\r\nx\r\n0\r\n\r\n"), post_chunks("5\nhello"),
+                  post_chunks("0\n\r\n"), post_chunks("0\r\nX: y\n\n")});
+}
+
 TEST(HttpExample, RefusesABadOrConflictingContentLength) {
   const Server http("http");
   for (const std::string length : {"", "-1", "+5", "0x5", "5.0", "5 5", "5,", "5, 6",

@@ -76,7 +76,7 @@ void converse(fiberio::Stream& stream, const Settings& settings) {
     fiberio::Timeout timeout(settings.idle_timeout);
     const std::optional<http::status> status = reader.next();
     if (!status) return;
-    if (status == http::status::ok && beast::websocket::is_upgrade(reader.request())) {
+    if (status == http::status::ok && reader.is_upgrade()) {
       stream.unread(reader.read_ahead());
       return echo_messages(stream, reader.request(), timeout, settings);
     }

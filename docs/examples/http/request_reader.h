@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -10,6 +11,7 @@
 #include <boost/beast/core/read_size.hpp>
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
+#include <boost/beast/websocket/rfc6455.hpp>
 
 #include <fiberio/asio/asio_stream.h>
 
@@ -45,6 +47,7 @@ class RequestReader {
   // These describe the request for which next() has just returned ok.
   const http::request<http::string_body>& request() const { return parser_->get(); }
   bool keep_alive() const { return keep_alive_; }
+  bool is_upgrade() const { return is_upgrade_; }
   std::string_view read_ahead() const { return buffer_.text(); }
 
  private:
@@ -73,8 +76,11 @@ class RequestReader {
     if (!await("\n", http::status::uri_too_long)) return false;
     // Some old clients send an empty line after a body.
     if (buffer_.text().starts_with("\r\n")) buffer_.consume(2);
-    if (!check(check_version(buffer_.text())) || !step()) return false;
-    keep_alive_ = parser_->keep_alive();  // Before a trailer can change it.
+    if (!check(check_version(buffer_.text()))) return false;
+    if (!await("\n\r\n", kFieldsTooLarge) || !step()) return false;
+    // Beast adds a trailer's fields to the header, so these are settled now.
+    keep_alive_ = parser_->keep_alive();
+    is_upgrade_ = parser_->is_done() && boost::beast::websocket::is_upgrade(request());
     return check(check_header(request(), scheme_));
   }
 
@@ -97,13 +103,17 @@ class RequestReader {
 
   // Reads until the buffer has `end`, beyond any CRLF that is left of what came before.
   bool await(std::string_view end, http::status if_too_long) {
-    boost::beast::error_code error;
-    while (!error && buffer_.text().find(end, 2) > kMaxHeaderBytes) {
+    for (boost::beast::error_code error; !error;) {
+      const std::size_t found = buffer_.text().find(end, 2);
+      if (has_lone_line_feed(buffer_.text().substr(0, std::min(found, buffer_.size()) + 1))) {
+        return check(http::status::bad_request);
+      }
+      if (found <= kMaxHeaderBytes) return true;
       if (buffer_.size() > kMaxHeaderBytes) return check(if_too_long);
       const auto room = buffer_.prepare(boost::beast::read_size(buffer_, kMaxHeaderBytes));
       buffer_.commit(stream_.read_some(room, error));
     }
-    return !error;
+    return false;
   }
 
   // Parses the header, some of the body, the line that starts a chunk, or the trailer.
@@ -126,6 +136,7 @@ class RequestReader {
   std::optional<http::request_parser<http::string_body>> parser_;  // One serves only one request.
   std::optional<http::status> refusal_;
   bool keep_alive_ = false;
+  bool is_upgrade_ = false;
 };
 
 }  // namespace example

@@ -66,6 +66,13 @@ inline bool is_host_with_optional_port(std::string_view text) {
          std::ranges::all_of(text.substr(colon + 1), absl::ascii_isdigit);
 }
 
+inline bool has_lone_line_feed(std::string_view text) {
+  for (auto at = text.find('\n'); at != text.npos; at = text.find('\n', at + 1)) {
+    if (at == 0 || text[at - 1] != '\r') return true;
+  }
+  return false;
+}
+
 // Each check returns ok, or the status to refuse the request with.
 
 // Section 2.3, for the request line at the start of the text.
@@ -85,6 +92,8 @@ inline http::status check_chunk_line(std::string_view text, std::uint64_t& size)
   const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
   const char* const end = line.data() + line.size();
   const auto [rest, bad_size] = std::from_chars(line.data(), line.data() + line.size(), size, 16);
+  const auto is_control = [](char each) { return absl::ascii_iscntrl(each) && each != '\t'; };
+  if (std::ranges::any_of(line, is_control)) return http::status::bad_request;
   boost::beast::error_code bad_extension;
   http::chunk_extensions().parse({rest, static_cast<std::size_t>(end - rest)}, bad_extension);
   return bad_size == std::errc() && !bad_extension ? http::status::ok : http::status::bad_request;

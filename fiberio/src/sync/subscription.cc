@@ -16,6 +16,7 @@ absl::Status Subscription::refuse(const Feed::Reading& reading) {
   if (reading.result == Feed::Reading::Result::closed) {
     return error_status(absl::StatusCode::kOutOfRange, "receive from a Broadcast: it is closed");
   }
+  oldest = reading.item;
   missed = reading.number - std::exchange(next, reading.number);
   return error_status(absl::StatusCode::kDataLoss, [this] {
     return absl::StrCat(kWhat, ": the subscriber fell behind, and missed ", missed);

@@ -45,6 +45,18 @@ TEST(BroadcastOnAThreadTest, ASlowSubscriberIsToldHowManyItMissedAndGoesOnFromTh
   EXPECT_CODE(subscriber.try_receive(), kOutOfRange);
 }
 
+TEST(BroadcastOnAThreadTest, ASubscriberThatStaysBehindStillGetsAValueAfterEachLoss) {
+  Broadcast<std::string> broadcast(1);
+  Subscriber<std::string> subscriber = broadcast.subscribe();
+  for (const char* text : {"missed", "kept"}) EXPECT_OK(broadcast.send(text));
+  EXPECT_CODE(subscriber.receive(), kDataLoss);
+  for (const char* text : {"missed too", "last"}) EXPECT_OK(broadcast.send(text));
+  EXPECT_OK(select(on_receive(subscriber, [](auto text) { EXPECT_EQ(text.value(), "kept"); })));
+  EXPECT_CODE(subscriber.try_receive(), kDataLoss);
+  EXPECT_EQ(subscriber.missed(), 1);
+  EXPECT_EQ(subscriber.receive().value(), "last");
+}
+
 TEST(BroadcastOnAThreadTest, ASendAfterTheCloseLeavesTheValueWithTheCaller) {
   Broadcast<std::shared_ptr<int>> broadcast(1);
   broadcast.close();

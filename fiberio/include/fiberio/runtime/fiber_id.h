@@ -29,9 +29,13 @@ class FiberId {
 
 }  // namespace fiberio
 
+namespace std {
+
 template <>
-struct std::hash<fiberio::FiberId> {
+struct hash<fiberio::FiberId> {
   std::size_t operator()(fiberio::FiberId id) const noexcept {
     return std::hash<std::uint64_t>()(id.value());
   }
 };
+
+}  // namespace std

@@ -27,7 +27,7 @@ class Subscriber {
   // It fails by interruption, which consumes nothing, or with:
   //
   //   kDataLoss     Values were dropped before it got to them, and `missed` says how many. The next
-  //                 call goes on from the oldest that is kept.
+  //                 call goes on from the oldest that was still kept.
   //   kOutOfRange   The Broadcast is closed, and it has had all that was kept.
   absl::StatusOr<T> receive() {
     Reading reading = {.number = place_.next};
@@ -52,14 +52,16 @@ class Subscriber {
   using Reading = detail::Feed::Reading;
 
   explicit Subscriber(const std::shared_ptr<detail::Feed>& feed)
-      : place_{.feed = feed, .next = feed->count()} {}
+      : place_{.feed = feed, .next = feed->count(), .oldest = {}} {}
 
   absl::StatusOr<T> accept(const Reading& reading) {
+    if (place_.oldest) return copy_and_advance(*place_.oldest);
     return place_.is_next(reading) ? copy_and_advance(reading.item) : place_.refuse(reading);
   }
   absl::StatusOr<T> copy_and_advance(const detail::Feed::Item& item) {
     absl::StatusOr<T> value(absl::in_place, detail::value_in<T>(item));
     ++place_.next;
+    place_.oldest.reset();
     return value;
   }
 

@@ -63,7 +63,8 @@ struct FutureCase : EventCase {
   template <class AnyFuture>
     requires requires(const AnyFuture& future) { future.is_ready(); }
   explicit FutureCase(const AnyFuture& future)
-      : EventCase(state_of(future.state_).ready), state(future.state_) {}
+      : EventCase(future.state_ != nullptr ? &future.state_->ready : nullptr, "wait for a Future"),
+        state(future.state_) {}
 
   std::shared_ptr<const void> state;
 };

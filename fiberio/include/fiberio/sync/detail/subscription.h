@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
@@ -29,6 +30,9 @@ struct Subscription {
   std::shared_ptr<Feed> feed;
   std::uint64_t next = 0;
   std::uint64_t missed = 0;
+  // After a loss, the next value. The very next send drops it from the Feed, so a subscriber that
+  // had to look for it there might never get anything but losses.
+  std::optional<Feed::Item> oldest;
 };
 
 // Such a value needs no allocation, and no count of its sharers.
