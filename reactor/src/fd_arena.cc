@@ -6,9 +6,6 @@
 namespace fiberio::detail {
 namespace {
 
-constexpr unsigned kPageSize = 1U << 14;
-using Page = std::array<std::atomic<FdContext*>, kPageSize>;
-constinit std::array<std::atomic<Page*>, (1U << 31) / kPageSize> pages = {};
 constinit std::atomic<int> highest = 0;
 
 // Fills an empty entry, and returns what the entry then holds.
@@ -21,10 +18,7 @@ T& publish(std::atomic<T*>& entry, std::unique_ptr<T> fresh) {
 
 }  // namespace
 
-FdContext* FdArena::find(int fd) {
-  const Page* page = fd < 0 ? nullptr : pages[fd / kPageSize].load(std::memory_order_acquire);
-  return page == nullptr ? nullptr : (*page)[fd % kPageSize].load(std::memory_order_acquire);
-}
+constinit FdArena::Pages FdArena::pages = {};
 
 FdContext& FdArena::insert(std::unique_ptr<FdContext> context) {
   const int fd = context->fd();

@@ -147,26 +147,28 @@ hostent* look_up_and_keep(FiberState& fiber, Question question) {
 
 }  // namespace
 
-FIBERIO_HOOK(hostent*, gethostbyname, const char* name) {
+FIBERIO_WORKER_HOOK(hostent*, gethostbyname, (name), const char* name) {
   const HookedFiber fiber;
   if (!fiber || name == nullptr) return real::gethostbyname(name);
   return look_up_and_keep(*fiber, {Lookup::by_name, name});
 }
 
-FIBERIO_HOOK(hostent*, gethostbyname2, const char* name, int family) {
+FIBERIO_WORKER_HOOK(hostent*, gethostbyname2, (name, family), const char* name, int family) {
   const HookedFiber fiber;
   if (!fiber || name == nullptr) return real::gethostbyname2(name, family);
   return look_up_and_keep(*fiber, {Lookup::by_name_and_family, name, family});
 }
 
-FIBERIO_HOOK(hostent*, gethostbyaddr, const void* address, socklen_t size, int family) {
+FIBERIO_WORKER_HOOK(hostent*, gethostbyaddr, (address, size, family), const void* address,
+                    socklen_t size, int family) {
   const HookedFiber fiber;
   if (!fiber || address == nullptr) return real::gethostbyaddr(address, size, family);
   return look_up_and_keep(*fiber, about_address(address, size, family));
 }
 
-FIBERIO_HOOK(int, gethostbyname_r, const char* name, hostent* entry, char* buffer, size_t size,
-             hostent** found, int* error) {
+FIBERIO_WORKER_HOOK(int, gethostbyname_r, (name, entry, buffer, size, found, error),
+                    const char* name, hostent* entry, char* buffer, size_t size, hostent** found,
+                    int* error) {
   const HookedFiber fiber;
   if (!fiber || name == nullptr || is_numeric_host(name)) {
     return real::gethostbyname_r(name, entry, buffer, size, found, error);
@@ -174,8 +176,9 @@ FIBERIO_HOOK(int, gethostbyname_r, const char* name, hostent* entry, char* buffe
   return look_up_into(*fiber, {Lookup::by_name, name}, entry, buffer, size, found, error);
 }
 
-FIBERIO_HOOK(int, gethostbyname2_r, const char* name, int family, hostent* entry, char* buffer,
-             size_t size, hostent** found, int* error) {
+FIBERIO_WORKER_HOOK(int, gethostbyname2_r, (name, family, entry, buffer, size, found, error),
+                    const char* name, int family, hostent* entry, char* buffer, size_t size,
+                    hostent** found, int* error) {
   const HookedFiber fiber;
   if (!fiber || name == nullptr || is_numeric_host(name)) {
     return real::gethostbyname2_r(name, family, entry, buffer, size, found, error);
@@ -184,8 +187,10 @@ FIBERIO_HOOK(int, gethostbyname2_r, const char* name, int family, hostent* entry
                       found, error);
 }
 
-FIBERIO_HOOK(int, gethostbyaddr_r, const void* address, socklen_t address_size, int family,
-             hostent* entry, char* buffer, size_t size, hostent** found, int* error) {
+FIBERIO_WORKER_HOOK(int, gethostbyaddr_r,
+                    (address, address_size, family, entry, buffer, size, found, error),
+                    const void* address, socklen_t address_size, int family, hostent* entry,
+                    char* buffer, size_t size, hostent** found, int* error) {
   const HookedFiber fiber;
   if (!fiber || address == nullptr) {
     return real::gethostbyaddr_r(address, address_size, family, entry, buffer, size, found, error);

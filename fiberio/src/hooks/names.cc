@@ -61,8 +61,8 @@ bool is_numeric_host(const char* host) {
   return inet_pton(AF_INET, host, &address) == 1 || inet_pton(AF_INET6, host, &address) == 1;
 }
 
-FIBERIO_HOOK(int, getaddrinfo, const char* host, const char* service, const addrinfo* hints,
-             addrinfo** list) {
+FIBERIO_WORKER_HOOK(int, getaddrinfo, (host, service, hints, list), const char* host,
+                    const char* service, const addrinfo* hints, addrinfo** list) {
   const HookedFiber fiber;
   if (!fiber || host == nullptr || is_numeric_host(host) ||
       (hints != nullptr && (hints->ai_flags & AI_NUMERICHOST) != 0)) {
@@ -78,8 +78,10 @@ FIBERIO_HOOK(int, getaddrinfo, const char* host, const char* service, const addr
   return finish_with_code(call, query->code, query->error);
 }
 
-FIBERIO_HOOK(int, getnameinfo, const sockaddr* address, socklen_t address_size, char* host,
-             socklen_t host_size, char* service, socklen_t service_size, int flags) {
+FIBERIO_WORKER_HOOK(int, getnameinfo,
+                    (address, address_size, host, host_size, service, service_size, flags),
+                    const sockaddr* address, socklen_t address_size, char* host,
+                    socklen_t host_size, char* service, socklen_t service_size, int flags) {
   const HookedFiber fiber;
   if (!fiber || address == nullptr || host == nullptr || host_size == 0 ||
       (flags & NI_NUMERICHOST) != 0) {

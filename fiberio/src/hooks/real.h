@@ -54,6 +54,20 @@ extern "C" [[noreturn]] void __chk_fail();  // NOLINT(readability-identifier-nam
 #define FIBERIO_HOOK(Result, name, ...)   \
   FIBERIO_REAL(name, Result(__VA_ARGS__)) \
   FIBERIO_EXPORT(Result, name, __VA_ARGS__)
+
+// The same for a hook that has work to do only on a worker. On any other thread it is a jump, since
+// a frame of its own would cost a mispredicted return after the syscall. `arguments` are the names
+// of the parameters, in parentheses.
+#define FIBERIO_WORKER_HOOK(Result, name, arguments, ...)                       \
+  FIBERIO_REAL(name, Result(__VA_ARGS__))                                       \
+  namespace on_worker {                                                         \
+  [[gnu::noinline]] static Result hook_##name(__VA_ARGS__);                     \
+  }                                                                             \
+  FIBERIO_EXPORT(Result, name, __VA_ARGS__) {                                   \
+    if (WorkerSlot::current_on_entry() == nullptr) return real::name arguments; \
+    return on_worker::hook_##name arguments;                                    \
+  }                                                                             \
+  Result on_worker::hook_##name(__VA_ARGS__)
 // NOLINTEND(bugprone-macro-parentheses,readability-identifier-naming)
 
 namespace fiberio::detail::hooks {

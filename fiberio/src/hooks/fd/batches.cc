@@ -73,8 +73,8 @@ IoResult send_batch(FdCall& call, std::span<mmsghdr> messages, int flags) {
 
 }  // namespace
 
-FIBERIO_HOOK(int, recvmmsg, int fd, mmsghdr* messages, unsigned count, int flags,
-             timespec* timeout) {
+FIBERIO_WORKER_HOOK(int, recvmmsg, (fd, messages, count, flags, timeout), int fd, mmsghdr* messages,
+                    unsigned count, int flags, timespec* timeout) {
   const HookedFiber fiber;
   if (!fiber || messages == nullptr || count == 0 || (timeout != nullptr && !is_valid(*timeout))) {
     return real::recvmmsg(fd, messages, count, flags, timeout);
@@ -84,7 +84,8 @@ FIBERIO_HOOK(int, recvmmsg, int fd, mmsghdr* messages, unsigned count, int flags
   }));
 }
 
-FIBERIO_HOOK(int, sendmmsg, int fd, mmsghdr* messages, unsigned count, int flags) {
+FIBERIO_WORKER_HOOK(int, sendmmsg, (fd, messages, count, flags), int fd, mmsghdr* messages,
+                    unsigned count, int flags) {
   const HookedFiber fiber;
   if (!fiber || messages == nullptr || count == 0)
     return real::sendmmsg(fd, messages, count, flags);

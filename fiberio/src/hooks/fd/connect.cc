@@ -57,7 +57,8 @@ IoResult connect_socket(FdCall& call, const sockaddr* address, socklen_t size) {
 
 }  // namespace
 
-FIBERIO_HOOK(int, connect, int fd, const sockaddr* address, socklen_t size) {
+FIBERIO_WORKER_HOOK(int, connect, (fd, address, size), int fd, const sockaddr* address,
+                    socklen_t size) {
   const HookedFiber fiber;
   if (!fiber) return real::connect(fd, address, size);
   return static_cast<int>(FdCall::make(*fiber, fd, Direction::write, [&](FdCall& call) {

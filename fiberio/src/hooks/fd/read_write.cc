@@ -66,11 +66,10 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
   });
 }
 
-// The rest are apart from their hooks, so that a call that passes through sets up no frame.
-// Each has its usual path inlined, since the processor mispredicts every return after a syscall.
+// Each of these has its usual path inlined, since the processor mispredicts every return after a
+// syscall.
 
-[[gnu::noinline, gnu::flatten]] ssize_t read_on(FiberState& fiber, int fd, void* data,
-                                                size_t size) {
+[[gnu::flatten]] ssize_t read_on(FiberState& fiber, int fd, void* data, size_t size) {
   const iovec part = {.iov_base = data, .iov_len = size};
   msghdr message = message_of(&part, 1);
   return read_any(
@@ -78,9 +77,8 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
       [&] { return real::read(fd, data, size); });
 }
 
-[[gnu::noinline, gnu::flatten]] ssize_t receive_on(FiberState& fiber, int fd, void* data,
-                                                   size_t size, int flags, sockaddr* address,
-                                                   socklen_t* address_size) {
+[[gnu::flatten]] ssize_t receive_on(FiberState& fiber, int fd, void* data, size_t size, int flags,
+                                    sockaddr* address, socklen_t* address_size) {
   const iovec part = {.iov_base = data, .iov_len = size};
   msghdr message = message_of(&part, 1);
   return read_any(fiber, fd, message, flags, [&](int used_flags) {
@@ -88,8 +86,7 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
   });
 }
 
-[[gnu::noinline, gnu::flatten]] ssize_t write_on(FiberState& fiber, int fd, const void* data,
-                                                 size_t size) {
+[[gnu::flatten]] ssize_t write_on(FiberState& fiber, int fd, const void* data, size_t size) {
   const iovec part = {.iov_base = const_cast<void*>(data), .iov_len = size};
   return write_any(
       fiber, fd, message_of(&part, 1), 0,
@@ -97,9 +94,8 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
       [&] { return real::write(fd, data, size); });
 }
 
-[[gnu::noinline, gnu::flatten]] ssize_t send_on(FiberState& fiber, int fd, const void* data,
-                                                size_t size, int flags, const sockaddr* address,
-                                                socklen_t address_size) {
+[[gnu::flatten]] ssize_t send_on(FiberState& fiber, int fd, const void* data, size_t size,
+                                 int flags, const sockaddr* address, socklen_t address_size) {
   const iovec part = {.iov_base = const_cast<void*>(data), .iov_len = size};
   const msghdr message = message_of(&part, 1, address, address_size);
   return write_any(fiber, fd, message, flags, [&](int used_flags) {
@@ -109,13 +105,13 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
 
 }  // namespace
 
-FIBERIO_HOOK(ssize_t, read, int fd, void* data, size_t size) {
+FIBERIO_WORKER_HOOK(ssize_t, read, (fd, data, size), int fd, void* data, size_t size) {
   const HookedFiber fiber;
   if (!fiber || !moves_bytes(size)) return real::read(fd, data, size);
   return read_on(*fiber, fd, data, size);
 }
 
-FIBERIO_HOOK(ssize_t, readv, int fd, const iovec* parts, int count) {
+FIBERIO_WORKER_HOOK(ssize_t, readv, (fd, parts, count), int fd, const iovec* parts, int count) {
   const HookedFiber fiber;
   if (!fiber || !moves_bytes(parts, count)) return real::readv(fd, parts, count);
   msghdr message = message_of(parts, count);
@@ -124,33 +120,35 @@ FIBERIO_HOOK(ssize_t, readv, int fd, const iovec* parts, int count) {
       [&] { return real::readv(fd, parts, count); });
 }
 
-FIBERIO_HOOK(ssize_t, recv, int fd, void* data, size_t size, int flags) {
+FIBERIO_WORKER_HOOK(ssize_t, recv, (fd, data, size, flags), int fd, void* data, size_t size,
+                    int flags) {
   const HookedFiber fiber;
   if (!fiber) return real::recv(fd, data, size, flags);
   return receive_on(*fiber, fd, data, size, flags, nullptr, nullptr);
 }
 
-FIBERIO_HOOK(ssize_t, recvfrom, int fd, void* data, size_t size, int flags, sockaddr* address,
-             socklen_t* address_size) {
+FIBERIO_WORKER_HOOK(ssize_t, recvfrom, (fd, data, size, flags, address, address_size), int fd,
+                    void* data, size_t size, int flags, sockaddr* address,
+                    socklen_t* address_size) {
   const HookedFiber fiber;
   if (!fiber) return real::recvfrom(fd, data, size, flags, address, address_size);
   return receive_on(*fiber, fd, data, size, flags, address, address_size);
 }
 
-FIBERIO_HOOK(ssize_t, recvmsg, int fd, msghdr* message, int flags) {
+FIBERIO_WORKER_HOOK(ssize_t, recvmsg, (fd, message, flags), int fd, msghdr* message, int flags) {
   const HookedFiber fiber;
   if (!fiber || message == nullptr) return real::recvmsg(fd, message, flags);
   return read_any(*fiber, fd, *message, flags,
                   [&](int used_flags) { return real::recvmsg(fd, message, used_flags); });
 }
 
-FIBERIO_HOOK(ssize_t, write, int fd, const void* data, size_t size) {
+FIBERIO_WORKER_HOOK(ssize_t, write, (fd, data, size), int fd, const void* data, size_t size) {
   const HookedFiber fiber;
   if (!fiber || size > SSIZE_MAX) return real::write(fd, data, size);
   return write_on(*fiber, fd, data, size);
 }
 
-FIBERIO_HOOK(ssize_t, writev, int fd, const iovec* parts, int count) {
+FIBERIO_WORKER_HOOK(ssize_t, writev, (fd, parts, count), int fd, const iovec* parts, int count) {
   const HookedFiber fiber;
   if (!fiber || !moves_bytes(parts, count)) return real::writev(fd, parts, count);
   const msghdr message = message_of(parts, count);
@@ -159,20 +157,23 @@ FIBERIO_HOOK(ssize_t, writev, int fd, const iovec* parts, int count) {
       [&] { return real::writev(fd, parts, count); });
 }
 
-FIBERIO_HOOK(ssize_t, send, int fd, const void* data, size_t size, int flags) {
+FIBERIO_WORKER_HOOK(ssize_t, send, (fd, data, size, flags), int fd, const void* data, size_t size,
+                    int flags) {
   const HookedFiber fiber;
   if (!fiber) return real::send(fd, data, size, flags);
   return send_on(*fiber, fd, data, size, flags, nullptr, 0);
 }
 
-FIBERIO_HOOK(ssize_t, sendto, int fd, const void* data, size_t size, int flags,
-             const sockaddr* address, socklen_t address_size) {
+FIBERIO_WORKER_HOOK(ssize_t, sendto, (fd, data, size, flags, address, address_size), int fd,
+                    const void* data, size_t size, int flags, const sockaddr* address,
+                    socklen_t address_size) {
   const HookedFiber fiber;
   if (!fiber) return real::sendto(fd, data, size, flags, address, address_size);
   return send_on(*fiber, fd, data, size, flags, address, address_size);
 }
 
-FIBERIO_HOOK(ssize_t, sendmsg, int fd, const msghdr* message, int flags) {
+FIBERIO_WORKER_HOOK(ssize_t, sendmsg, (fd, message, flags), int fd, const msghdr* message,
+                    int flags) {
   const HookedFiber fiber;
   if (!fiber || message == nullptr) return real::sendmsg(fd, message, flags);
   return write_any(*fiber, fd, *message, flags,

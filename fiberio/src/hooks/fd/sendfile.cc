@@ -78,7 +78,8 @@ IoResult send_file(FdCall& call, int from, off_t* offset, std::size_t size) {
 
 }  // namespace
 
-FIBERIO_HOOK(ssize_t, sendfile, int to, int from, off_t* offset, size_t size) {
+FIBERIO_WORKER_HOOK(ssize_t, sendfile, (to, from, offset, size), int to, int from, off_t* offset,
+                    size_t size) {
   const HookedFiber fiber(IsCancellationPoint::no);
   if (!fiber || size == 0 || size > SSIZE_MAX) {
     return real::sendfile(to, from, offset, size);

@@ -133,8 +133,8 @@ ssize_t splice_on(FiberState& fiber, const SpliceRequest& request, SpliceCall pl
 
 }  // namespace
 
-FIBERIO_HOOK(ssize_t, splice, int from, off64_t* from_offset, int to, off64_t* to_offset,
-             size_t size, unsigned flags) {
+FIBERIO_WORKER_HOOK(ssize_t, splice, (from, from_offset, to, to_offset, size, flags), int from,
+                    off64_t* from_offset, int to, off64_t* to_offset, size_t size, unsigned flags) {
   const auto plain = [=](unsigned used_flags) {
     return real::splice(from, from_offset, to, to_offset, size, used_flags);
   };
@@ -144,7 +144,8 @@ FIBERIO_HOOK(ssize_t, splice, int from, off64_t* from_offset, int to, off64_t* t
                    plain);
 }
 
-FIBERIO_HOOK(ssize_t, tee, int from, int to, size_t size, unsigned flags) {
+FIBERIO_WORKER_HOOK(ssize_t, tee, (from, to, size, flags), int from, int to, size_t size,
+                    unsigned flags) {
   const auto plain = [=](unsigned used_flags) { return real::tee(from, to, size, used_flags); };
   const HookedFiber fiber;
   if (!fiber || size == 0) return plain(flags);

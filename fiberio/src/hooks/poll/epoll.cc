@@ -51,21 +51,23 @@ class EpollQuery final : public Query {
 
 }  // namespace
 
-FIBERIO_HOOK(int, epoll_wait, int set, epoll_event* events, int capacity, int timeout) {
+FIBERIO_WORKER_HOOK(int, epoll_wait, (set, events, capacity, timeout), int set, epoll_event* events,
+                    int capacity, int timeout) {
   const HookedFiber fiber;
   if (!fiber) return real::epoll_wait(set, events, capacity, timeout);
   return epoll_wait_on(*fiber, set, events, capacity, timeout_of(timeout), nullptr);
 }
 
-FIBERIO_HOOK(int, epoll_pwait, int set, epoll_event* events, int capacity, int timeout,
-             const sigset_t* mask) {
+FIBERIO_WORKER_HOOK(int, epoll_pwait, (set, events, capacity, timeout, mask), int set,
+                    epoll_event* events, int capacity, int timeout, const sigset_t* mask) {
   const HookedFiber fiber;
   if (!fiber) return real::epoll_pwait(set, events, capacity, timeout, mask);
   return epoll_wait_on(*fiber, set, events, capacity, timeout_of(timeout), mask);
 }
 
-FIBERIO_HOOK(int, epoll_pwait2, int set, epoll_event* events, int capacity, const timespec* timeout,
-             const sigset_t* mask) {
+FIBERIO_WORKER_HOOK(int, epoll_pwait2, (set, events, capacity, timeout, mask), int set,
+                    epoll_event* events, int capacity, const timespec* timeout,
+                    const sigset_t* mask) {
   const HookedFiber fiber;
   if (!fiber || !is_acceptable(timeout)) {
     return real::epoll_pwait2(set, events, capacity, timeout, mask);

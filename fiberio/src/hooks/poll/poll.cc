@@ -36,14 +36,15 @@ bool is_on_stack(const FiberState& fiber, const pollfd* entries, nfds_t count) {
 
 }  // namespace
 
-FIBERIO_HOOK(int, poll, pollfd* entries, nfds_t count, int timeout) {
+FIBERIO_WORKER_HOOK(int, poll, (entries, count, timeout), pollfd* entries, nfds_t count,
+                    int timeout) {
   const HookedFiber fiber;
   if (!fiber) return real::poll(entries, count, timeout);
   return poll_on(*fiber, entries, count, timeout_of(timeout), nullptr);
 }
 
-FIBERIO_HOOK(int, ppoll, pollfd* entries, nfds_t count, const timespec* timeout,
-             const sigset_t* mask) {
+FIBERIO_WORKER_HOOK(int, ppoll, (entries, count, timeout, mask), pollfd* entries, nfds_t count,
+                    const timespec* timeout, const sigset_t* mask) {
   const HookedFiber fiber;
   if (!fiber || !is_acceptable(timeout)) return real::ppoll(entries, count, timeout, mask);
   return poll_on(*fiber, entries, count, timeout_of(timeout), mask);

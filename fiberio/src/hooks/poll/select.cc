@@ -111,8 +111,8 @@ int select_on(FiberState& fiber, int count, std::array<fd_set*, 3> callers,
 
 }  // namespace
 
-FIBERIO_HOOK(int, select, int count, fd_set* readers, fd_set* writers, fd_set* urgent,
-             timeval* timeout) {
+FIBERIO_WORKER_HOOK(int, select, (count, readers, writers, urgent, timeout), int count,
+                    fd_set* readers, fd_set* writers, fd_set* urgent, timeval* timeout) {
   const HookedFiber fiber;
   const bool is_negative = timeout != nullptr && (timeout->tv_sec < 0 || timeout->tv_usec < 0);
   if (!fiber || count < 0 || is_negative) {
@@ -122,8 +122,9 @@ FIBERIO_HOOK(int, select, int count, fd_set* readers, fd_set* writers, fd_set* u
                    timeout);
 }
 
-FIBERIO_HOOK(int, pselect, int count, fd_set* readers, fd_set* writers, fd_set* urgent,
-             const timespec* timeout, const sigset_t* mask) {
+FIBERIO_WORKER_HOOK(int, pselect, (count, readers, writers, urgent, timeout, mask), int count,
+                    fd_set* readers, fd_set* writers, fd_set* urgent, const timespec* timeout,
+                    const sigset_t* mask) {
   const HookedFiber fiber;
   if (!fiber || count < 0 || !is_acceptable(timeout)) {
     return real::pselect(count, readers, writers, urgent, timeout, mask);

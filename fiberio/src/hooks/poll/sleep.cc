@@ -40,7 +40,7 @@ int sleep_for(FiberState& fiber, timespec time, timespec* left) {
 
 }  // namespace
 
-FIBERIO_HOOK(unsigned, sleep, unsigned seconds) {
+FIBERIO_WORKER_HOOK(unsigned, sleep, (seconds), unsigned seconds) {
   const HookedFiber fiber;
   if (!fiber) return real::sleep(seconds);
   timespec left = {};
@@ -49,20 +49,20 @@ FIBERIO_HOOK(unsigned, sleep, unsigned seconds) {
   return static_cast<unsigned>(std::chrono::ceil<std::chrono::seconds>(to_duration(left)).count());
 }
 
-FIBERIO_HOOK(int, usleep, useconds_t microseconds) {
+FIBERIO_WORKER_HOOK(int, usleep, (microseconds), useconds_t microseconds) {
   const HookedFiber fiber;
   if (!fiber) return real::usleep(microseconds);
   return sleep_for(*fiber, to_timespec(std::chrono::microseconds(microseconds)), nullptr);
 }
 
-FIBERIO_HOOK(int, nanosleep, const timespec* time, timespec* left) {
+FIBERIO_WORKER_HOOK(int, nanosleep, (time, left), const timespec* time, timespec* left) {
   const HookedFiber fiber;
   if (!fiber || time == nullptr || !is_valid(*time)) return real::nanosleep(time, left);
   return sleep_for(*fiber, *time, left);
 }
 
-FIBERIO_HOOK(int, clock_nanosleep, clockid_t clock, int flags, const timespec* time,
-             timespec* left) {
+FIBERIO_WORKER_HOOK(int, clock_nanosleep, (clock, flags, time, left), clockid_t clock, int flags,
+                    const timespec* time, timespec* left) {
   const HookedFiber fiber;
   const bool tells_time = clock == CLOCK_MONOTONIC || clock == CLOCK_REALTIME ||
                           clock == CLOCK_BOOTTIME || clock == CLOCK_TAI;

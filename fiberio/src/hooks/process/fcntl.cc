@@ -1,8 +1,6 @@
 // fcntl, of whose commands only the waits for a lock can block. The library itself makes the others
 // all the time, and a signal handler may too, so they go straight to libc.
 
-#include <cstdarg>
-
 #include "hooks/caller.h"
 #include "hooks/fd/settings.h"
 #include "hooks/process/file_locks.h"
@@ -26,12 +24,9 @@ namespace {
 
 }  // namespace
 
-FIBERIO_EXPORT(int, fcntl, int fd, int command, ...) {
-  // As in glibc, the argument is read as a pointer, whether it is one, an int or absent.
-  va_list rest;
-  va_start(rest, command);
-  void* const argument = va_arg(rest, void*);
-  va_end(rest);
+// As in glibc, the argument is read as a pointer, whether it is one, an int or absent. A variadic
+// definition could not end in a jump.
+FIBERIO_EXPORT(int, fcntl, int fd, int command, void* argument) {
   if (command == F_SETLKW || command == F_OFD_SETLKW) [[unlikely]] {
     return fcntl_that_waits(fd, command, argument);
   }
@@ -43,7 +38,7 @@ FIBERIO_EXPORT(int, fcntl, int fd, int command, ...) {
 
 // A program compiled with _FILE_OFFSET_BITS=64 calls it by this name.
 static_assert(F_SETLKW == F_SETLKW64, "fcntl and fcntl64 are taken to be one function");
-[[gnu::visibility("default"), gnu::alias("fcntl")]] int hook_fcntl64(int fd, int command,
-                                                                     ...) __asm__("fcntl64");
+[[gnu::visibility("default"), gnu::alias("fcntl")]] int hook_fcntl64(
+    int fd, int command, void* argument) __asm__("fcntl64");
 
 }  // namespace fiberio::detail::hooks

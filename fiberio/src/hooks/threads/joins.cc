@@ -30,7 +30,7 @@ bool has_joined_at_once(pthread_t thread, void** value) {
 
 }  // namespace
 
-FIBERIO_HOOK(int, pthread_join, pthread_t thread, void** value) {
+FIBERIO_WORKER_HOOK(int, pthread_join, (thread, value), pthread_t thread, void** value) {
   const HookedFiber fiber;
   if (!fiber) return real::pthread_join(thread, value);
   if (has_joined_at_once(thread, value)) return 0;
@@ -38,7 +38,8 @@ FIBERIO_HOOK(int, pthread_join, pthread_t thread, void** value) {
                        [&] { return real::pthread_join(thread, value); });
 }
 
-FIBERIO_HOOK(int, pthread_timedjoin_np, pthread_t thread, void** value, const timespec* time) {
+FIBERIO_WORKER_HOOK(int, pthread_timedjoin_np, (thread, value, time), pthread_t thread,
+                    void** value, const timespec* time) {
   const HookedFiber fiber;
   if (!fiber) return real::pthread_timedjoin_np(thread, value, time);
   if (has_joined_at_once(thread, value)) return 0;
@@ -46,8 +47,8 @@ FIBERIO_HOOK(int, pthread_timedjoin_np, pthread_t thread, void** value, const ti
                        [&] { return real::pthread_timedjoin_np(thread, value, time); });
 }
 
-FIBERIO_HOOK(int, pthread_clockjoin_np, pthread_t thread, void** value, clockid_t clock,
-             const timespec* time) {
+FIBERIO_WORKER_HOOK(int, pthread_clockjoin_np, (thread, value, clock, time), pthread_t thread,
+                    void** value, clockid_t clock, const timespec* time) {
   const HookedFiber fiber;
   if (!fiber || (clock != CLOCK_MONOTONIC && clock != CLOCK_REALTIME)) {
     return real::pthread_clockjoin_np(thread, value, clock, time);
@@ -58,7 +59,7 @@ FIBERIO_HOOK(int, pthread_clockjoin_np, pthread_t thread, void** value, clockid_
 }
 
 // A C11 thread is a pthread whose value holds an int.
-FIBERIO_HOOK(int, thrd_join, thrd_t thread, int* value) {
+FIBERIO_WORKER_HOOK(int, thrd_join, (thread, value), thrd_t thread, int* value) {
   const HookedFiber fiber;
   if (!fiber) return real::thrd_join(thread, value);
   if (void* wide = nullptr; has_joined_at_once(thread, &wide)) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <memory>
 
 #include <fiberio/reactor/detail/fd_context.h>
@@ -14,7 +16,10 @@ namespace fiberio::detail {
 class FdArena {
  public:
   // Returns null if the number has never been used, or is negative.
-  static FdContext* find(int fd);
+  static FdContext* find(int fd) {
+    const Page* page = fd < 0 ? nullptr : pages[fd / kPageSize].load(std::memory_order_acquire);
+    return page == nullptr ? nullptr : (*page)[fd % kPageSize].load(std::memory_order_acquire);
+  }
 
   // Enters a new context, unless another thread was first, and returns the one in the table. Throws
   // std::bad_alloc.
@@ -29,6 +34,13 @@ class FdArena {
       if (FdContext* context = find(fd)) visit(*context);
     }
   }
+
+ private:
+  static constexpr unsigned kPageSize = 1U << 14;
+  using Page = std::array<std::atomic<FdContext*>, kPageSize>;
+  using Pages = std::array<std::atomic<Page*>, (1U << 31) / kPageSize>;
+
+  static constinit Pages pages;
 };
 
 }  // namespace fiberio::detail
