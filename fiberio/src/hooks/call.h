@@ -59,7 +59,7 @@ class Call {
 
   // Makes a whole call, whose work is body(call).
   template <class Body>
-  static ssize_t make(FiberState& fiber, Body body) {
+  [[gnu::always_inline]] static ssize_t make(FiberState& fiber, Body body) {
     Call call(fiber);
     return call.finish(without_exceptions([&] { return body(call); }));
   }

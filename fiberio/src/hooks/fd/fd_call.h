@@ -49,7 +49,8 @@ class FdCall : public Call {
 
   // Makes a whole call, whose work is body(call).
   template <class Body>
-  static ssize_t make(FiberState& fiber, int fd, Direction direction, Body body) {
+  [[gnu::always_inline]] static ssize_t make(FiberState& fiber, int fd, Direction direction,
+                                             Body body) {
     return Call::make(fiber, [&](Call& /*outer*/) {
       FdCall call(fiber, fd, direction);
       const IoResult result = body(call);

@@ -1,6 +1,8 @@
 // The read and write families. Each is first tried as a socket call, which costs a socket nothing
 // and tells it from any other file. A number that was lately another kind of file is looked at
 // with fstat first, which such a file needs anyway.
+//
+// The usual path is inlined, since the processor mispredicts each return after a syscall.
 
 #include <sys/eventfd.h>
 
@@ -30,7 +32,7 @@ bool moves_bytes(const iovec* parts, int count) {
 // Calls on_file(kind) if the descriptor is no socket, and otherwise on_socket(), which must fail
 // with ENOTSOCK on anything else.
 template <class OnSocket, class OnFile>
-IoResult by_file_kind(int fd, OnSocket on_socket, OnFile on_file) {
+[[gnu::always_inline]] inline IoResult by_file_kind(int fd, OnSocket on_socket, OnFile on_file) {
   const unsigned entry = static_cast<unsigned>(fd) + 1;
   unsigned& place = recent_files[entry % recent_files.size()];
   if (place == entry) {
@@ -44,8 +46,9 @@ IoResult by_file_kind(int fd, OnSocket on_socket, OnFile on_file) {
 }
 
 // `plain` is the call to make if the descriptor is no socket. Without it, that fails with ENOTSOCK.
-ssize_t read_any(FiberState& fiber, int fd, msghdr& message, int flags, SocketCall whole,
-                 std::optional<FileCall> plain = {}) {
+[[gnu::always_inline]] inline ssize_t read_any(FiberState& fiber, int fd, msghdr& message,
+                                               int flags, SocketCall whole,
+                                               std::optional<FileCall> plain = {}) {
   return FdCall::make(fiber, fd, Direction::read, [&](FdCall& call) {
     const auto on_socket = [&] { return receive_from_socket(call, message, flags, whole); };
     if (!plain) return on_socket();
@@ -55,8 +58,9 @@ ssize_t read_any(FiberState& fiber, int fd, msghdr& message, int flags, SocketCa
   });
 }
 
-ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, SocketCall whole,
-                  std::optional<FileCall> plain = {}) {
+[[gnu::always_inline]] inline ssize_t write_any(FiberState& fiber, int fd, const msghdr& message,
+                                                int flags, SocketCall whole,
+                                                std::optional<FileCall> plain = {}) {
   return FdCall::make(fiber, fd, Direction::write, [&](FdCall& call) {
     const auto on_socket = [&] { return send_to_socket(call, message, flags, whole); };
     if (!plain) return on_socket();
@@ -66,10 +70,7 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
   });
 }
 
-// Each of these has its usual path inlined, since the processor mispredicts every return after a
-// syscall.
-
-[[gnu::flatten]] ssize_t read_on(FiberState& fiber, int fd, void* data, size_t size) {
+[[gnu::always_inline]] inline ssize_t read_on(FiberState& fiber, int fd, void* data, size_t size) {
   const iovec part = {.iov_base = data, .iov_len = size};
   msghdr message = message_of(&part, 1);
   return read_any(
@@ -77,8 +78,9 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
       [&] { return real::read(fd, data, size); });
 }
 
-[[gnu::flatten]] ssize_t receive_on(FiberState& fiber, int fd, void* data, size_t size, int flags,
-                                    sockaddr* address, socklen_t* address_size) {
+[[gnu::always_inline]] inline ssize_t receive_on(FiberState& fiber, int fd, void* data, size_t size,
+                                                 int flags, sockaddr* address,
+                                                 socklen_t* address_size) {
   const iovec part = {.iov_base = data, .iov_len = size};
   msghdr message = message_of(&part, 1);
   return read_any(fiber, fd, message, flags, [&](int used_flags) {
@@ -86,7 +88,8 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
   });
 }
 
-[[gnu::flatten]] ssize_t write_on(FiberState& fiber, int fd, const void* data, size_t size) {
+[[gnu::always_inline]] inline ssize_t write_on(FiberState& fiber, int fd, const void* data,
+                                               size_t size) {
   const iovec part = {.iov_base = const_cast<void*>(data), .iov_len = size};
   return write_any(
       fiber, fd, message_of(&part, 1), 0,
@@ -94,8 +97,9 @@ ssize_t write_any(FiberState& fiber, int fd, const msghdr& message, int flags, S
       [&] { return real::write(fd, data, size); });
 }
 
-[[gnu::flatten]] ssize_t send_on(FiberState& fiber, int fd, const void* data, size_t size,
-                                 int flags, const sockaddr* address, socklen_t address_size) {
+[[gnu::always_inline]] inline ssize_t send_on(FiberState& fiber, int fd, const void* data,
+                                              size_t size, int flags, const sockaddr* address,
+                                              socklen_t address_size) {
   const iovec part = {.iov_base = const_cast<void*>(data), .iov_len = size};
   const msghdr message = message_of(&part, 1, address, address_size);
   return write_any(fiber, fd, message, flags, [&](int used_flags) {

@@ -102,7 +102,8 @@ IoResult receive_some(FdCall& call, int flags, SocketCall whole) {
   }
 }
 
-IoResult receive_from_socket(FdCall& call, msghdr& message, int flags, SocketCall whole) {
+[[gnu::flatten]] IoResult receive_from_socket(FdCall& call, msghdr& message, int flags,
+                                              SocketCall whole) {
   const std::size_t control_size = message.msg_controllen;
   const IoResult first = receive_some(call, flags, whole);
   if (first.error == EBADF) return first;

@@ -63,7 +63,8 @@ IoResult send_some(FdCall& call, const msghdr& message, int flags, SocketCall wh
   }
 }
 
-IoResult send_to_socket(FdCall& call, const msghdr& message, int flags, SocketCall whole) {
+[[gnu::flatten]] IoResult send_to_socket(FdCall& call, const msghdr& message, int flags,
+                                         SocketCall whole) {
   const IoResult first = send_some(call, message, flags, whole);
   if (first.value == 0 || (flags & MSG_DONTWAIT) != 0) return first;
   const std::span<const iovec> parts(message.msg_iov, message.msg_iovlen);

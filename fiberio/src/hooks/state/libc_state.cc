@@ -35,10 +35,20 @@ void block_sigpipe_again(bool was_blocked) {
   pthread_sigmask(SIG_BLOCK, &sigpipe, nullptr);
 }
 
+// It fits inside a RestoreThreadState, so a wait allocates nothing.
+struct LibcState {
+  locale_t locale;
+  bool had_sigpipe_blocked;
+};
+
 [[gnu::constructor(101)]] void preserve_libc_state() {
-  fiberio::hooks::preserve([] { return uselocale(LC_GLOBAL_LOCALE); },
-                           [](locale_t locale) { uselocale(locale); });
-  fiberio::hooks::preserve([] { return sigpipe_is_blocked; }, block_sigpipe_again);
+  add_thread_state([] {
+    const LibcState state = {uselocale(LC_GLOBAL_LOCALE), sigpipe_is_blocked};
+    return RestoreThreadState([state] {
+      uselocale(state.locale);
+      block_sigpipe_again(state.had_sigpipe_blocked);
+    });
+  });
 }
 
 }  // namespace
