@@ -170,7 +170,7 @@ class BlockingEchoServer : public BareListener {
 
 template <Waiting waiting>
 Workload blocking_echo(const std::string& name, const std::string& label, int connections,
-                       std::optional<Target> target = {}) {
+                       const std::optional<Target>& target = {}) {
   const std::string count = std::to_string(connections);
   return {
       .name = "blocking_echo/" + name + "/" + count,

@@ -16,6 +16,11 @@ constexpr std::uint32_t kFailure = EPOLLERR | EPOLLHUP;
 constexpr std::uint32_t kReadEvents = EPOLLIN | EPOLLRDHUP | EPOLLPRI;
 constexpr int kMostUnheededEvents = 3;
 
+std::uint32_t events_for(Direction direction, bool lasting) {
+  const std::uint32_t input = lasting ? kReadEvents : EPOLLIN;
+  return (direction == Direction::read ? input : EPOLLOUT) | (lasting ? EPOLLET : EPOLLONESHOT);
+}
+
 bool is_lasting(const FdContext::Registration& registration) {
   return (registration.events & EPOLLET) != 0;
 }
@@ -201,13 +206,9 @@ IoResult FdContext::watch(Direction direction, Poller& poller, Registering& regi
   auto* found = std::ranges::find(registrations_, &poller, &Registration::poller);
   const bool known = found != registrations_.end();
 
-  const auto events_for = [](Direction side, bool lasting) -> std::uint32_t {
-    if (side == Direction::write) return EPOLLOUT;
-    return lasting ? kReadEvents : EPOLLIN;
-  };
   const bool was_lasting = known && is_lasting(*found);
   const bool lasting = is_edge_triggered() || was_lasting || registering != Registering::one_shot;
-  std::uint32_t events = events_for(direction, lasting) | (lasting ? EPOLLET : EPOLLONESHOT);
+  std::uint32_t events = events_for(direction, lasting);
   const bool is_vouched_for = is_edge_triggered() || registering == Registering::renewed ||
                               registering == Registering::trust;
   if (is_vouched_for && was_lasting) {

@@ -36,8 +36,12 @@ std::vector<Config> configs(std::initializer_list<int> worker_counts) {
     for (Config config : {Config{"fifo", fifo}, Config{"work_stealing", work_stealing},
                           Config{"fd_affinity", fd_affinity}, Config{"priority", priority},
                           Config{"sticky", sticky}}) {
+      const bool is_default = config.policy == "sticky";
+      // To a ring, a policy either moves fibers, or keeps them in place, or names their worker.
+      const bool adds_little = config.policy == "priority" || config.policy == "fifo";
+      if (!wants_all && backend == Backend::io_uring && adds_little) continue;
       const bool takes_each_count =
-          wants_all || (!kSanitized && (config.policy == "sticky" || backend == Backend::epoll));
+          wants_all || (!kSanitized && (is_default || backend == Backend::epoll));
       const int dealt = std::data(worker_counts)[++turn % worker_counts.size()];
       config.backend = backend;
       for (const int workers : worker_counts) {

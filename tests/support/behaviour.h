@@ -39,8 +39,9 @@ std::ostream& operator<<(std::ostream& out, const Config& config);
 // Those that work here.
 std::vector<Backend> backends();
 
-// The built-in policies and the example's, on each back end. Under sanitizers each gets only one of
-// the worker counts, as do all but the default on io_uring, unless FIBERIO_TEST_ALL_CONFIGS is set.
+// The built-in policies and the example's, on each back end. Unless FIBERIO_TEST_ALL_CONFIGS is
+// set, io_uring gets only three of them. Each then gets only one of the worker counts under
+// sanitizers, as do all but the default on io_uring.
 std::vector<Config> configs(std::initializer_list<int> worker_counts);
 
 // The fixture for what must hold under every policy. Its tests start on a plain thread.

@@ -61,7 +61,7 @@ extern "C" [[noreturn]] void __chk_fail();  // NOLINT(readability-identifier-nam
 #define FIBERIO_WORKER_HOOK(Result, name, arguments, ...)                       \
   FIBERIO_REAL(name, Result(__VA_ARGS__))                                       \
   namespace on_worker {                                                         \
-  [[gnu::noinline]] static Result hook_##name(__VA_ARGS__);                     \
+  [[gnu::noinline, gnu::visibility("hidden")]] Result hook_##name(__VA_ARGS__); \
   }                                                                             \
   FIBERIO_EXPORT(Result, name, __VA_ARGS__) {                                   \
     if (WorkerSlot::current_on_entry() == nullptr) return real::name arguments; \

@@ -85,7 +85,7 @@ FIBERIO_IN_CHILD int execute_first_found(const ChildPlan& plan) {
     if (errno == EACCES) {
       // A folder in PATH that cannot be searched says nothing about the program.
       if (!is_search || syscall(SYS_faccessat, AT_FDCWD, *path, F_OK) == 0) error = EACCES;
-    } else if (errno != ENOENT && errno != ENOTDIR && !(is_search && errno == ESTALE)) {
+    } else if (errno != ENOENT && errno != ENOTDIR && (!is_search || errno != ESTALE)) {
       return errno;
     }
   }

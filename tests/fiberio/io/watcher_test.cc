@@ -468,10 +468,13 @@ TEST(WatcherInputTest, AWatcherWithoutOnErrorDoesNotStopInSilence) {
     refuse_syscall(SYS_poll, ENOMEM);
 #endif
     refuse_syscall(SYS_ppoll, ENOMEM);
-    Runtime runtime({.workers = 1});
+    Runtime runtime({.workers = 1, .use_caller = true});  // It has no Monitor, which needs ppoll.
     Counter counter(runtime, pipe.reader.get(), {});
-    counter.enable(kRead);
-    _exit(counter.watcher.is_enabled(kRead) ? 1 : 0);
+    const bool has_stopped = counter.watcher.enable(kRead).ok() && eventually([&] {
+                               this_fiber::yield();
+                               return !counter.watcher.is_enabled(kRead);
+                             });
+    _exit(has_stopped && runtime.drain().ok() ? 0 : 1);
   };
   EXPECT_EXIT(child(), ::testing::ExitedWithCode(0), "Watcher.*disabled.*Cannot allocate memory");
 }

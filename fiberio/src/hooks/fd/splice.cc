@@ -31,7 +31,7 @@ struct SpliceEnd {
     pollfd entry = poll_entry(call.fd(), direction);
     if (!call.attempt([&] { return poll_now(entry); }).ok()) return true;  // The call will fail.
     // A connection that says only this has something in its error queue, which ends no wait.
-    return entry.revents != 0 && !(entry.revents == POLLERR && call.is_stream());
+    return entry.revents != 0 && (entry.revents != POLLERR || !call.is_stream());
   }
   bool is_open_for_its_side() {
     return (call.status_flags() & O_ACCMODE) !=
@@ -44,29 +44,29 @@ struct SpliceEnd {
   bool may_wait = false;  // Whether the kernel would wait for this end.
 };
 
-// `pipe` is the end that the kernel looks at first.
+// `pipe` is the end that the kernel looks at first. Returns null if the call would not block.
+SpliceEnd* first_to_stall(SpliceEnd& pipe, SpliceEnd& other) {
+  if (!pipe.is_ready()) return &pipe;
+  return other.may_wait && !other.is_ready() ? &other : nullptr;
+}
+
 IoResult move_when_ready(SpliceEnd& pipe, SpliceEnd& other, std::size_t size, unsigned flags,
                          SpliceCall plain) {
   const bool is_sent =
       other.may_wait && other.kind == FileKind::socket && other.direction == Direction::write;
+  const bool may_wait_for_either = pipe.may_wait && (other.may_wait || !other.can_stall());
   // From here on either number may be closed, while the call waits for the other.
   pipe.call.note_progress();
   other.call.note_progress();
   for (;;) {
-    SpliceEnd* stalled = nullptr;
+    SpliceEnd* stalled = is_sent ? &pipe : first_to_stall(pipe, other);
     if (is_sent) {
       const bool has_more = (flags & SPLICE_F_MORE) != 0;
       if (const auto sent = send_from_pipe(pipe.call, other.call, size, has_more)) return *sent;
-      stalled = &pipe;
-    } else if (!pipe.is_ready()) {
-      stalled = &pipe;
-    } else if (other.may_wait && !other.is_ready()) {
-      stalled = &other;
-    } else {
+    } else if (stalled == nullptr) {
       const IoResult result = pipe.call.attempt(
           [&] { return other.call.attempt([&] { return plain(flags | SPLICE_F_NONBLOCK); }); });
-      if (!result.would_block() || !pipe.may_wait) return result;
-      if (other.can_stall() && !other.may_wait) return result;
+      if (!result.would_block() || !may_wait_for_either) return result;
     }
     if (stalled != nullptr && !stalled->may_wait) return kWouldBlock;
     // If neither end has stalled, a rival has come between the polls and the call.
