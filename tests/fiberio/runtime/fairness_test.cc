@@ -153,7 +153,7 @@ TEST_P(FairnessTest, ALoopOfWaitsThatHaveTimedOutHoldsNobodyBack) {
 }
 
 TEST_P(FairnessTest, ASpawnLoopHoldsNobodyBack) {
-  if (kSanitized && workers() > 1) GTEST_SKIP() << "the backlog of fibers takes seconds to run";
+  if (kSanitized && workers() > 2) GTEST_SKIP() << "the backlog of fibers takes seconds to run";
   expect_progress_beside(kStepsOfALongTurn, [](const Going& going) {
     while (going()) {
       for (int count = 0; count < kSpawnsPerStep; ++count) spawn([] {}).detach();
@@ -162,7 +162,7 @@ TEST_P(FairnessTest, ASpawnLoopHoldsNobodyBack) {
 }
 
 TEST_P(FairnessTest, ALoopOfAScopesSpawnsHoldsNobodyBack) {
-  if (kSanitized && workers() > 1) GTEST_SKIP() << "the backlog of fibers takes seconds to run";
+  if (kSanitized && workers() > 2) GTEST_SKIP() << "the backlog of fibers takes seconds to run";
   expect_progress_beside(kStepsOfALongTurn, [](const Going& going) {
     EXPECT_OK(with_scope([&](Scope& scope) {
       while (going()) {
