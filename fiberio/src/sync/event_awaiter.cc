@@ -31,11 +31,11 @@ namespace {
 
 constexpr const char* kWhat = "co_await a Future";
 
+}  // namespace
+
 using ShardHook =
     boost::intrusive::list_base_hook<boost::intrusive::tag<struct InShard>,
                                      boost::intrusive::link_mode<boost::intrusive::normal_link>>;
-
-}  // namespace
 
 class EventAwaiter::Suspension final : public Launcher, public StacklessWait, public ShardHook {
  public:

@@ -123,8 +123,8 @@ void play_many_sets(Stage& stage) {
     const auto wait_in_each = [&] {
       for (const Fd& set : sets) {
         const timespec moment = {.tv_sec = 0, .tv_nsec = 1000};
-        epoll_event event = {};
-        failures += epoll_pwait2(set.get(), &event, 1, &moment, nullptr) != 0;
+        pollfd entry = {set.get(), POLLIN, 0};
+        failures += ppoll(&entry, 1, &moment, nullptr) != 0;
       }
     };
     if (waits_first) wait_in_each();
@@ -137,8 +137,6 @@ void play_many_sets(Stage& stage) {
 }
 
 TEST(PollingOnOneRuntime, ManyEpollSetsCanHoldOneDescriptor) {
-  timespec at_once = {};
-  if (epoll_pwait2(-1, nullptr, 0, &at_once, nullptr) < 0 && errno == ENOSYS) GTEST_SKIP();
   Runtime runtime({.workers = 1, .hooks = true});
   Stage::expect_parity(runtime, play_many_sets);
 }

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include <absl/status/statusor.h>
-#include <absl/utility/utility.h>
 
 #include <fiberio/sync/detail/subscription.h>
 
@@ -59,7 +58,8 @@ class Subscriber {
     return place_.is_next(reading) ? copy_and_advance(reading.item) : place_.refuse(reading);
   }
   absl::StatusOr<T> copy_and_advance(const detail::Feed::Item& item) {
-    absl::StatusOr<T> value(absl::in_place, detail::value_in<T>(item));
+    absl::StatusOr<T> value;
+    value.emplace(detail::value_in<T>(item));
     ++place_.next;
     place_.oldest.reset();
     return value;

@@ -23,7 +23,9 @@ template <class... Values>
 struct AsioResult {
   using Type = absl::StatusOr<std::tuple<Values...>>;
   static Type make(const AsioOperation& /*operation*/, Values&&... values) {
-    return Type(absl::in_place, std::move(values)...);
+    Type result;
+    result.emplace(std::move(values)...);
+    return result;
   }
 };
 
@@ -38,7 +40,9 @@ template <class Value>
 struct AsioResult<Value> {
   using Type = absl::StatusOr<Value>;
   static Type make(const AsioOperation& /*operation*/, Value&& value) {
-    return Type(absl::in_place, std::move(value));
+    Type result;
+    result.emplace(std::move(value));
+    return result;
   }
 };
 
