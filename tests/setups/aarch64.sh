@@ -40,8 +40,12 @@ left_out=(
   '*AHundredThousandTimers*'
   # reads a select's sets beyond the descriptor table,
   'Parity.SelectUpdates*'
+  # supports only some uses of clone, and no MADV_WIPEONFORK,
+  '*IsWaitedForAsAClone*' '*AChildOfClone*'
+  # has a recvmmsg and a sendmmsg of its own making,
+  'Transfers.RecvmmsgWaits*' 'Transfers.SendmmsgSends*'
   # and lacks preadv2.
-  'Parity.FilesDevices*'
+  'Parity.FilesDevices*' '*FilesThatNeverPollAsReady*'
 )
 GTEST_FILTER=$(IFS=: && echo "-${left_out[*]}")
 export GTEST_FILTER

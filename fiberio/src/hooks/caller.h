@@ -13,9 +13,9 @@ namespace fiberio::detail::hooks {
 
 struct ThreadState {
   bool in_signal_handler = false;
-  // This thread's id, if it has made a child that shares this memory, and so may be that child.
-  // Only the kernel can tell. It is zero again once the parent has found that the child is done
-  // with it.
+  // This thread's id, if it has made a child, which may share this memory, and so may be that
+  // child. Only the kernel can tell. It is zero again once the parent has found that the child is
+  // done with it.
   pid_t forked_from = 0;
   bool child_may_remain = false;  // One such child has run beside its parent, and may still.
   int calls_without_a_wait = 0;

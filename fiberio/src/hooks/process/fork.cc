@@ -72,7 +72,7 @@ void watch_for_forks() {
 }
 
 FIBERIO_HOOK(pid_t, _Fork) {
-  note_child();
+  note_fork();
   return real::_Fork();
 }
 
@@ -80,9 +80,9 @@ FIBERIO_HOOK(pid_t, _Fork) {
 FIBERIO_HOOK(int, clone, int (*function)(void*), void* stack, int flags, void* argument,
              pid_t* parent_id, void* storage, pid_t* child_id) {
   note_child();
-  if ((flags & (CLONE_VM | CLONE_SETTLS)) == CLONE_VM) {
+  if ((flags & CLONE_SETTLS) == 0) {
     note_fork();
-    if ((flags & CLONE_VFORK) == 0) this_thread.child_may_remain = true;
+    if ((flags & (CLONE_VM | CLONE_VFORK)) == CLONE_VM) this_thread.child_may_remain = true;
   }
   return real::clone(function, stack, flags, argument, parent_id, storage, child_id);
 }
