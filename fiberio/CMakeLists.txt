@@ -133,15 +133,30 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_UNITY_BUILD)  # It halves the time that a 
 endif()
 
 fiberio_add_library(fiberio_testing testing
+  src/simulation/descriptor_table.cc
+  src/simulation/disk.cc
+  src/simulation/faults.cc
+  src/simulation/history.cc
+  src/simulation/network.cc
+  src/simulation/simulated_pool.cc
+  src/simulation/simulated_socket.cc
+  src/simulation/syscalls.cc
+  src/simulation/tcp_socket.cc
+  src/simulation/udp_socket.cc
+  src/simulation/unwinding.cc
+  src/simulation/world.cc
   src/testing/check_policy.cc
+  src/testing/hosts.cc
   src/testing/pct_policy.cc
   src/testing/policy_auditor.cc
   src/testing/policy_trial.cc
   src/testing/policy_workloads.cc
   src/testing/scheduler.cc
+  src/testing/shrink.cc
   src/testing/simulator.cc
   src/testing/testing.cc)
-set_target_properties(fiberio_testing PROPERTIES UNITY_BUILD ON)  # It builds in a third of the time.
+# It builds in a third of the time.
+set_target_properties(fiberio_testing PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 target_link_libraries(fiberio_testing
   PUBLIC fiberio::fiberio PRIVATE fiberio::timers Boost::context absl::cleanup absl::cord absl::strings)
 install(TARGETS fiberio_testing EXPORT fiberio)

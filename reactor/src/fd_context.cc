@@ -44,7 +44,7 @@ FdRef FdContext::borrow() {
   for (Backoff backoff;; backoff.pause()) {
     const SpinGuard guard(lock_);
     if (is_open()) return {.context = this, .generation = generation(), .fd = fd_};
-    if (is_vacant()) return fcntl(fd_, F_GETFD) < 0 ? FdRef{.fd = fd_} : open(false);
+    if (is_vacant()) return kernel->fcntl(fd_, F_GETFD) < 0 ? FdRef{.fd = fd_} : open(false);
     // In these cases the closed file still has the number, and may keep it for long. Otherwise the
     // last syscall is ending, and until it has there is no telling which file has the number.
     if (owned_ || !ring_operations_.empty() || !releasers_.empty()) return {.fd = fd_};
@@ -102,7 +102,7 @@ void FdContext::end_last_use(std::uint32_t ended) {
   SpinGuard guard(lock_);
   if (generation() == ended && std::exchange(owned_, false)) {
     guard.unlock();
-    libc.close(fd_);
+    kernel->close(fd_);
     guard.lock();
   }
   if (generation() != ended) return;

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
-layers="timers schedulers reactor base context worker wait task runtime sync blocking io file streams process callbacks net"
+layers="timers schedulers reactor base context worker wait task runtime sync blocking io file streams process callbacks net simulation"
 tools="asio debug hooks testing tls" # These are above the rest, and none may use another.
 most_modules=20
 

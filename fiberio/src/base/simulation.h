@@ -1,11 +1,15 @@
 #pragma once
 
+#include <netinet/in.h>
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string_view>
 #include <utility>
 
+#include <fiberio/reactor/detail/libc.h>
 #include <fiberio/schedulers/detail/observer.h>
 
 namespace fiberio {
@@ -14,8 +18,27 @@ class Runtime;
 
 namespace fiberio::detail {
 
-// The observer of fiberio::testing. Besides hearing of each Point, it stands in for the clock and
-// for chance. Operations find it through their thread, since they may have no runtime at hand.
+class FdState;
+class PoolStandIn;
+class Waiter;
+
+// One life of a simulated host, from its start to its crash. It lasts until the end of the run. A
+// fiber that the program spawns is in its spawner's; the library's own are in the body's.
+class SimulatedProcess {
+ public:
+  // Moves the calling fiber here, or one that has not been launched.
+  virtual void take_in(Waiter& fiber) = 0;
+  [[nodiscard]] bool has_crashed() const { return life == nullptr; }
+
+  std::shared_ptr<const void> life;  // Null once it has crashed.
+
+ protected:
+  ~SimulatedProcess() = default;
+};
+
+// The observer of fiberio::testing. Besides hearing of each Point, it stands in for the clock, for
+// chance, and for the kernel. Calls on its descriptors reach it through `kernel`; see libc.h.
+// Operations find it through their thread, since they may have no runtime at hand.
 class Simulation : public Observer {
  public:
   // What befalls one read or write of a MemoryStream.
@@ -32,6 +55,18 @@ class Simulation : public Observer {
   virtual void refuse(std::string_view what) = 0;
   // Throws the caller's cancellation, as StatusOr::value would, so that it ends the fiber quietly.
   virtual void unwind(std::string_view what) = 0;
+
+  // These are about the caller's host. The first two return a descriptor, or -1 with errno set.
+  virtual int open_socket(int family, int type) = 0;
+  virtual int open_file(const char* path, int flags) = 0;
+  virtual SimulatedProcess& process() = 0;
+  virtual PoolStandIn& stand_in_for(const void* thread_pool) = 0;
+  // Returns false if the warning is to be printed, and not kept for the report of a failure.
+  virtual bool keep_warning(std::string_view text) = 0;
+
+  virtual bool find_host(std::string_view name, in_addr& address) = 0;
+  // Null unless it has given out the number.
+  virtual FdState* find_state(int fd) = 0;
 
   std::chrono::steady_clock::time_point time;  // What now() returns.
   const Runtime* runtime = nullptr;
@@ -86,6 +121,13 @@ class SimulationHold {
 // `what` is the subject of a sentence, as in "opening a socket".
 inline void refuse_in_simulation(std::string_view what) {
   if (simulation != nullptr) [[unlikely]] {
+    simulation->refuse(what);
+  }
+}
+
+// Refuses only if the descriptor is a real one.
+inline void refuse_in_simulation(std::string_view what, int fd) {
+  if (simulation != nullptr && fd >= 0 && !is_simulated(fd)) [[unlikely]] {
     simulation->refuse(what);
   }
 }

@@ -16,6 +16,8 @@
 #include <fiberio/runtime/errors.h>
 #include <fiberio/schedulers/detail/tsan.h>
 
+#include "base/simulation.h"
+
 namespace fiberio {
 namespace {
 
@@ -139,7 +141,9 @@ absl::Status error_status(absl::StatusCode code, const What& message) noexcept t
 }
 
 void print_warning(const What& message) noexcept try {
-  std::fputs(("fiberio: " + message.text() + "\n").c_str(), stderr);
+  const std::string text = message.text();
+  if (simulation != nullptr && simulation->keep_warning(text)) return;
+  std::fputs(("fiberio: " + text + "\n").c_str(), stderr);
 } catch (const std::bad_alloc&) {
   std::fputs("fiberio: there is no memory left to say what has gone wrong\n", stderr);
 }

@@ -3,7 +3,8 @@
 #include <pthread.h>
 
 #include <fiberio/hooks.h>
-#include <fiberio/runtime/timeout.h>
+
+#include "sync/event.h"
 
 namespace fiberio::detail {
 
@@ -18,10 +19,7 @@ void BlockingCall::run() {
   function_ = nullptr;
 }
 
-void BlockingCall::wait_until_finished() {
-  const Shield shield;
-  finished.wait().IgnoreError();
-}
+void BlockingCall::wait_until_finished() { wait_uninterruptibly(finished); }
 
 void BlockingCall::rethrow() const {
   if (exception_) std::rethrow_exception(exception_);

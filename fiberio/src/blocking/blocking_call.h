@@ -21,6 +21,9 @@ class BlockingCall : public boost::intrusive::list_base_hook<> {
  public:
   explicit BlockingCall(absl::AnyInvocable<void()> function) : function_(std::move(function)) {}
 
+  // The other thread calls this. It does everything short of setting `finished`.
+  void run();
+
   // Waits until the function has ended, ignoring interruption.
   void wait_until_finished();
   // Throws what the function threw, if anything. The call must have finished.
@@ -32,10 +35,6 @@ class BlockingCall : public boost::intrusive::list_base_hook<> {
 
  private:
   friend class BlockingThread;
-  friend class ThreadPool;
-
-  // Does everything short of setting `finished`.
-  void run();
 
   absl::AnyInvocable<void()> function_;
   std::exception_ptr exception_;

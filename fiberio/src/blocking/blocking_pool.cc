@@ -55,7 +55,6 @@ BlockingPool::State& BlockingPool::state() {
 
 absl::Status BlockingPool::run_erased(absl::FunctionRef<void()> call) {
   constexpr const char* kWhat = "wait for a thread of a BlockingPool";
-  detail::refuse_in_simulation("a BlockingPool");
   State& own = state();
   own.callers.fetch_add(1, std::memory_order_relaxed);
   const absl::Cleanup leave = [&own] { own.callers.fetch_sub(1, std::memory_order_relaxed); };

@@ -10,6 +10,7 @@
 
 #include "blocking/thread_pool.h"
 #include "runtime/runtime_state.h"
+#include "sync/event.h"
 #include "wait/thread_role.h"
 
 namespace fiberio::detail {
@@ -57,14 +58,13 @@ void wait_for_offloaded(BlockingCall& call, const absl::FunctionRef<void()>* on_
   if (call.finished.wait().ok()) return;
   const Shield shield;
   const absl::Cleanup even_if_it_throws = [&] { call.wait_until_finished(); };
-  call.started.wait().IgnoreError();
+  wait_uninterruptibly(call.started);
   if (!call.finished.is_set()) (*on_interrupt)();
 }
 
 }  // namespace
 
 void run_offloaded(absl::FunctionRef<void()> call, const absl::FunctionRef<void()>* on_interrupt) {
-  refuse_in_simulation("offload");
   const Errand errand(call);
   std::optional<BlockingCall> pooled;
   std::optional<BlockingThread> own_thread;

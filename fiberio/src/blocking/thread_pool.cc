@@ -6,6 +6,7 @@
 #include <exception>
 #include <utility>
 
+#include "base/simulation.h"
 #include "task/hooks_link.h"
 
 namespace fiberio::detail {
@@ -27,6 +28,7 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::submit(BlockingCall& call) {
+  if (simulation != nullptr) return simulation->stand_in_for(this).submit(call, max_threads_);
   Lock lock(mutex_);
   Thread* const woken = ensure_searcher();
   queue_.push_back(call);
@@ -64,6 +66,7 @@ void ThreadPool::unlock_and_wake(Lock& lock, Thread* thread) {
 }
 
 bool ThreadPool::withdraw(BlockingCall& call) {
+  if (simulation != nullptr) return simulation->stand_in_for(this).withdraw(call);
   const std::lock_guard guard(mutex_);
   if (!call.is_linked()) return false;
   queue_.erase(queue_.iterator_to(call));
@@ -72,6 +75,7 @@ bool ThreadPool::withdraw(BlockingCall& call) {
 
 // It is never inlined, since a fiber may have changed threads in its caller.
 [[gnu::noinline]] bool ThreadPool::owns_calling_thread() const {
+  if (simulation != nullptr) return simulation->stand_in_for(this).owns_calling_thread();
   return owner_of_this_thread == this;
 }
 

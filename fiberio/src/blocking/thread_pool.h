@@ -13,6 +13,17 @@ namespace fiberio::detail {
 
 inline constexpr const char* kOffloadThreadName = "fiberio-offload";
 
+// What takes a ThreadPool's calls in a simulation. Its members are as the pool's.
+class PoolStandIn {
+ public:
+  virtual void submit(BlockingCall& call, int max_threads) = 0;
+  virtual bool withdraw(BlockingCall& call) = 0;
+  [[nodiscard]] virtual bool owns_calling_thread() const = 0;
+
+ protected:
+  ~PoolStandIn() = default;
+};
+
 // A queue of BlockingCalls, and a bounded number of threads that run them. Threads start as they
 // are needed, and end after a second without work. It belongs to no runtime, and any fiber or
 // thread may use it.

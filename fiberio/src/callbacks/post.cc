@@ -85,7 +85,6 @@ struct Mailboxes final : Service {
 };
 
 absl::Status post_all(Runtime& runtime, int worker, std::span<Function> functions) {
-  refuse_in_simulation("posting to another runtime", runtime);
   const SimulationPoints points;
   RuntimeState& state = RuntimeState::of(runtime);
   if (!state.has_worker(worker)) {
@@ -93,6 +92,10 @@ absl::Status post_all(Runtime& runtime, int worker, std::span<Function> function
   }
   if (std::ranges::any_of(functions, std::logical_not())) {
     return absl::InvalidArgumentError("post: a function is empty");
+  }
+  if (simulation != nullptr) [[unlikely]] {
+    refuse_in_simulation("posting to another runtime", runtime);
+    for (Function& function : functions) function = on_this_host(std::move(function));
   }
   if (!functions.empty()) state.service<Mailboxes>().by_worker[worker].add(functions);
   return absl::OkStatus();

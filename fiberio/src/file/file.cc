@@ -20,7 +20,7 @@ using detail::OpenedFile;
 
 // Does nothing if `fd` is empty. It leaves it empty, since the number is gone even after EINTR.
 IoResult close_once(detail::UniqueFd& fd) {
-  return fd ? IoResult::from_syscall(detail::libc.close(fd.release())) : IoResult();
+  return fd ? IoResult::from_syscall(detail::kernel->close(fd.release())) : IoResult();
 }
 
 absl::Status to_open_status(IoResult result, const std::filesystem::path& path) {
@@ -28,29 +28,31 @@ absl::Status to_open_status(IoResult result, const std::filesystem::path& path) 
 }
 
 absl::Status begin_opening(const std::filesystem::path& path) {
-  detail::refuse_in_simulation("opening a file");
   if (path.native().find('\0') != std::string::npos) {
     return absl::InvalidArgumentError("open " + path.native() + ": the path has a NUL byte");
   }
   return to_open_status(IoResult::of(detail::Waiter::current().cancellation_point()), path);
 }
 
-// A plain thread may block, and so has nothing to gain.
 OpenedFile open_on_the_worker(const std::filesystem::path& path) {
-  return detail::Waiter::current().is_fiber() ? detail::open_cached(path.c_str()) : OpenedFile();
+  return detail::may_use_page_cache() ? detail::open_cached(path.c_str()) : OpenedFile();
 }
 
 IoResult open_blocking(const char* path, File::Mode mode, std::filesystem::perms permissions,
                        OpenedFile& opened) {
   static constexpr std::array kFlags = {O_RDONLY, O_RDWR, O_RDWR | O_CREAT,
                                         O_RDWR | O_CREAT | O_EXCL, O_RDWR | O_CREAT | O_TRUNC};
+  const int flags = kFlags.at(static_cast<std::size_t>(mode));
+  if (detail::simulation != nullptr) {
+    opened.fd = detail::UniqueFd(detail::simulation->open_file(path, flags));
+    return IoResult::from_syscall(opened.fd.get());
+  }
   // The kind of file is checked first, since opening a pipe would wait for its other end.
   if (struct stat about = {}; mode != File::Mode::create_new && ::stat(path, &about) == 0) {
     if (S_ISDIR(about.st_mode)) return IoResult::failure(EISDIR);
     if (S_ISFIFO(about.st_mode) || S_ISSOCK(about.st_mode)) return IoResult::failure(ESPIPE);
   }
-  const int flags = kFlags.at(static_cast<std::size_t>(mode)) | O_CLOEXEC | O_NOCTTY;
-  const int fd = ::open(path, flags, static_cast<mode_t>(permissions));
+  const int fd = ::open(path, flags | O_CLOEXEC | O_NOCTTY, static_cast<mode_t>(permissions));
   if (fd < 0) return IoResult::from_syscall(fd);
   opened = detail::examine(detail::UniqueFd(fd));
   return {};
@@ -58,7 +60,7 @@ IoResult open_blocking(const char* path, File::Mode mode, std::filesystem::perms
 
 std::shared_ptr<const FileFacts> facts_of(const std::filesystem::path& path,
                                           const OpenedFile& opened) {
-  return std::make_shared<const FileFacts>(FileFacts{path.native(), opened.storage});
+  return std::make_shared<const FileFacts>(path.native(), opened.storage);
 }
 
 // It ignores any error from the close: nothing was written, so nothing can have been lost.

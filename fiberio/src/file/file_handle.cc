@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <limits>
 
 #include <absl/strings/str_cat.h>
@@ -18,6 +19,8 @@ constexpr std::size_t kLargestCopy = std::size_t{256} * 1024;
 
 }  // namespace
 
+bool may_use_page_cache() { return Waiter::current().is_fiber() && simulation == nullptr; }
+
 IoResult FileHandle::perform(const Request& request) const {
   const Interest direction =
       request.call == Request::Call::pread ? Interest::read : Interest::write;
@@ -30,9 +33,8 @@ IoResult FileHandle::perform(const Request& request) const {
 IoResult FileHandle::read_some(std::uint64_t offset, std::span<char> buffer,
                                bool& has_ended) const {
   constexpr std::size_t kSmallestBlock = 512;
-  if (Waiter& waiter = Waiter::current(); waiter.is_fiber()) {
-    refuse_in_simulation("reading a file");
-    const IoResult started = IoResult::of(waiter.cancellation_point());
+  if (may_use_page_cache()) {
+    const IoResult started = IoResult::of(Waiter::current().cancellation_point());
     if (!started.ok()) return started;
     const std::span<char> piece = buffer.first(std::min(buffer.size(), kLargestCopy));
     const IoResult result =
@@ -103,13 +105,33 @@ absl::Status FileHandle::write_at(std::uint64_t offset, std::string_view data) c
 }
 
 absl::Status FileHandle::sync() const {
-  return to_status(perform(Request::fsync()), describe("sync"));
+  const IoResult result = perform(Request::fsync());
+  if (!result.ok() || facts_->is_name_synced || is_simulated(ref_.fd))
+    return to_status(result, describe("sync"));
+  const IoResult named = off_the_worker([&] { return call_on(ref_, [&] { return sync_name(); }); });
+  if (named.ok()) facts_->is_name_synced = true;
+  return to_status(named, describe("sync the folder of"));
+}
+
+// A file's name is data of its folder, which fsync(2) on the file does not promise to write. The
+// kernel is asked for the path, since links, a rename or a chdir may have led away from ours.
+IoResult FileHandle::sync_name() const {
+  namespace fs = std::filesystem;
+  std::error_code failed;
+  fs::path path = fs::read_symlink(absl::StrCat("/proc/self/fd/", ref_.fd), failed);
+  if (failed) path = fs::absolute(facts_->path, failed);
+  const UniqueFd folder(::open(path.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const IoResult result =
+      folder ? Request::fsync().attempt(folder.get()) : IoResult::from_syscall(-1);
+  // The folder is gone, or may not be read, or is of a kind that cannot be synced.
+  const int error = result.error;
+  return error == ENOENT || error == EACCES || error == EINVAL ? IoResult() : result;
 }
 
 absl::StatusOr<std::uint64_t> FileHandle::size() const {
   const auto ask = [&] {
     struct stat about = {};
-    return call_on(ref_, [&] { return ::fstat(ref_.fd, &about) == 0 ? about.st_size : -1; });
+    return call_on(ref_, [&] { return kernel->fstat(ref_.fd, &about) == 0 ? about.st_size : -1; });
   };
   IoResult result = IoResult::of(Waiter::current().cancellation_point());
   if (result.ok()) result = storage() == Storage::other ? off_the_worker(ask) : ask();

@@ -16,11 +16,20 @@
 
 namespace fiberio::detail {
 
-// What stays the same for as long as a file is open.
+// What the calls on an open file share.
 struct FileFacts {
-  std::string path;
-  Storage storage;
+  FileFacts(std::string opened_as, Storage where) : path(std::move(opened_as)), storage(where) {}
+
+  const std::string path;
+  const Storage storage;
+  // It is set once a sync of the folder has ended, and only spares later ones. So it orders
+  // nothing.
+  mutable Relaxed<bool> is_name_synced;
 };
+
+// Whether the caller is to try page_cache.h first. A plain thread may block, and so has nothing to
+// gain, and a simulated disk has no such cache.
+bool may_use_page_cache();
 
 // The transfers of an open file. A call makes one of these from its File before it can wait, since
 // the File may be gone when the wait ends.
@@ -53,6 +62,7 @@ class FileHandle {
   [[nodiscard]] IoResult read_some(std::uint64_t offset, std::span<char> buffer,
                                    bool& has_ended) const;
   [[nodiscard]] IoResult perform(const Request& request) const;
+  [[nodiscard]] IoResult sync_name() const;
 
   const FdRef ref_;
   const std::shared_ptr<const FileFacts> facts_;

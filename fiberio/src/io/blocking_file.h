@@ -10,10 +10,11 @@
 #include <span>
 
 #include <fiberio/reactor/detail/io_result.h>
+#include <fiberio/reactor/detail/libc.h>
 
 namespace fiberio::detail {
 
-inline bool is_blocking(int fd) { return (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0; }
+inline bool is_blocking(int fd) { return (kernel->fcntl(fd, F_GETFL) & O_NONBLOCK) == 0; }
 
 // These do what readv and writev would with the flag. Writes on one descriptor must not overlap.
 IoResult read_without_blocking(int fd, std::span<const iovec> pieces);

@@ -30,7 +30,7 @@ constexpr seconds kLongestInAll{30};
 bool is_disconnected(int fd) {
   std::uint8_t state = TCP_CLOSE;  // It is the first member of tcp_info.
   socklen_t size = sizeof state;
-  ::getsockopt(fd, IPPROTO_TCP, TCP_INFO, &state, &size);
+  kernel->getsockopt(fd, IPPROTO_TCP, TCP_INFO, &state, &size);
   return state == TCP_CLOSE;
 }
 
@@ -38,13 +38,13 @@ bool is_disconnected(int fd) {
 
 std::size_t unacknowledged_bytes(int fd) {
   int count = 0;
-  ::ioctl(fd, SIOCOUTQ, &count);
+  kernel->ioctl(fd, SIOCOUTQ, &count);
   return count;
 }
 
 bool Delivery::look() {
   if (!std::exchange(has_looked_, true)) {
-    has_sent_end_ = !terms_.is_shared && ::shutdown(fd_, SHUT_WR) == 0;
+    has_sent_end_ = !terms_.is_shared && kernel->shutdown(fd_, SHUT_WR) == 0;
     // A peer that has only just been answered has seldom ended yet.
     if (has_sent_end_ && terms_.awaits_end && !terms_.needs_input && !terms_.is_confirmed) {
       return false;

@@ -14,13 +14,14 @@ namespace fiberio::detail {
 Descriptor::Descriptor(UniqueFd fd) : ref_(FdState::adopt(std::move(fd))) {}
 
 absl::StatusOr<Descriptor> Descriptor::adopt(int fd) {
-  refuse_in_simulation("adopting a descriptor");
+  refuse_in_simulation("adopting a real descriptor", fd);
   const std::string what = absl::StrCat("adopt descriptor ", fd);
-  if (fcntl(fd, F_GETFD) < 0) return errno_status(last_error(), what);
+  if (kernel->fcntl(fd, F_GETFD) < 0) return errno_status(last_error(), what);
   if (FdState* state = FdState::find(fd); state != nullptr && state->is_owned()) {
     return absl::AlreadyExistsError(what + ": fiberio owns it already");
   }
-  if (fd > STDERR_FILENO) fcntl(fd, F_SETFD, FD_CLOEXEC);  // Children expect the standard three.
+  // Children expect the standard three.
+  if (fd > STDERR_FILENO && !is_simulated(fd)) fcntl(fd, F_SETFD, FD_CLOEXEC);
   Descriptor descriptor{UniqueFd(fd)};
   descriptor.is_adopted_ = true;
   return descriptor;

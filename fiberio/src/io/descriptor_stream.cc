@@ -133,7 +133,7 @@ void note_swallowed_reset(FdRef ref) {
 IoResult shut_down_writing(FdRef ref) {
   const WriteLock::Guard guard = lock_for_writing(Waiter::current(), ref);
   if (!guard.result().ok()) return guard.result();
-  const IoResult result = call_on(ref, [&] { return ::shutdown(ref.fd, SHUT_WR); });
+  const IoResult result = call_on(ref, [&] { return kernel->shutdown(ref.fd, SHUT_WR); });
   if (result.error != ENOTSOCK) return result;
   const IoResult flags = call_on(ref, [&] { return ::fcntl(ref.fd, F_GETFL); });
   if (!flags.ok() || (flags.value & O_ACCMODE) != O_WRONLY) return result;

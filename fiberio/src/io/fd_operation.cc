@@ -45,7 +45,7 @@ namespace {
 
 IoResult poll_now(pollfd& polled) {
   for (;;) {
-    const IoResult result = IoResult::from_syscall(libc.poll(&polled, 1, 0));
+    const IoResult result = IoResult::from_syscall(kernel->poll(&polled, 1, 0));
     if (result.error != EINTR) return result;
   }
 }

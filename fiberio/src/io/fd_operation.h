@@ -40,7 +40,7 @@ class FdOperation {
  public:
   FdOperation(Waiter& waiter, FdRef ref, Direction direction)
       : waiter_(waiter), wait_(ref, direction) {
-    refuse_in_simulation("I/O on a real socket or descriptor");
+    refuse_in_simulation("I/O on a real socket or descriptor", ref.fd);
     wait_.is_consumer = true;
   }
   FdOperation(const FdOperation&) = delete;

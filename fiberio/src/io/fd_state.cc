@@ -6,11 +6,13 @@
 
 #include <fiberio/reactor/detail/fd_arena.h>
 
+#include "base/simulation.h"
+
 namespace fiberio::detail {
 namespace {
 
 FdContext& find_or_make(int fd) {
-  FdContext* known = FdArena::find(fd);
+  FdContext* known = FdState::find(fd);
   return known != nullptr ? *known : FdArena::insert(std::make_unique<FdState>(fd));
 }
 
@@ -25,17 +27,22 @@ FdRef FdState::adopt(UniqueFd fd) {
 FdRef FdState::borrow(int fd) {
   // A number that is not open must not get a context, which would never be freed.
   if (FdState* known = find(fd)) return known->FdContext::borrow();
-  if (fd < 0 || fcntl(fd, F_GETFD) < 0) return {.fd = fd};
+  if (fd < 0 || kernel->fcntl(fd, F_GETFD) < 0) return {.fd = fd};
   return find_or_make(fd).borrow();
 }
 
-FdState* FdState::find(int fd) { return static_cast<FdState*>(FdArena::find(fd)); }
+// A simulation keeps the states of its own descriptors, since every simulation uses those numbers.
+FdState* FdState::find(int fd) {
+  if (FdContext* context = FdArena::find(fd)) return static_cast<FdState*>(context);
+  return simulation != nullptr ? simulation->find_state(fd) : nullptr;
+}
 
 void FdState::on_open(std::uint32_t generation) {
   WakeList none;
   write_lock.reset(generation, none);
   wrote_last = false;
   peer_has_ended = false;
+  likely_empty = false;
   guesses.forget();
   owed_error.store(0, std::memory_order_relaxed);
   drained_at_ = edges(Direction::read) - 1;

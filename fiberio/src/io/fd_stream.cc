@@ -36,6 +36,7 @@ detail::StreamTarget target_of(int fd) {
 }  // namespace
 
 absl::StatusOr<FdStream> FdStream::adopt(int fd) {
+  detail::refuse_in_simulation("adopting a descriptor as an FdStream");
   absl::StatusOr<Descriptor> descriptor = Descriptor::adopt(fd);
   if (!descriptor.ok()) return descriptor.status();
   return FdStream(*std::move(descriptor), target_of(fd));

@@ -37,7 +37,7 @@ void deliver_and_close(FdRef released, Delivery& delivery, const ExitEntry* entr
   wait_until_released(released);
   delivery.wait();
   if (entry != nullptr) return entry->withdraw();
-  libc.close(released.fd);
+  kernel->close(released.fd);
 }
 
 // Leaves the socket to a fiber, or without a runtime to a thread. If there is no memory for that,
@@ -105,7 +105,7 @@ void close_connection(FdRef ref, const StreamTarget& target) noexcept {
 
   Delivery delivery(ref.fd, target.peer, *terms);
   if (is_delivered_soon(ref, delivery)) {
-    libc.close(ref.fd);
+    kernel->close(ref.fd);
   } else {
     continue_in_background(ref, delivery);
   }

@@ -16,7 +16,7 @@ namespace detail {
 namespace {
 
 absl::Status wait_until_ready(int fd, Direction direction, const char* operation) {
-  refuse_in_simulation(operation);
+  refuse_in_simulation(operation, fd);
   // The reference is taken before the cancellation point, which may yield: by then the number could
   // be another file's.
   const IoResult result = watch_until_ready(FdState::borrow(fd), direction);
@@ -26,14 +26,14 @@ absl::Status wait_until_ready(int fd, Direction direction, const char* operation
 }  // namespace
 
 FdCase::FdCase(int fd, Direction direction) : wait_(FdState::borrow(fd), direction) {
-  refuse_in_simulation("select on a descriptor");
+  refuse_in_simulation("select on a real descriptor", fd);
 }
 
 FdCase::FdCase(FdRef stream, Trigger trigger)
     : wait_(stream, Interest::read),
       is_level_triggered_(trigger == Trigger::level),
       is_for_stream_(true) {
-  refuse_in_simulation("select on a descriptor");
+  refuse_in_simulation("select on a real descriptor", stream.fd);
   if (stream.context != nullptr) wait_.note_edges();
 }
 

@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include <fiberio/reactor/detail/libc.h>
+
 namespace fiberio::detail {
 
 // An option at SOL_SOCKET, or zero if the descriptor has none such.
@@ -9,7 +11,7 @@ template <class T = int>
 T socket_option(int fd, int name) {
   T value = {};
   socklen_t size = sizeof value;
-  ::getsockopt(fd, SOL_SOCKET, name, &value, &size);
+  kernel->getsockopt(fd, SOL_SOCKET, name, &value, &size);
   return value;
 }
 

@@ -64,7 +64,7 @@ std::shared_ptr<HostName> HostName::of(std::string_view name) {
 }
 
 absl::Status run_lookup(std::string_view what, absl::AnyInvocable<void()> call) {
-  refuse_in_simulation("looking up a name");
+  refuse_in_simulation("a hooked lookup of a name");
   absl::StatusOr<Semaphore::Permit> permit = Lookups::get().threads.acquire_permit();
   if (!permit.ok()) return reworded(permit.status(), what);
   try {

@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "net/endpoint.h"
 #include "net/lookup.h"
+#include "wait/waiter.h"
 
 namespace fiberio {
 namespace {
@@ -46,6 +47,17 @@ absl::StatusOr<Addresses> look_up(const detail::Endpoint& endpoint, const std::s
   return addresses;
 }
 
+absl::StatusOr<Addresses> look_up_simulated(const detail::Endpoint& endpoint,
+                                            const std::string& what) {
+  if (absl::Status status = detail::cancellation_point(what); !status.ok()) return status;
+  sockaddr_in found = {
+      .sin_family = AF_INET, .sin_port = htons(endpoint.port), .sin_addr = {}, .sin_zero = {}};
+  if (!detail::simulation->find_host(endpoint.name, found.sin_addr)) {
+    return absl::NotFoundError(what + ": the simulation has no host of that name");
+  }
+  return Addresses{Address(reinterpret_cast<const sockaddr*>(&found), sizeof found)};
+}
+
 Address with_port(const Address& address, std::uint16_t port) {
   sockaddr_in6 storage = {};
   std::memcpy(&storage, address.data(), address.size());
@@ -61,6 +73,7 @@ absl::StatusOr<Addresses> resolve(std::string_view host_and_port) {
   if (const auto& numeric = endpoint->numeric) return Addresses{*numeric};
 
   const std::string what = "resolve " + endpoint->name;
+  if (detail::simulation != nullptr) return look_up_simulated(*endpoint, what);
   const std::shared_ptr name = detail::HostName::of(endpoint->name);
   const std::uint64_t answers_before = name->answers;
   absl::StatusOr<Semaphore::Permit> turn = name->turn.acquire_permit();

@@ -21,7 +21,7 @@ namespace {
 constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 
 int set_raw_option(int fd, int level, int option, int value) {
-  return ::setsockopt(fd, level, option, &value, sizeof value);
+  return kernel->setsockopt(fd, level, option, &value, sizeof value);
 }
 
 // Linux reports a queued connection's own network error from accept.
@@ -55,21 +55,22 @@ bool prepare_to_bind(int fd, const Address& address, int type, BindOptions optio
 }  // namespace
 
 UniqueFd open_socket(int family, int type) {
-  refuse_in_simulation("opening a socket");
-  UniqueFd fd(::socket(family, type | kSocketFlags, 0));
+  UniqueFd fd(simulation != nullptr ? simulation->open_socket(family, type)
+                                    : ::socket(family, type | kSocketFlags, 0));
   if (!fd || family == AF_UNIX || type != SOCK_STREAM) return fd;
   // Accepted sockets inherit this from their listener.
   return set_raw_option(fd.get(), IPPROTO_TCP, TCP_NODELAY, 1) == 0 ? std::move(fd) : UniqueFd();
 }
 
 bool start_listening(int fd) {
-  return ::listen(fd, std::numeric_limits<int>::max()) == 0;  // The kernel clamps the backlog.
+  return kernel->listen(fd, std::numeric_limits<int>::max()) ==
+         0;  // The kernel clamps the backlog.
 }
 
 absl::StatusOr<Descriptor> bind_socket(const Address& address, int type, BindOptions options) {
   UniqueFd fd = open_socket(address.data()->sa_family, type);
   if (fd && prepare_to_bind(fd.get(), address, type, options) &&
-      ::bind(fd.get(), address.data(), address.size()) == 0 &&
+      kernel->bind(fd.get(), address.data(), address.size()) == 0 &&
       (type != SOCK_STREAM || start_listening(fd.get()))) {
     return Descriptor(std::move(fd));
   }
@@ -106,7 +107,7 @@ IoResult accept_socket(const Descriptor& socket, Address* peer) {
   socklen_t size = 0;
   const auto accept = [&](int fd) {
     size = sizeof storage;
-    return libc.accept4(fd, address, &size, kSocketFlags);
+    return kernel->accept4(fd, address, &size, kSocketFlags);
   };
   // The kernel makes a socket before it finds the queue empty, so a failing accept costs much more
   // than a poll. After a connection that had to be waited for, the next call therefore polls first.
@@ -145,6 +146,7 @@ bool is_wildcard(const Address& address) {
 }
 
 absl::StatusOr<Descriptor> adopt_socket(int fd, const SocketKind& wanted) {
+  refuse_in_simulation("adopting a real socket", fd);
   const std::string what = absl::StrCat("adopt descriptor ", fd);
   const int family = socket_option(fd, SO_DOMAIN);
   if (family == AF_UNSPEC) return errno_status(last_error(), what);
@@ -165,7 +167,7 @@ std::optional<Address> ask_for_address(int fd, Side side) {
   sockaddr_in6 storage = {};
   auto* address = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = sizeof storage;
-  const auto query = side == Side::local ? ::getsockname : ::getpeername;
+  const auto query = side == Side::local ? kernel->getsockname : kernel->getpeername;
   if (query(fd, address, &size) != 0) return {};
   return Address(address, size);
 }

@@ -45,7 +45,7 @@ bool refuse_if_connected_to_itself(const Attempt& attempt) {
   if (!local || local->port() != attempt.peer.port()) return false;
   if (local != ask_for_address(fd, detail::Side::peer)) return false;
   const linger at_once = {.l_onoff = 1, .l_linger = 0};
-  ::setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+  detail::kernel->setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
   return true;
 }
 

@@ -71,9 +71,10 @@ Address unmapped(const Address& address) {
 
 // Does recvmsg's work for one buffer. recvfrom is faster, and serves if no control data is wanted.
 ssize_t receive_message(int fd, msghdr& header) {
-  if (header.msg_controllen != 0) return detail::libc.recvmsg(fd, &header, kReceiveFlags);
-  return detail::libc.recvfrom(fd, header.msg_iov->iov_base, header.msg_iov->iov_len, kReceiveFlags,
-                               static_cast<sockaddr*>(header.msg_name), &header.msg_namelen);
+  if (header.msg_controllen != 0) return detail::kernel->recvmsg(fd, &header, kReceiveFlags);
+  return detail::kernel->recvfrom(fd, header.msg_iov->iov_base, header.msg_iov->iov_len,
+                                  kReceiveFlags, static_cast<sockaddr*>(header.msg_name),
+                                  &header.msg_namelen);
 }
 
 // Returns the first slots, as many as one syscall is to fill. Their buffers are of one size, so
@@ -159,7 +160,7 @@ class UdpSocket::Receiver {
     for (std::size_t i = 0; i < slots.size(); ++i) {
       headers[i].msg_hdr = header_for(slots[i], spaces[i]);
     }
-    const IoResult result = IoResult::from_syscall(detail::libc.recvmmsg(
+    const IoResult result = IoResult::from_syscall(detail::kernel->recvmmsg(
         socket_.fd, headers.data(), unsigned(slots.size()), kReceiveFlags, nullptr));
     for (std::size_t i = 0; i < result.value; ++i) {
       describe(slots[i], headers[i].msg_len, headers[i].msg_hdr);

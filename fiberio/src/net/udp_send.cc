@@ -49,9 +49,9 @@ void set_source(msghdr& message, SourceBuffer& control, const in6_addr& host) {
 
 // Does sendmsg's work for one buffer. sendto is faster, and serves if there is no control data.
 ssize_t send_message(int fd, const msghdr& header) {
-  if (header.msg_controllen != 0) return detail::libc.sendmsg(fd, &header, kSendFlags);
-  return detail::libc.sendto(fd, header.msg_iov->iov_base, header.msg_iov->iov_len, kSendFlags,
-                             static_cast<const sockaddr*>(header.msg_name), header.msg_namelen);
+  if (header.msg_controllen != 0) return detail::kernel->sendmsg(fd, &header, kSendFlags);
+  return detail::kernel->sendto(fd, header.msg_iov->iov_base, header.msg_iov->iov_len, kSendFlags,
+                                static_cast<const sockaddr*>(header.msg_name), header.msg_namelen);
 }
 
 // Whether a send may have failed only because the machine no longer has the source address.
@@ -153,7 +153,7 @@ class UdpSocket::Sender {
       headers[count].msg_hdr = header_for(message.data, peer_of(message), spaces[count]);
     }
     const IoResult result = IoResult::from_syscall(
-        detail::libc.sendmmsg(socket_.fd, headers.data(), count, kSendFlags));
+        detail::kernel->sendmmsg(socket_.fd, headers.data(), count, kSendFlags));
     if (!may_lack_source(headers.front().msg_hdr, result)) return result;
     return send_one(messages.front().data, peer_of(messages.front()));
   }

@@ -44,7 +44,7 @@ absl::StatusOr<UdpSocket> UdpSocket::adopt(int fd) {
 absl::Status UdpSocket::connect(const Address& peer) {
   const FdRef socket = socket_.ref();
   const IoResult result = call_on(socket, [&] {
-    if (detail::libc.connect(socket.fd, peer.data(), peer.size()) != 0) return -1;
+    if (detail::kernel->connect(socket.fd, peer.data(), peer.size()) != 0) return -1;
     peer_->ask_kernel(socket.fd);
     return 0;
   });

@@ -11,6 +11,8 @@
 
 #include <absl/status/statusor.h>
 
+#include <fiberio/runtime/callback.h>
+
 #include "runtime/runtime_state.h"
 #include "task/spawn.h"
 
@@ -65,6 +67,9 @@ void invoke_callback(F& callback, Args&&... args) {
     if (!Waiter::current().explains(error.status())) throw;
   }
 }
+
+// For a simulation. The result runs the callback on the caller's host, unless that has crashed.
+Callback<void()> on_this_host(Callback<void()> callback);
 
 // Gets run() called on a new fiber. If the spawn fails, an alarm tries again until it succeeds, and
 // holds up drain meanwhile.

@@ -6,6 +6,7 @@
 #include <array>
 #include <new>
 
+#include "base/simulation.h"
 #include "io/blocking_file.h"
 #include "io/descriptor_stream.h"
 #include "io/socket_option.h"
@@ -56,6 +57,7 @@ class PipePool final : public Service {
 DescriptorStream* as_spliceable(Stream& stream) {
   DescriptorStream* socket = stream.as_descriptor_stream();
   if (socket == nullptr || !socket->target().is_socket()) return nullptr;
+  if (simulation != nullptr) return nullptr;  // It has no pipes.
   const bool is_tcp = socket->target().kind == StreamTarget::Kind::tcp;
   // connect and accept make non-blocking sockets, so only an adopted one has to be asked.
   if (is_tcp && !socket->target().is_shared) return socket;

@@ -153,7 +153,7 @@ class Selection {
       }
     }
     const std::size_t count = entries.end() - entries.begin();
-    if (count == 0 || libc.poll(entries.begin(), count, 0) < 0) return;
+    if (count == 0 || kernel->poll(entries.begin(), count, 0) < 0) return;
     const pollfd* answer = entries.begin();
     for (SelectCase* asker : askers) asker->note_probe(*answer++);
   }

@@ -17,8 +17,12 @@ struct Inheritance::Table {
 Inheritance Inheritance::current() { return Waiter::current().inheritance; }
 
 const void* Inheritance::find(LocalSlot::Key key) {
-  if (const Table* table = Waiter::current().inheritance.table_.get()) {
-    for (const auto& [own_key, value] : table->values) {
+  return Waiter::current().inheritance.value_of(key);
+}
+
+const void* Inheritance::value_of(LocalSlot::Key key) const {
+  if (table_ != nullptr) {
+    for (const auto& [own_key, value] : table_->values) {
       if (own_key == key) return value.get();
     }
   }

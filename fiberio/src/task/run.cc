@@ -25,16 +25,22 @@ namespace {
   }
 }
 
+[[gnu::cold, gnu::noinline]] void keep_exception(FiberState& fiber) {
+  fiber.exception = std::current_exception();
+  // Whatever a simulated host throws after its crash is the crash's doing.
+  fiber.exception_is_interruption |= simulation != nullptr && simulation->process().has_crashed();
+}
+
 [[gnu::always_inline]] inline void run_task(FiberState& fiber) noexcept {
   try {
     fiber.task->run();
   } catch (const absl::BadStatusOrAccess& error) {
     fiber.exception_is_interruption = fiber.explains(error.status());
     if (!fiber.exception_is_interruption || !fiber.task->fail_with(error.status())) {
-      fiber.exception = std::current_exception();
+      keep_exception(fiber);
     }
   } catch (...) {
-    fiber.exception = std::current_exception();
+    keep_exception(fiber);
   }
 }
 

@@ -21,7 +21,7 @@
 
 #include <fiberio/schedulers/runnable.h>
 
-#include "testing/random.h"
+#include "simulation/random.h"
 
 namespace fiberio::detail {
 

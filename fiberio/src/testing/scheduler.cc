@@ -10,9 +10,6 @@
 namespace fiberio::detail {
 namespace {
 
-// The clock does not start at zero, so that a test can name times in the past.
-constexpr TimePoint kStartOfRun{std::chrono::hours(1000)};
-
 // Fibers that only yield may be waiting for a sleeper, or for the clock itself. After this many
 // turns, each further one lets time pass: twice as much as the last, up to the next deadline.
 constexpr std::int64_t kFreeSpins = 10'000;
@@ -21,19 +18,25 @@ constexpr std::chrono::nanoseconds kLongestClockStep = std::chrono::minutes(1);
 
 }  // namespace
 
-void SeededScheduler::begin_run(Worker& worker, std::uint64_t seed) {
+void SeededScheduler::begin_run(Worker& worker, World& world, std::uint64_t seed) {
   worker_ = &worker;
+  world_ = &world;
+  hurried_at_ = -1;
   chooser_.emplace(seed);
   spins_ = 0;
   clock_step_ = kFirstClockStep;
-  owner_.time = kStartOfRun;
   worker.timers().rewind();
 }
 
 void SeededScheduler::drive() {
-  stopped_ = false;
-  worker_->run_until_recalled();
-  worker_->forget_recall();
+  for (;;) {
+    stopped_ = false;
+    worker_->run_until_recalled();
+    worker_->forget_recall();
+    if (!std::exchange(should_hurry_unwinding_, false)) return;
+    hurried_at_ = steps_left_;
+    world_->hurry_unwinding();
+  }
 }
 
 void SeededScheduler::preempt() {
@@ -62,7 +65,7 @@ Runnable* SeededScheduler::dequeue(int worker) {
   if (stopped_) return nullptr;
   if (saw_other_thread_) take_foreign_wakeups();
   if (steps_left_ > 0) pass_time();
-  if (steps_left_ == 0 || chooser_->is_empty()) {
+  if (steps_left_ == 0 || should_hurry_unwinding_ || chooser_->is_empty()) {
     stopped_ = true;
     worker_->recall();
     return nullptr;
@@ -90,21 +93,30 @@ void SeededScheduler::take_foreign_wakeups() {
 }
 
 void SeededScheduler::pass_time() {
-  TimerQueue& timers = worker_->timers();
-  timers.fire_due(owner_.time);
-  if (chooser_->is_empty()) {
+  move_clock(owner_.time);
+  const bool is_idle = chooser_->is_empty();
+  if (!is_idle && (!chooser_->has_only_yielders() || ++spins_ <= kFreeSpins)) return;
+  should_hurry_unwinding_ = world_->is_unwinding() && hurried_at_ != steps_left_;
+  if (should_hurry_unwinding_) return;
+  if (is_idle) {
     spins_ = 0;
     clock_step_ = kFirstClockStep;
-    while (chooser_->is_empty() && timers.next() != TimePoint::max()) move_clock(timers.next());
-  } else if (chooser_->has_only_yielders() && ++spins_ > kFreeSpins) {
-    const TimePoint next_time = std::min(Duration(clock_step_).after(owner_.time), timers.next());
+    while (chooser_->is_empty() && next_event() != TimePoint::max()) move_clock(next_event());
+  } else {
+    const TimePoint next_time = std::min(Duration(clock_step_).after(owner_.time), next_event());
     clock_step_ = std::min(clock_step_ * 2, kLongestClockStep);
     if (next_time != TimePoint::max()) move_clock(next_time);
   }
 }
 
+TimePoint SeededScheduler::next_event() const {
+  return std::min(worker_->timers().next(), world_->network.next_event());
+}
+
+// Packets come first, as descriptors do in a real worker's poll.
 void SeededScheduler::move_clock(TimePoint time) {
   owner_.time = time;
+  world_->network.deliver_due();
   worker_->timers().fire_due(time);
 }
 

@@ -11,6 +11,7 @@
 #include <fiberio/schedulers/policy.h>
 
 #include "base/simulation.h"
+#include "simulation/world.h"
 #include "testing/pct_policy.h"
 
 namespace fiberio::detail {
@@ -18,8 +19,8 @@ namespace fiberio::detail {
 class Worker;
 
 // The policy of a simulation's runtime. It leaves the choice of fiber to a PctPolicy, and around
-// each choice moves the clock and counts the step. When no fiber can ever run again, or the steps
-// are used up, it recalls the worker.
+// each choice moves the clock and counts the step. It recalls the worker when no fiber can ever run
+// again or the steps are used up, and for a moment when the World has a crash to see to.
 //
 // It fires whatever is due before each choice. So timers of one instant race like any other
 // wakeups, and the worker's own polls, whose pace no seed decides, change nothing.
@@ -28,7 +29,7 @@ class SeededScheduler final : public Policy {
   explicit SeededScheduler(Simulation& owner) : owner_(owner) {}
 
   // Forgets the last run, which must have left no fiber.
-  void begin_run(Worker& worker, std::uint64_t seed);
+  void begin_run(Worker& worker, World& world, std::uint64_t seed);
   // The simulating thread calls this. It runs fibers until none can run, or the steps are used up.
   void drive();
   // Allows this many steps from now, in place of what is left.
@@ -54,12 +55,16 @@ class SeededScheduler final : public Policy {
   void take_foreign_wakeups();
   void pass_time();
   void move_clock(TimePoint time);
+  [[nodiscard]] TimePoint next_event() const;
 
   Simulation& owner_;
   Worker* worker_ = nullptr;
+  World* world_ = nullptr;
   std::optional<PctPolicy> chooser_;
   std::int64_t steps_left_ = 0;
   bool stopped_ = false;
+  bool should_hurry_unwinding_ = false;
+  std::int64_t hurried_at_ = -1;  // What steps_left_ was then. With no step since, it is of no use.
   bool preempting_ = false;
   Runnable* held_back_ = nullptr;
   bool held_back_is_ready_ = false;

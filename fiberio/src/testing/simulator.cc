@@ -1,6 +1,7 @@
 #include "testing/simulator.h"
 
 #include <algorithm>
+#include <climits>
 #include <exception>
 #include <mutex>
 #include <utility>
@@ -9,14 +10,21 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
+#include <fiberio/schedulers/detail/fatal.h>
+
 #include "runtime/launcher.h"
 #include "runtime/runtime_state.h"
 #include "runtime/wait_description.h"
+#include "simulation/syscalls.h"
+#include "simulation/unwinding.h"
 #include "testing/scheduler.h"
 #include "wait/waiter.h"
 
 namespace fiberio::detail {
 namespace {
+
+// The clock does not start at zero, so that a test can name times in the past.
+constexpr TimePoint kStartOfRun{std::chrono::hours(1000)};
 
 // A failed run gets this many steps to unwind before each throw. It has room for one throw for each
 // fiber, and some to spare.
@@ -43,6 +51,11 @@ void Simulator::Retire::operator()(Simulator* simulator) const {
   abandoned.push_back(simulator);
 }
 
+Simulator& Simulator::current_for(const char* call) {
+  if (current() == nullptr) fatal(absl::StrCat(call, " is called outside a simulation"));
+  return *current();
+}
+
 RuntimeState& Simulator::state() const { return RuntimeState::of(*runtime_); }
 
 void Simulator::prepare_runtime() {
@@ -54,49 +67,71 @@ void Simulator::prepare_runtime() {
   runtime_.reset();
   auto scheduler = std::make_unique<SeededScheduler>(*this);
   scheduler_ = scheduler.get();
-  runtime_ = std::make_unique<Runtime>(
-      RuntimeOptions{.workers = 1, .policy = std::move(scheduler), .use_caller = true});
+  // An offloaded call's File offloads in turn, since it is on a fiber here. With a bound on the
+  // threads, such calls could all wait for each other.
+  runtime_ = std::make_unique<Runtime>(RuntimeOptions{.workers = 1,
+                                                      .policy = std::move(scheduler),
+                                                      .use_caller = true,
+                                                      .offload_threads = INT_MAX});
   runtime = runtime_.get();
   state().worker(0).set_slow_path(Worker::simulated, true);
   state().dispatcher().attach(Tool::testing, *this);
 }
 
-absl::Status Simulator::run(std::uint64_t seed, Body body) {
+Simulator::Report Simulator::run(std::uint64_t seed, Body body, const FaultList* only) {
   prepare_runtime();
   seed_ = seed;
   random_ = SeededRandom(seed);
   used_force_ = false;
-  scheduler_->begin_run(state().worker(0), random_.next());
+  time = kStartOfRun;
+  world_ = new World(*this, state(), options_, ~seed, only);
+  scheduler_->begin_run(state().worker(0), *world_, random_.next());
   scheduler_->allow_steps(options_.max_steps);
 
+  const SimulatedKernel simulated_kernel(*world_);
   simulation = this;
-  const absl::Cleanup leave = [] { simulation = nullptr; };
+  const absl::Cleanup leave = [this] {
+    if (!abandoned_) delete world_;
+    simulation = nullptr;
+  };
   runtime_->spawn({.name = "main"}, [this, body] { run_body(body); }).detach();
   do {
     scheduler_->drive();
   } while (intervene());
+  return make_report();
+}
 
-  if (abandoned_) {
-    return with_message(
-        failure_, absl::StrCat(failure_.message(),
-                               "\nThese could not be unwound, and are leaked:", list_fibers()));
-  }
-  return failure_;
+Simulator::Report Simulator::make_report() {
+  if (failure_.ok())
+    return {.status = failure_, .steps = options_.max_steps - scheduler_->steps_left()};
+  std::string rest = last_events_;
+  if (abandoned_)
+    absl::StrAppend(&rest, "\nThese could not be unwound, and are leaked:", list_fibers());
+  Report report = {.status = with_text_around(failure_, "", rest),
+                   .steps = steps_to_failure_,
+                   .faults = std::move(faults_to_failure_),
+                   .has_events = !last_events_.empty(),
+                   .has_leaked = abandoned_};
+  std::ranges::sort(report.faults);
+  return report;
+}
+
+void Simulator::print_events(absl::FunctionRef<void(std::string_view)> write) const {
+  if (world_->history.is_empty()) return;
+  const absl::AlphaNum seed(seed_);
+  write("\nThe last events of seed ");
+  write({seed.data(), seed.size()});
+  write(":");
+  world_->history.print(write);
 }
 
 void Simulator::run_body(Body body) {
   body_ = FiberState::current();
-  absl::Status status;
-  try {
-    status = body();
-  } catch (const absl::BadStatusOrAccess& error) {
-    status = error.status();
-  } catch (...) {
-    status = absl::UnknownError("the body threw: " + describe(std::current_exception()));
-  }
+  absl::Status status = status_of_call("the body", body);
   body_ = nullptr;
   scheduler_->stop_holding_back();
   if (!status.ok()) fail(std::move(status));
+  world_->shut_down();
   state().begin_shut_down();
 }
 
@@ -120,7 +155,7 @@ bool Simulator::intervene() {
                       : absl::AbortedError(
                             absl::StrCat("deadlock: every fiber waits", when, ":", list_fibers())));
   }
-  if (!was_failing || (!out_of_steps && end_one_wait())) return true;
+  if (!was_failing || (!out_of_steps && force_one_fiber())) return true;
   abandoned_ = !scheduler_->is_holding_back();
   scheduler_->stop_holding_back();
   allow_unwinding();
@@ -130,8 +165,12 @@ bool Simulator::intervene() {
 void Simulator::fail(absl::Status failure) {
   if (!failure_.ok()) return;
   failure_ = std::move(failure);
+  steps_to_failure_ = options_.max_steps - scheduler_->steps_left();
+  faults_to_failure_ = world_->faults.inflicted();
+  print_events([this](std::string_view text) { last_events_ += text; });
   allow_unwinding();
   if (body_ != nullptr) scheduler_->hold_back(*body_);
+  world_->shut_down();
   state().registry().cancel_all();
   // On a fiber, since this destroys the user's callbacks, whose destructors may wait.
   try_spawn(state(), nullptr, [this] { state().begin_shut_down(); });
@@ -142,35 +181,30 @@ void Simulator::allow_unwinding() {
   next_throw_ = scheduler_->steps_left() - kStepsPerThrow;
 }
 
-// Forces one fiber out of a wait that ignores cancellation, and returns false if there is none. It
-// takes the newest, since older fibers tend to own what newer ones use.
-bool Simulator::end_one_wait() {
-  FiberState* shielded = nullptr;
-  FiberState* locking = nullptr;
-  state().registry().for_each([&](FiberState& fiber) {
-    const SpinGuard guard(fiber.lock());
-    if (!fiber.is_waiting()) return;
-    if (scheduler_->is_holding_back() && (&fiber == body_ || !fiber.is_unowned())) return;
-    if (shielded == nullptr && fiber.is_interruptible()) shielded = &fiber;
-    if (locking == nullptr && fiber.parked()->awaited.kind == Awaited::Kind::lock) locking = &fiber;
-  });
-  FiberState* victim = shielded != nullptr ? shielded : locking;
-  if (victim == nullptr) return false;
+bool Simulator::force_one_fiber() {
   used_force_ = true;
-  if (!victim->wait_word().cancel(WaitWord::kUninterruptible)) return false;
-  WaitNode(*victim).wake();
-  return true;
+  const auto is_eligible = [this](FiberState& fiber) {
+    return !scheduler_->is_holding_back() || (&fiber != body_ && fiber.is_unowned());
+  };
+  return end_one_wait(state(), is_eligible) != nullptr;
 }
 
 std::string Simulator::list_fibers() const {
   constexpr std::size_t kMostListed = 50;
   WaitDescriptions waits(WaitDescriptions::Addresses::hidden);
-  state().registry().for_each([&](const FiberState& fiber) { waits.add(fiber); });
+  std::vector<std::string> hosts;
+  visit_fibers(state(), [&](const FiberState& fiber) {
+    waits.add(fiber);
+    hosts.push_back(world_->has_added_hosts() ? " on " + world_->process_of(fiber).machine.name
+                                              : "");
+    return true;
+  });
   std::string text;
   for (std::size_t listed = 0; listed < std::min(waits.size(), kMostListed); ++listed) {
     const std::size_t index = waits.size() - 1 - listed;
     const std::string wait = waits.wait(index, time);
-    absl::StrAppend(&text, "\n  ", waits.label(index), ": ", wait.empty() ? "ready to run" : wait);
+    absl::StrAppend(&text, "\n  ", waits.label(index), hosts[index], ": ",
+                    wait.empty() ? "ready to run" : wait);
   }
   if (waits.size() > kMostListed) {
     absl::StrAppend(&text, "\n  and ", waits.size() - kMostListed, " more");
@@ -192,6 +226,9 @@ void Simulator::on_point(Point point) {
     next_throw_ = scheduler_->steps_left() - kStepsPerThrow;
     unwind("a simulation that has failed");
   }
+  if (world_->is_unwinding() && point != Point::signal && world_->should_throw_out(point)) {
+    unwind("a host that has crashed");
+  }
   if (point != Point::yield) scheduler_->preempt();
 }
 
@@ -208,6 +245,21 @@ Simulation::Disturbance Simulator::disturb(std::size_t bytes) {
     result.most_bytes = 1 + random_.below(most);
   }
   return result;
+}
+
+int Simulator::open_socket(int family, int type) {
+  return static_cast<int>(as_from_libc(world_->open_socket(family, type)));
+}
+
+int Simulator::open_file(const char* path, int flags) {
+  return static_cast<int>(as_from_libc(world_->open_file(path, flags)));
+}
+
+// Among hosts, broken connections are the rule, and thousands of seeds would each warn of them.
+bool Simulator::keep_warning(std::string_view text) {
+  if (!world_->has_added_hosts()) return false;
+  world_->history.note_warning({world_->process().machine.name.c_str()}, text);
+  return true;
 }
 
 void Simulator::refuse(std::string_view what) {

@@ -5,7 +5,7 @@
 //
 // A run that has failed must still unwind its fibers, and uses more force as it needs to:
 //
-//   1. Every fiber is cancelled and the timers are dropped, as in a shutdown.
+//   1. The hosts crash. Every fiber is cancelled and the timers are dropped, as in a shutdown.
 //   2. Whenever all are stuck again, one wait that ignored this is ended: a shielded one fails with
 //      kCancelled, or else a lock throws. A fiber that spins on is thrown out of its next point.
 //   3. If that leads nowhere, the simulator is abandoned: it is leaked, with its fibers.
@@ -21,17 +21,26 @@
 #include <fiberio/testing.h>
 
 #include "base/simulation.h"
-#include "testing/random.h"
+#include "simulation/random.h"
+#include "simulation/world.h"
 
 namespace fiberio::detail {
 
-class FiberState;
-class RuntimeState;
 class SeededScheduler;
 
-class Simulator final : public Simulation {
+class Simulator final : public World::Owner {
  public:
   using Body = absl::FunctionRef<absl::Status()>;
+
+  // How a run has gone.
+  struct Report {
+    absl::Status status;  // A failure's message includes the last events.
+    std::int64_t steps = 0;
+    // The rest are set only after a failure.
+    FaultList faults = {};  // NOLINT(readability-redundant-member-init): It is sorted.
+    bool has_events = false;
+    bool has_leaked = false;
+  };
 
   // Destroys a simulator, unless it was abandoned.
   struct Retire {
@@ -43,11 +52,16 @@ class Simulator final : public Simulation {
   static Pointer create(const testing::Options& options) { return Pointer(new Simulator(options)); }
   // Null unless the calling thread is in a run.
   static Simulator* current() { return static_cast<Simulator*>(simulation); }
+  // Stops the process in that case, and names the call.
+  static Simulator& current_for(const char* call);
 
-  // There may be another run only if this one succeeds.
-  absl::Status run(std::uint64_t seed, Body body);
+  // There may be another run only if this one succeeds. `only` is as for Faults.
+  Report run(std::uint64_t seed, Body body, const FaultList* only = nullptr);
 
   [[nodiscard]] std::uint64_t seed() const { return seed_; }
+  // Both are only for during a run.
+  [[nodiscard]] World& world() const { return *world_; }
+  void print_events(absl::FunctionRef<void(std::string_view)> write) const;
   // The terminate handler calls this. If unwinding by force may have led to it, the fiber parks for
   // good.
   void park_if_unwinding() const;
@@ -57,6 +71,18 @@ class Simulator final : public Simulation {
   Disturbance disturb(std::size_t bytes) override;
   void refuse(std::string_view what) override;
   void unwind(std::string_view what) override;
+  int open_socket(int family, int type) override;
+  int open_file(const char* path, int flags) override;
+  SimulatedProcess& process() override { return world_->process(); }
+  PoolStandIn& stand_in_for(const void* thread_pool) override {
+    return world_->stand_in_for(thread_pool);
+  }
+  bool keep_warning(std::string_view text) override;
+  bool find_host(std::string_view name, in_addr& address) override {
+    return world_->find_host(name, address);
+  }
+  FdState* find_state(int fd) override { return world_->descriptors.find_state(fd); }
+  void fail(absl::Status failure) override;
 
  private:
   explicit Simulator(const testing::Options& options) : options_(options) {}
@@ -66,9 +92,9 @@ class Simulator final : public Simulation {
   void prepare_runtime();
   void run_body(Body body);
   [[nodiscard]] bool intervene();
-  void fail(absl::Status failure);
+  [[nodiscard]] Report make_report();
   void allow_unwinding();
-  [[nodiscard]] bool end_one_wait();
+  [[nodiscard]] bool force_one_fiber();
   [[nodiscard]] std::string list_fibers() const;
 
   const testing::Options options_;
@@ -79,7 +105,11 @@ class Simulator final : public Simulation {
   // These belong to one run.
   std::uint64_t seed_ = 0;
   SeededRandom random_{0};
-  absl::Status failure_;        // The first failure.
+  World* world_ = nullptr;  // It is owned. What its destructor runs may still call on it.
+  absl::Status failure_;    // The first failure. The next three are as they were then.
+  std::int64_t steps_to_failure_ = 0;
+  FaultList faults_to_failure_;
+  std::string last_events_;
   FiberState* body_ = nullptr;  // Null once the body has returned.
   bool used_force_ = false;
   std::int64_t next_throw_ = 0;  // A failed run throws again when this many steps are left.

@@ -5,9 +5,10 @@
 #include <cstdlib>
 #include <exception>
 #include <mutex>
+#include <optional>
+#include <utility>
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/cord.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 
@@ -17,6 +18,7 @@
 
 #include "base/signal_handler.h"
 #include "base/words.h"
+#include "testing/shrink.h"
 #include "testing/simulator.h"
 #include "worker/worker.h"
 
@@ -35,6 +37,8 @@ namespace {
 using detail::Simulator;
 
 constexpr const char* kReplayVariable = "FIBERIO_SEED";
+constexpr const char* kFaultsVariable = "FIBERIO_FAULTS";
+constexpr const char* kAssertionFailed = "an assertion failed";
 
 std::mutex handlers_mutex;  // Serialises installing and uninstalling both.
 constinit detail::SignalHandler abort_handler;
@@ -47,6 +51,8 @@ void on_abort(int /*signal*/, siginfo_t* /*info*/, void* /*context*/) {
     };
     say("fiberio: aborted in a simulation; replay it with FIBERIO_SEED=");
     say(simulator->seed());
+    simulator->print_events(
+        [&](std::string_view text) { say(absl::string_view(text.data(), text.size())); });
     say("\n");
   }
   abort_handler.raise_with_former();
@@ -93,27 +99,66 @@ absl::Status check_call(const char* call, const Options& options) {
   if (options.max_steps < 1) {
     return bad("max_steps is ", options.max_steps, "; it must be at least 1");
   }
-  if (const auto delay = options.streams.longest_delay.nanoseconds().count(); delay < 0) {
-    return bad("longest_delay is ", delay, " ns; it must not be negative");
+  for (const auto& [name, delay] :
+       {std::pair("streams.longest_delay", options.streams.longest_delay),
+        std::pair("network.longest_delay", options.network.longest_delay),
+        std::pair("longest_offload_delay", options.longest_offload_delay)}) {
+    const auto count = delay.nanoseconds().count();
+    if (count < 0) return bad(name, " is ", count, " ns; it must not be negative");
   }
-  const double chance = options.streams.reset_chance;
-  const bool is_chance = chance >= 0 && chance <= 1;
-  return is_chance ? absl::OkStatus() : bad("reset_chance is ", chance, "; it must be from 0 to 1");
+  for (const auto& [name, chance] :
+       {std::pair("streams.reset_chance", options.streams.reset_chance),
+        std::pair("network.loss_chance", options.network.loss_chance),
+        std::pair("network.duplicate_chance", options.network.duplicate_chance)}) {
+    const bool is_chance = chance >= 0 && chance <= 1;
+    if (!is_chance) return bad(name, " is ", chance, "; it must be from 0 to 1");
+  }
+  return absl::OkStatus();
 }
 
-absl::Status with_seed(const absl::Status& failure, std::uint64_t seed) {
-  absl::Status result(failure.code(),
-                      absl::StrCat("seed ", seed, " fails (replay it with ", kReplayVariable, "=",
-                                   seed, "): ", failure.message()));
-  failure.ForEachPayload(
-      [&](absl::string_view name, const absl::Cord& payload) { result.SetPayload(name, payload); });
-  return result;
+// What the environment asks explore to run in place of its seeds.
+struct Replay {
+  std::optional<std::uint64_t> seed;
+  std::optional<detail::FaultList> faults;
+};
+
+absl::StatusOr<Replay> read_replay() {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return value != nullptr && !absl::StripAsciiWhitespace(value).empty() ? value : nullptr;
+  };
+  const auto bad = [](const char* name, const char* value, const auto&... cause) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("explore: ", name, " is ", detail::in_quotes(value), "; ", cause...));
+  };
+  Replay replay;
+  const char* seed = variable(kReplayVariable);
+  if (seed != nullptr && !absl::SimpleAtoi(seed, &replay.seed.emplace())) {
+    return bad(kReplayVariable, seed, "it must be a whole number from 0 to ", UINT64_MAX);
+  }
+  if (const char* faults = variable(kFaultsVariable)) {
+    replay.faults = detail::parse_faults(faults);
+    if (!replay.faults)
+      return bad(kFaultsVariable, faults, "it must be a list such as c3,w0, or none");
+    if (!replay.seed) return bad(kFaultsVariable, faults, "it needs ", kReplayVariable, " too");
+  }
+  return replay;
 }
 
-Simulator& current_simulator(const char* call) {
-  Simulator* simulator = Simulator::current();
-  if (simulator == nullptr) detail::fatal(absl::StrCat(call, " is called outside a simulation"));
-  return *simulator;
+std::string how_to_replay(std::uint64_t seed, const detail::FaultList* faults) {
+  const std::string rest =
+      faults != nullptr ? absl::StrCat(" ", kFaultsVariable, "=", format_faults(*faults)) : "";
+  return absl::StrCat("(replay it with ", kReplayVariable, "=", seed, rest, "): ");
+}
+
+// Returns what to add to the failure's message.
+std::string shrink_and_describe(std::uint64_t seed, const Options& options, Simulator::Body body,
+                                const Simulator::Report& failed) {
+  const Simulator::Report least = shrink(seed, options, body, failed);
+  if (least.faults.size() == failed.faults.size()) return "";
+  return absl::StrCat("\nIt also fails with only ", least.faults.size(), " of its ",
+                      failed.faults.size(), " faults ", how_to_replay(seed, &least.faults),
+                      least.status.message());
 }
 
 }  // namespace
@@ -126,7 +171,7 @@ absl::Status simulate(std::uint64_t seed, const Options& options,
                       absl::FunctionRef<absl::Status()> body) {
   if (absl::Status status = check_call("simulate", options); !status.ok()) return status;
   const CrashHandlers handlers;
-  return Simulator::create(options)->run(seed, body);
+  return Simulator::create(options)->run(seed, body).status;
 }
 
 absl::Status explore(int runs, absl::FunctionRef<absl::Status()> body) {
@@ -139,35 +184,42 @@ absl::Status explore(int runs, const Options& options, absl::FunctionRef<absl::S
     return absl::InvalidArgumentError(
         absl::StrCat("explore: runs is ", runs, "; it must be at least 1"));
   }
-  std::uint64_t seed = 1;
-  if (const char* replay = std::getenv(kReplayVariable);
-      replay != nullptr && !absl::StripAsciiWhitespace(replay).empty()) {
-    if (!absl::SimpleAtoi(replay, &seed)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("explore: ", kReplayVariable, " is ", detail::in_quotes(replay),
-                       "; it must be a whole number from 0 to ", UINT64_MAX));
-    }
-    runs = 1;
-  }
+  const absl::StatusOr<Replay> replay = read_replay();
+  if (!replay.ok()) return replay.status();
+  const detail::FaultList* only = replay->faults ? &*replay->faults : nullptr;
+  if (replay->seed) runs = 1;
 
   const CrashHandlers handlers;
-  const Simulator::Pointer simulator = Simulator::create(options);
+  Simulator::Pointer simulator = Simulator::create(options);
   const bool had_failed = gtest_has_failure();
-  for (; runs > 0; --runs, ++seed) {
-    absl::Status status = simulator->run(seed, body);
-    if (status.ok() && !had_failed && gtest_has_failure()) {
-      status = absl::UnknownError("an assertion failed");
-    }
-    if (!status.ok()) return with_seed(status, seed);
+  for (std::uint64_t seed = replay->seed.value_or(1); runs > 0; --runs, ++seed) {
+    const auto has_assertion_failed = [had_failed] { return !had_failed && gtest_has_failure(); };
+    const auto checked_body = [&] {
+      const absl::Status status = body();
+      return status.ok() && has_assertion_failed() ? absl::UnknownError(kAssertionFailed) : status;
+    };
+    Simulator::Report report = simulator->run(seed, checked_body, only);
+    // It may have failed while the other fibers unwound.
+    if (report.status.ok() && has_assertion_failed())
+      report.status = absl::UnknownError(kAssertionFailed);
+    if (report.status.ok()) continue;
+    simulator.reset();
+    const bool shrinks = options.shrink && report.has_events && !report.has_leaked &&
+                         !replay->seed && !has_assertion_failed();
+    return detail::with_text_around(
+        report.status, absl::StrCat("seed ", seed, " fails ", how_to_replay(seed, only)),
+        shrinks ? shrink_and_describe(seed, options, body, report) : "");
   }
   return absl::OkStatus();
 }
 
-std::uint64_t current_seed() { return current_simulator("current_seed").seed(); }
+std::uint64_t current_seed() { return Simulator::current_for("current_seed").seed(); }
 
 int random_below(int bound) {
   if (bound < 1) detail::fatal(absl::StrCat("random_below is given the bound ", bound));
-  return static_cast<int>(current_simulator("random_below").random() % bound);
+  detail::Faults& faults = Simulator::current_for("random_below").world().faults;
+  const std::uint64_t answer = faults.roll(detail::Fault::Kind::choice).below(bound);
+  return answer != 0 && faults.inflict(detail::Fault::Kind::choice) ? static_cast<int>(answer) : 0;
 }
 
 }  // namespace fiberio::testing

@@ -5,7 +5,6 @@
 #include <fiberio/sync/offload.h>
 #include <fiberio/tls/server.h>
 
-#include "base/simulation.h"
 #include "base/status.h"
 #include "tls/host_names.h"
 #include "tls/session.h"
@@ -77,9 +76,9 @@ absl::StatusOr<SharedConfig> load(const ServerOptions& options) {
   return config;
 }
 
-// A plain thread has no worker to hold up, and a simulation has no other thread.
+// A plain thread has no worker to hold up.
 absl::StatusOr<SharedConfig> load_off_the_worker(const ServerOptions& options) try {
-  if (detail::Worker::current() == nullptr || detail::simulation != nullptr) return load(options);
+  if (detail::Worker::current() == nullptr) return load(options);
   return offload([&] { return load(options); });
 } catch (const std::system_error& error) {
   return detail::to_status(error);

@@ -408,18 +408,15 @@ TEST(Refusal, NamesTheOperationAndUnwinds) {
   const int fd = pipe.reader.fd();
   char buffer[1];
   const std::vector<std::pair<std::string, std::function<void()>>> operations = {
-      {"offload", [] { offload([] { ADD_FAILURE(); }); }},
-      {"BlockingPool", [] { std::ignore = BlockingPool(1).run([] { ADD_FAILURE(); }); }},
-      {"opening a socket", [] { std::ignore = TcpListener::bind("127.0.0.1:0"); }},
+      {"a Unix socket", [] { std::ignore = UnixListener::bind("@never-made"); }},
       {"pair of sockets", [] { std::ignore = UnixStream::pair(); }},
-      {"looking up", [] { std::ignore = resolve("localhost:80"); }},
       {"make_pipe", [] { std::ignore = make_pipe(); }},
-      {"opening a file", [] { std::ignore = File::open("/dev/null"); }},
+      {"adopting a real", [&] { std::ignore = TcpStream::adopt(fd); }},
       {"signals", [] { std::ignore = wait_for_signal({SIGUSR1}); }},
       {"I/O on a real", [&] { std::ignore = pipe.reader.read(buffer); }},
       {"I/O on a real", [&] { std::ignore = pipe.writer.write_all("x"); }},
       {"wait_readable", [&] { std::ignore = wait_readable(fd); }},
-      {"select on a descriptor", [&] { std::ignore = select(on_readable(fd)); }},
+      {"select on a real descriptor", [&] { std::ignore = select(on_readable(fd)); }},
       {"add_event",
        [&] {
          std::ignore = add_event(Runtime::current(), fd, Interest::read, [](const auto&) {});

@@ -59,7 +59,8 @@ class File {
   absl::StatusOr<std::string> read_all(std::size_t limit = kDefaultReadLimit) const;
   // Writes all of it. After a failure, the message says how much was written.
   absl::Status write_at(std::uint64_t offset, std::string_view data) const;
-  // Returns once the data is on the device, as fsync(2) does.
+  // Returns once the data is on the device, as fsync(2) does, and so is the name: the first call
+  // also syncs the folder, if it may read that.
   absl::Status sync() const;
   absl::StatusOr<std::uint64_t> size() const;
 

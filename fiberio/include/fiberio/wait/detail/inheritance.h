@@ -19,6 +19,7 @@ class Inheritance {
   // Gives the caller this one, and returns what it had.
   static Inheritance exchange(Inheritance next);
 
+  [[nodiscard]] const void* value_of(LocalSlot::Key key) const;
   explicit operator bool() const { return table_ != nullptr; }
 
  private:

@@ -200,7 +200,7 @@ class alignas(64) FdContext {
     return registrations_;
   }
 
- protected:
+  // That of the file that has the number now, or had it last.
   [[nodiscard]] std::uint32_t generation() const {
     return static_cast<std::uint32_t>(state_.load(std::memory_order_relaxed) >> 32);
   }

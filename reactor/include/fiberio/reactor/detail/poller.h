@@ -25,14 +25,14 @@ class Poller {
                          .data = {.u64 = (std::uint64_t{generation} << 32) | unsigned(fd)}};
     const auto control = [&](bool modify) {
       return IoResult::from_syscall(
-          libc.epoll_ctl(epoll_fd_, modify ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event));
+          kernel->epoll_ctl(epoll_fd_, modify ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event));
     };
     const IoResult result = control(known);
     return result.error == (known ? ENOENT : EEXIST) ? control(!known) : result;
   }
 
   // The call fails if a bare descriptor was closed unseen, and then there is nothing to remove.
-  void unwatch(int fd) const { libc.epoll_ctl(epoll_fd_, EPOLL_CTL_DEL, fd, nullptr); }
+  void unwatch(int fd) const { kernel->epoll_ctl(epoll_fd_, EPOLL_CTL_DEL, fd, nullptr); }
 
   [[nodiscard]] int epoll_fd() const { return epoll_fd_; }
 

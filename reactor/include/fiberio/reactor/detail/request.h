@@ -55,19 +55,19 @@ struct Request {
     constexpr int kSendFlags = MSG_DONTWAIT | MSG_NOSIGNAL;
     switch (call) {
       case Call::recv:
-        return IoResult::from_syscall(libc.recv(fd, data, size, MSG_DONTWAIT));
+        return IoResult::from_syscall(kernel->recv(fd, data, size, MSG_DONTWAIT));
       case Call::send:
-        return IoResult::from_syscall(libc.send(fd, data, size, kSendFlags));
+        return IoResult::from_syscall(kernel->send(fd, data, size, kSendFlags));
       case Call::sendmsg:
-        return IoResult::from_syscall(libc.sendmsg(fd, static_cast<msghdr*>(data), kSendFlags));
+        return IoResult::from_syscall(kernel->sendmsg(fd, static_cast<msghdr*>(data), kSendFlags));
       case Call::connect:
         return attempt_connect(fd);
       case Call::pread:
-        return IoResult::from_syscall(::pread(fd, data, size, offset));
+        return IoResult::from_syscall(kernel->pread(fd, data, size, offset));
       case Call::pwrite:
-        return IoResult::from_syscall(::pwrite(fd, data, size, offset));
+        return IoResult::from_syscall(kernel->pwrite(fd, data, size, offset));
       case Call::fsync:
-        return IoResult::from_syscall(::fsync(fd));
+        return IoResult::from_syscall(kernel->fsync(fd));
     }
     __builtin_unreachable();
   }
@@ -87,7 +87,8 @@ struct Request {
   // Starts a connection, or asks how it is doing, which on Linux is done by connecting again. It
   // would block while the connection is under way.
   [[nodiscard]] IoResult attempt_connect(int fd) const {
-    const int error = libc.connect(fd, static_cast<sockaddr*>(data), size) == 0 ? 0 : last_error();
+    const int error =
+        kernel->connect(fd, static_cast<sockaddr*>(data), size) == 0 ? 0 : last_error();
     if (error == EINPROGRESS || error == EALREADY || error == EINTR) return kWouldBlock;
     // EAGAIN means that there is no free local port, and no event would follow.
     if (error == EAGAIN) return IoResult::failure(EADDRNOTAVAIL);

@@ -17,7 +17,7 @@ class UniqueFd {
     return *this;
   }
   ~UniqueFd() {
-    if (fd_ >= 0) libc.close(fd_);
+    if (fd_ >= 0) kernel->close(fd_);
   }
 
   explicit operator bool() const { return fd_ >= 0; }

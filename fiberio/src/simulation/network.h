@@ -1,0 +1,108 @@
+#pragma once
+
+// What lies between the hosts: their addresses, the partitions, and the packets that are under way.
+// A packet is a function to call on its arrival, and the sockets give it its meaning.
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <absl/functional/any_invocable.h>
+
+#include <fiberio/net/address.h>
+#include <fiberio/testing.h>
+
+#include "simulation/faults.h"
+#include "simulation/history.h"
+
+namespace fiberio::detail {
+
+class SimulatedSocket;
+
+// A host, as the network knows it. It has an IPv4 address, and loopback in both families.
+struct Node {
+  explicit Node(std::string host_name) : name(std::move(host_name)) {}
+
+  const std::string name;
+  in_addr address = {};
+  bool is_silent = false;  // It is down, and does not even answer with a reset.
+  std::multimap<std::uint16_t, SimulatedSocket*> sockets;  // Those that have a port, by port.
+  std::uint16_t last_chosen_port = 0;
+};
+
+// The hosts in these calls are as host_of gives them.
+bool is_loopback(const in6_addr& host);
+bool is_unspecified(const in6_addr& host);
+
+class Network {
+ public:
+  using Action = absl::AnyInvocable<void()>;
+
+  Network(const testing::NetworkFaults& chosen, const TimePoint& clock, Faults& run_faults,
+          History& run_history)
+      : options(chosen), faults(run_faults), history(run_history), clock_(clock) {}
+
+  // Gives the node its address.
+  void add(Node& node);
+  // The node that `from` reaches under that address, or null.
+  [[nodiscard]] Node* route(Node& from, const in6_addr& host) const;
+  [[nodiscard]] bool can_reach(const Node& from, const Node& to) const;
+
+  // Returns false if it was so already.
+  bool set_partitioned(const Node& one, const Node& other, bool is_cut);
+  void set_silent(Node& node, bool is_silent);
+
+  // Calls `arrive` after a delay. Packets may overtake one another. If `to` cannot be reached by
+  // then, the packet waits until it can, as if it were sent again and again.
+  void send(const Node& from, const Node& to, Action arrive);
+  void call_at(TimePoint time, Action action) { schedule(time, {.action = std::move(action)}); }
+  // Calls it once, when next a partition begins or ends, or a host crashes or starts.
+  void call_on_change(Action action) { on_change_.push_back(std::move(action)); }
+  [[nodiscard]] TimePoint after_delay() {
+    return Duration(faults.delay(options.longest_delay)).after(clock_);
+  }
+  [[nodiscard]] TimePoint now() const { return clock_; }
+
+  // These are for the scheduler.
+  [[nodiscard]] TimePoint next_event() const {
+    return agenda_.empty() ? TimePoint::max() : agenda_.front().time;
+  }
+  void deliver_due() {
+    while (!agenda_.empty() && agenda_.front().time <= clock_) deliver_next();
+  }
+
+  const testing::NetworkFaults options;
+  Faults& faults;
+  History& history;
+
+ private:
+  struct Packet {
+    const Node* from = nullptr;  // Both are null if nothing can hold it up.
+    const Node* to = nullptr;
+    Action action;
+  };
+  struct Scheduled {
+    TimePoint time;
+    std::uint64_t serial;
+    Packet packet;
+  };
+
+  static bool is_later(const Scheduled& left, const Scheduled& right) {
+    return std::pair(left.time, left.serial) > std::pair(right.time, right.serial);
+  }
+  void schedule(TimePoint time, Packet packet);
+  void deliver_next();
+  void note_change();
+
+  const TimePoint& clock_;
+  std::vector<Node*> nodes_;
+  std::set<std::pair<const Node*, const Node*>> partitions_;  // Each is there both ways round.
+  std::vector<Scheduled> agenda_;                             // A heap, with the earliest first.
+  std::uint64_t scheduled_ = 0;
+  std::vector<Action> on_change_;
+};
+
+}  // namespace fiberio::detail

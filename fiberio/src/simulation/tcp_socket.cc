@@ -1,0 +1,323 @@
+#include "simulation/tcp_socket.h"
+
+#include <netinet/tcp.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace fiberio::detail {
+
+SimulatedTcp::~SimulatedTcp() {
+  if (peer_ != nullptr) peer_->peer_ = nullptr;
+}
+
+// Making a connection.
+
+IoResult SimulatedTcp::listen() {
+  if (state_ != State::fresh || local_.port == 0) return IoResult::failure(EINVAL);
+  state_ = State::listening;
+  network_.history.note({place(), "listens"});
+  return {};
+}
+
+IoResult SimulatedTcp::accept(std::shared_ptr<OpenFile>& accepted) {
+  if (state_ != State::listening) return IoResult::failure(EINVAL);
+  if (backlog_.empty()) return kWouldBlock;
+  accepted = std::move(backlog_.front());
+  backlog_.pop_front();
+  return {};
+}
+
+IoResult SimulatedTcp::connect(const Address& address) {
+  if (error_ != 0) return take_error();
+  if (state_ != State::fresh)
+    return IoResult::failure(state_ == State::connecting ? EALREADY : EISCONN);
+  if (const IoResult found = find_route(address, route_); !found.ok()) return found;
+  local_ = route_.from;
+  state_ = State::connecting;
+  network_.send(node_, *route_.node, [self = share()] { self->shake_hands(); });
+  return IoResult::failure(EINPROGRESS);
+}
+
+// Both ends learn of the connection at one instant.
+void SimulatedTcp::shake_hands() {
+  if (state_ != State::connecting) return;
+  auto* listener = static_cast<SimulatedTcp*>(find_receiver(route_));
+  network_.history.note(
+      {place(), listener != nullptr ? "connects to @" : "is refused by @", peer_place()});
+  if (listener == nullptr) return fail(ECONNREFUSED);
+
+  const auto server = std::make_shared<SimulatedTcp>(network_, *route_.node, listener->family_);
+  server->options_ = listener->options_;
+  server->join_host(route_.to);
+  server->link_to(share(), {.node = &node_, .from = route_.to, .to = route_.from});
+  link_to(server, route_);
+  listener->backlog_.push_back(server);
+  listener->notify(POLLIN);
+  notify(POLLOUT);
+}
+
+void SimulatedTcp::link_to(const std::shared_ptr<SimulatedTcp>& peer, const Route& route) {
+  state_ = State::connected;
+  route_ = route;
+  peer_ = peer.get();
+  kept_peer_ = peer;
+  last_heard_ = network_.now();
+  keep_alive();
+}
+
+// The program's calls on a connection.
+
+IoResult SimulatedTcp::send(std::span<const iovec> pieces, const Address* /*to*/) {
+  if (error_ != 0) return take_error();
+  if (state_ == State::connecting) return kWouldBlock;
+  if (state_ != State::connected || end_ != End::none) return IoResult::failure(EPIPE);
+  const std::size_t before = outgoing_.size();
+  const auto limit = static_cast<std::size_t>(options_.send_buffer);
+  if (before >= limit) return kWouldBlock;
+  for (const iovec& piece : pieces) {
+    outgoing_.push({static_cast<const char*>(piece.iov_base),
+                    std::min(piece.iov_len, limit - outgoing_.size())});
+  }
+  transmit();
+  return {.value = outgoing_.size() - before};
+}
+
+// It always takes all that it can, since a reader that gets less waits for the next edge.
+IoResult SimulatedTcp::receive(std::span<char> buffer, Address* /*from*/) {
+  if (!incoming_.is_empty()) {
+    const std::size_t count = incoming_.bytes().copy(buffer.data(), buffer.size());
+    incoming_.pop(count);
+    if (peer_ != nullptr) peer_->transmit();
+    return {.value = count};
+  }
+  if (peer_has_ended_) return {};
+  if (error_ != 0 || state_ == State::broken) return take_error();
+  return state_ == State::fresh || state_ == State::listening ? IoResult::failure(ENOTCONN)
+                                                              : kWouldBlock;
+}
+
+IoResult SimulatedTcp::shut_down_writing() {
+  if (state_ != State::connected || is_disconnected()) return IoResult::failure(ENOTCONN);
+  if (end_ == End::none) end_ = End::queued;
+  transmit();
+  notify(peer_has_ended_ ? POLLOUT | POLLHUP : POLLOUT);
+  return {};
+}
+
+// Linux tells accept the peer of a connection that has been reset, which the null `context` stands
+// for.
+IoResult SimulatedTcp::get_peer_address(Address& address) const {
+  if (context != nullptr && (state_ != State::connected || is_disconnected()))
+    return IoResult::failure(ENOTCONN);
+  address = to_address(route_.to);
+  return {};
+}
+
+IoResult SimulatedTcp::get_option(int level, int name) {
+  if (level != IPPROTO_TCP || name != TCP_INFO) return SimulatedSocket::get_option(level, name);
+  return IoResult::from_syscall(is_disconnected() ? TCP_CLOSE : TCP_ESTABLISHED);
+}
+
+IoResult SimulatedTcp::set_option(int level, int name, int value) {
+  const IoResult result = SimulatedSocket::set_option(level, name, value);
+  if (state_ != State::connected) return result;
+  if (is_writable()) notify(POLLOUT);
+  if (peer_ != nullptr) peer_->transmit();
+  keep_alive();
+  return result;
+}
+
+IoResult SimulatedTcp::unacknowledged() const {
+  return {.value = outgoing_.size() + (end_ == End::queued ? 1 : 0) + never_delivered_};
+}
+
+bool SimulatedTcp::is_disconnected() const {
+  return state_ == State::fresh || state_ == State::broken ||
+         (end_ == End::delivered && peer_has_ended_);
+}
+
+// Linux wakes a writer only once a third of its buffer is free.
+bool SimulatedTcp::is_writable() const {
+  return std::cmp_less_equal(outgoing_.size(), options_.send_buffer / 3 * 2);
+}
+
+std::size_t SimulatedTcp::room_to_receive() const {
+  const auto limit = static_cast<std::size_t>(options_.receive_buffer);
+  return limit - std::min(limit, incoming_.size());
+}
+
+short SimulatedTcp::readiness() const {
+  if (state_ == State::listening) return backlog_.empty() ? 0 : POLLIN;
+  if (state_ == State::connecting) return 0;
+  const bool has_no_input = peer_has_ended_ || state_ == State::broken;
+  const bool has_no_output = end_ != End::none || state_ != State::connected;
+  int events = error_ != 0 ? POLLERR : 0;
+  if (has_no_input) events |= POLLIN | POLLRDHUP;
+  if (!incoming_.is_empty()) events |= POLLIN;
+  if (has_no_output || is_writable()) events |= POLLOUT;
+  if (has_no_output && (has_no_input || state_ == State::fresh)) events |= POLLHUP;
+  return static_cast<short>(events);
+}
+
+// Packets.
+
+void SimulatedTcp::transmit() {
+  if (has_packet_under_way_ || awaits_reset_ || peer_ == nullptr) return;
+  const bool has_news =
+      outgoing_.is_empty() ? end_ == End::queued || owes_reset_ : peer_->room_to_receive() > 0;
+  if (!has_news) return;
+  has_packet_under_way_ = true;
+  network_.send(node_, *route_.node, [self = share()] { self->arrive(); });
+}
+
+// This is the sender's function, though it runs at the other end.
+void SimulatedTcp::arrive() {
+  has_packet_under_way_ = false;
+  if (peer_ == nullptr) return;
+  const bool has_payload = !outgoing_.is_empty() || end_ == End::queued;
+  if (peer_->state_ == State::broken || (peer_->is_closed_ && !outgoing_.is_empty())) {
+    awaits_reset_ = true;
+    if (has_payload) peer_->abort();
+  } else if (has_payload) {
+    deliver();
+  } else if (std::exchange(owes_reset_, false) && !peer_->is_disconnected()) {
+    network_.history.note({peer_place(), "is reset by @", place()});
+    peer_->fail(peer_->peer_has_ended_ && peer_->end_ == End::none ? EPIPE : ECONNRESET);
+  }
+  transmit();
+}
+
+void SimulatedTcp::deliver() {
+  const bool was_writable = is_writable();
+  const std::size_t fitting = std::min(outgoing_.size(), peer_->room_to_receive());
+  const bool may_end = end_ == End::queued && fitting == outgoing_.size();
+  const std::size_t count = split(may_end ? fitting + 1 : fitting);
+  last_heard_ = peer_->last_heard_ = network_.now();
+
+  int events = 0;
+  if (const std::string_view bytes = outgoing_.bytes().substr(0, count); !bytes.empty()) {
+    network_.history.note({peer_place(), "receives # bytes from @", place(), bytes.size()});
+    peer_->incoming_.push(bytes);
+    outgoing_.pop(bytes.size());
+    events = POLLIN;
+  }
+  if (count > fitting) {
+    network_.history.note({peer_place(), "receives the end from @", place()});
+    end_ = End::delivered;
+    peer_->peer_has_ended_ = true;
+    events = peer_->readiness();
+  }
+  if (events != 0) peer_->notify(static_cast<short>(events));
+  if (!was_writable && is_writable()) notify(POLLOUT);
+}
+
+// Returns how many of so many bytes a packet carries. The cut does not depend on the count, so a
+// message that is a byte longer on one run, as a signature may be, seldom changes the history.
+std::size_t SimulatedTcp::split(std::size_t count) {
+  constexpr std::uint64_t kScales = 8;
+  if (!network_.options.split) return count;
+  SeededRandom random = network_.faults.roll(Fault::Kind::split);
+  const std::size_t cut = 1 + random.below(std::uint64_t{4} << (2 * random.below(kScales)));
+  return cut < count && !random.one_in(4) && network_.faults.inflict(Fault::Kind::split) ? cut
+                                                                                         : count;
+}
+
+// Ending a connection.
+
+void SimulatedTcp::let_go() {
+  is_closed_ = true;
+  incoming_ = ByteQueue();
+  kept_peer_.reset();
+}
+
+void SimulatedTcp::close() {
+  if (state_ != State::connected) {
+    state_ = State::broken;
+    leave_host();
+    for (const auto& waiting : std::exchange(backlog_, {})) {
+      waiting->abort();
+      waiting->let_go();
+    }
+  } else if (!incoming_.is_empty() || options_.resets_on_close != 0) {
+    abort();
+  } else {
+    shut_down_writing();
+  }
+  let_go();
+}
+
+void SimulatedTcp::abort() {
+  if (peer_ == nullptr) return;
+  const std::size_t on_the_wire =
+      network_.can_reach(node_, *route_.node) ? peer_->room_to_receive() : 0;
+  if (on_the_wire < outgoing_.size()) end_ = End::none;
+  outgoing_.keep_first(on_the_wire);
+  state_ = State::broken;
+  owes_reset_ = true;
+  awaits_reset_ = false;
+  transmit();
+}
+
+void SimulatedTcp::fail(int error) {
+  never_delivered_ = unacknowledged().value;
+  outgoing_ = ByteQueue();
+  end_ = End::none;
+  state_ = State::broken;
+  error_ = error;
+  notify(readiness());
+}
+
+void SimulatedTcp::crash() {
+  SeededRandom random = network_.faults.roll(Fault::Kind::unsent);
+  if (!outgoing_.is_empty() && random.one_in(2) && network_.faults.inflict(Fault::Kind::unsent)) {
+    outgoing_.keep_first(random.one_in(2) ? 0 : random.below(outgoing_.size()));
+    end_ = End::none;
+  }
+  abort();
+  // A silent host says nothing until it has started again and a packet of the peer's has reached
+  // it.
+  owes_reset_ = !node_.is_silent;
+  state_ = State::broken;
+  backlog_.clear();
+  leave_host();
+  let_go();
+}
+
+// Keepalive. Probes that would be answered are not sent, or the clock would run on for ever while
+// every fiber waits. A healthy connection looks again when the network changes.
+
+void SimulatedTcp::keep_alive() {
+  const std::uint64_t round = ++keepalive_round_;
+  if (options_.keepalive == 0) return;
+  const std::chrono::seconds idle(options_.keepalive_idle);
+  const TimePoint time = network_.now();
+  network_.call_at(Duration(idle - (time - last_heard_) % idle).after(time),
+                   [self = share(), round] {
+                     if (self->keepalive_round_ == round) self->probe(0);
+                   });
+}
+
+void SimulatedTcp::probe(int unanswered) {
+  if (is_closed_ || is_disconnected()) return;
+  const auto unless_called_off = [self = share(), round = keepalive_round_](auto then) {
+    return [self, round, then] {
+      if (self->keepalive_round_ == round) then(*self);
+    };
+  };
+  if (network_.can_reach(node_, *route_.node)) {
+    if (peer_->state_ == State::broken) peer_->abort();
+    network_.call_on_change(unless_called_off([](SimulatedTcp& self) { self.keep_alive(); }));
+  } else if (network_.now() - last_heard_ < std::chrono::seconds(options_.keepalive_idle)) {
+    keep_alive();
+  } else if (unanswered < options_.keepalive_probes) {
+    network_.call_at(
+        Duration(std::chrono::seconds(options_.keepalive_interval)).after(network_.now()),
+        unless_called_off([unanswered](SimulatedTcp& self) { self.probe(unanswered + 1); }));
+  } else {
+    network_.history.note({place(), "has had no answer to its probes from @", peer_place()});
+    fail(ETIMEDOUT);
+  }
+}
+
+}  // namespace fiberio::detail

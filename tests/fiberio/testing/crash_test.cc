@@ -1,0 +1,222 @@
+#include <array>
+#include <mutex>
+#include <set>
+#include <stdexcept>
+#include <string>
+
+#include <absl/cleanup/cleanup.h>
+
+#include "hosts.h"
+
+namespace fiberio::test {
+namespace {
+
+TEST(Crash, PeersSeeAResetOrSilenceAndNeverAnEnd) {
+  std::set<std::string> seen;
+  for_seeds(30, [&] {
+    Host& db = add_echo_server("db");
+    TcpStream stream = TcpStream::connect("db:7000").value();
+    EXPECT_OK(echo_through(stream, "up"));
+    const TimePoint before = now();
+    db.crash();
+    EXPECT_EQ(now(), before);
+    EXPECT_FALSE(db.is_up());
+    const Timeout timeout(1h);
+    const absl::Status read = read_some(stream).status();
+    if (absl::IsDeadlineExceeded(read)) return static_cast<void>(seen.insert("silence"));
+    seen.insert("reset");
+    EXPECT_ERRNO(read, ECONNRESET);
+    EXPECT_ERRNO(TcpStream::connect("db:7000"), ECONNREFUSED);
+  });
+  EXPECT_EQ(seen.size(), 2U);
+}
+
+TEST(Crash, AfterARestartTheOldConnectionsAreResetAndThePortServesAgain) {
+  for_seeds(30, [] {
+    Host& db = add_echo_server("db");
+    TcpStream writing = TcpStream::connect("db:7000").value();
+    TcpStream probing = TcpStream::connect("db:7000").value();
+    EXPECT_OK(probing.set_keepalive(Keepalive{}));
+    db.restart();
+    EXPECT_TRUE(db.is_up());
+    EXPECT_ERRNO(echo_through(writing, "anybody?"), ECONNRESET);
+    EXPECT_ERRNO(read_some(probing), ECONNRESET);
+    TcpStream fresh = TcpStream::connect("db:7000").value();
+    EXPECT_OK(echo_through(fresh, "again"));
+  });
+}
+
+TEST(Crash, BytesThatWereWrittenArriveInPartOrWholeAndInOrder) {
+  std::set<std::size_t> sizes;
+  for_seeds(60, [&] {
+    add_server("db", [](TcpStream& client) {
+      EXPECT_OK(client.write_all("0123456789"));
+      testing::this_host().crash();
+      ADD_FAILURE() << "it went on after its own crash";
+      return absl::OkStatus();
+    });
+    TcpStream stream = TcpStream::connect("db:7000").value();
+    const Timeout timeout(1h);
+    std::string all;
+    for (absl::StatusOr<std::string> part; (part = read_some(stream)).ok(); all += *part)
+      ASSERT_NE(*part, "");
+    EXPECT_TRUE(std::string_view("0123456789").starts_with(all));
+    sizes.insert(all.size());
+  });
+  EXPECT_TRUE(sizes.contains(0) && sizes.contains(10) && sizes.size() > 2);
+}
+
+TEST(Crash, NothingThatItsFibersDoWhileTheyUnwindShowsOutside) {
+  for_seeds(30, [] {
+    TcpListener listener = TcpListener::bind(":7000").value();
+    UdpSocket datagrams = UdpSocket::bind(":53").value();
+    int lives = 0;
+    int unwound = 0;
+    Host& db = add_host("db", [&] {
+      if (++lives == 2) {
+        EXPECT_EQ(read_file("log").value(), "before");
+        EXPECT_ERRNO(read_file("late"), ENOENT);
+        return absl::OkStatus();
+      }
+      const File log = File::open("log", File::Mode::create).value();
+      EXPECT_OK(log.write_at(0, "before"));
+      EXPECT_OK(log.sync());
+      TcpStream stream = TcpStream::connect("test-body:7000").value();
+      UdpSocket socket = UdpSocket::bind(":0").value();
+      const Address far = resolve("test-body:53")->front();
+      EXPECT_CANCELLED(sleep_for_ever());
+      const Shield shield;
+      EXPECT_FALSE(stream.write_all("after").ok());
+      EXPECT_FALSE(stream.shutdown_write().ok());
+      EXPECT_FALSE(socket.send_to("after", far).ok());
+      EXPECT_FALSE(TcpStream::connect("test-body:7000").ok());
+      EXPECT_FALSE(log.write_at(0, "after").ok());
+      EXPECT_FALSE(log.sync().ok());
+      EXPECT_FALSE(File::open("late", File::Mode::create).ok());
+      ++unwound;
+      return absl::InternalError("this does not count");
+    });
+    TcpStream stream = listener.accept().value();
+    let_time_pass();
+    db.restart();
+    EXPECT_EQ(unwound, 1);
+    let_time_pass();
+    EXPECT_EQ(lives, 2);
+    std::array<char, 8> buffer = {};
+    EXPECT_FALSE(stream.try_read(buffer).ok());
+    const Timeout timeout(1h);
+    EXPECT_EQ(select(on_readable(listener.fd()), on_readable(datagrams.fd())).status().code(),
+              absl::StatusCode::kDeadlineExceeded);
+  });
+}
+
+TEST(Crash, EndsFibersThatIgnoreCancellationInNoTime) {
+  for_seeds(10, [] {
+    int alive = 0;
+    Mutex held_by_the_body;
+    const std::lock_guard hold(held_by_the_body);
+    const auto start = [&](auto loop) {
+      spawn([&alive, loop] {
+        ++alive;
+        const absl::Cleanup leave = [&] { --alive; };
+        loop();
+      }).detach();
+    };
+    Host& db = add_host("db", [&] {
+      start([] {
+        for (;;) this_fiber::sleep_for(1s).IgnoreError();
+      });
+      start([] {
+        for (const Shield shield;;) this_fiber::sleep_for(1s).IgnoreError();
+      });
+      start([] {
+        const Shield shield;
+        with_scope([](Scope& scope) { scope.spawn(sleep_for_ever); }).IgnoreError();
+      });
+      start([&] { const std::lock_guard lock(held_by_the_body); });
+      start([&] {
+        sleep_for_ever().IgnoreError();
+        start([] { sleep_for_ever().IgnoreError(); });
+        throw std::runtime_error("nobody hears this");
+      });
+      return absl::OkStatus();
+    });
+    let_time_pass(10s);
+    EXPECT_EQ(alive, 5);
+    const TimePoint before = now();
+    db.crash();
+    EXPECT_EQ(alive, 0);
+    EXPECT_EQ(now(), before);
+  });
+}
+
+TEST(Crash, StopsItsTimersAndNobodyElses) {
+  for_seeds(10, [] {
+    std::array<int, 2> ticks = {};
+    const auto ticking = [](int& count) {
+      return [&count] {
+        call_every(Runtime::current(), 1s, [&count] { ++count; }).detach();
+        return absl::OkStatus();
+      };
+    };
+    Host& one = add_host("one", ticking(ticks[0]));
+    Host& other = add_host("other", ticking(ticks[1]));
+    let_time_pass(2500ms);
+    one.crash();
+    let_time_pass(3s);
+    other.crash();
+    EXPECT_EQ(ticks, (std::array{2, 5}));
+  });
+}
+
+TEST(Crash, TwoLivesOfAHostNeverOverlap) {
+  for_seeds(50, [] {
+    int lives = 0;
+    int running = 0;
+    Host& db = add_host("db", [&] {
+      EXPECT_EQ(++running, 1);
+      const absl::Cleanup leave = [&] {
+        for (int i = 0; i < 5; ++i) this_fiber::yield();
+        --running;
+      };
+      if (++lives < 4) testing::this_host().restart();
+      return sleep_for_ever();
+    });
+    Fiber<> rival = spawn([&] { db.restart(); });
+    db.restart();
+    rival.join();
+    let_time_pass();
+    EXPECT_GE(lives, 4);
+    EXPECT_EQ(running, 1);
+    db.crash();
+  });
+}
+
+TEST(Crash, AtAnyMomentLeavesARunThatEndsCleanly) {
+  for_seeds(scaled(300), [] {
+    Host& db = add_server("db", [](TcpStream& client) {
+      const File log = File::open("log", File::Mode::create).value();
+      WriteQueue queue(client);
+      for (;;) {
+        const std::string part = read_some(client).value();
+        log.write_at(0, part).IgnoreError();
+        if (absl::Status status = queue.write(part); !status.ok() || part.empty()) return status;
+      }
+    });
+    Host& client = add_host("client", [] {
+      for (;;) {
+        const Timeout timeout(20ms);
+        if (auto stream = TcpStream::connect("db:7000"); stream.ok())
+          echo_through(*stream, "some words").IgnoreError();
+      }
+      return absl::OkStatus();
+    });
+    for (int i = 0; i < 4; ++i) {
+      let_time_pass(testing::random_below(5000) * 1us);
+      (testing::random_below(2) == 0 ? db : client).restart();
+    }
+  });
+}
+
+}  // namespace
+}  // namespace fiberio::test
