@@ -74,6 +74,7 @@ add_executable(fiberio_benchmarks
   workloads/explore.cc
   workloads/fair_share.cc
   workloads/fan_out.cc
+  workloads/hosts.cc
   workloads/process_calls.cc
   workloads/select_sources.cc
   workloads/socket_calls.cc

@@ -91,6 +91,7 @@ std::vector<Family> families(const ProgramOptions& options) {
       {"servers", {pipelined_kv(), proxy_backpressure()}},
       {"memory", memory_workloads(options)},
       {"tools", {exploring(), tracing(false), tracing(true), dumping(100'000)}},
+      {"hosts", simulated_hosts()},
       {"fairness",
        {stuck_worker(), shares_of_cpu(1), shares_of_cpu(2), deadlines_under_overload()}},
   };

@@ -65,7 +65,7 @@ foreach(source IN LISTS test_sources)
 endforeach()
 
 if(FIBERIO_WITH_TLS)
-  target_link_libraries(tls_tests PRIVATE fiberio::tls OpenSSL::SSL)
+  target_link_libraries(tls_tests PRIVATE fiberio::testing fiberio::tls OpenSSL::SSL)
   target_link_libraries(io_tests PRIVATE fiberio::tls OpenSSL::SSL)
   target_compile_definitions(io_tests PRIVATE FIBERIO_TEST_TLS)
   target_link_libraries(hooks_tests PRIVATE OpenSSL::Crypto)

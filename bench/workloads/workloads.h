@@ -55,6 +55,7 @@ Workload proxy_backpressure();
 Workload parked(int fibers);
 Workload skynet(int workers, bool with_breadth_first);
 Workload exploring();
+std::vector<Workload> simulated_hosts();
 Workload tracing(bool through_channel);
 Workload dumping(int fibers);
 Workload linked_size();

@@ -58,8 +58,8 @@ struct Options {
 // These end the run early, with its fibers unwound:
 //   kAborted             a deadlock; the message says who waits for what
 //   kResourceExhausted   more than max_steps steps
-//   kFailedPrecondition  something that no seed decides: a real descriptor, a process, another
-//   thread kUnknown             an exception from the body; StatusOr::value() gives its own status
+//   kFailedPrecondition  something that no seed decides: a real descriptor, another thread
+//   kUnknown             an exception from the body; StatusOr::value() gives its own status
 //
 // Bad options are kInvalidArgument. Calling it from a fiber is kFailedPrecondition.
 absl::Status simulate(std::uint64_t seed, absl::FunctionRef<absl::Status()> body);

@@ -5,7 +5,6 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <string_view>
 #include <utility>
 
@@ -23,14 +22,14 @@ class PoolStandIn;
 class Waiter;
 
 // One life of a simulated host, from its start to its crash. It lasts until the end of the run. A
-// fiber that the program spawns is in its spawner's; the library's own are in the body's.
+// fiber that the program spawns is in its spawner's; the library's own are in the body's
+// until they are taken in.
 class SimulatedProcess {
  public:
   // Moves the calling fiber here, or one that has not been launched.
   virtual void take_in(Waiter& fiber) = 0;
-  [[nodiscard]] bool has_crashed() const { return life == nullptr; }
 
-  std::shared_ptr<const void> life;  // Null once it has crashed.
+  bool has_crashed = false;
 
  protected:
   ~SimulatedProcess() = default;
@@ -61,6 +60,8 @@ class Simulation : public Observer {
   virtual int open_file(const char* path, int flags) = 0;
   virtual SimulatedProcess& process() = 0;
   virtual PoolStandIn& stand_in_for(const void* thread_pool) = 0;
+  // Whether the caller stands in for a pool's thread, and is making a call.
+  [[nodiscard]] virtual bool is_in_offloaded_call() const = 0;
   // Returns false if the warning is to be printed, and not kept for the report of a failure.
   virtual bool keep_warning(std::string_view text) = 0;
 

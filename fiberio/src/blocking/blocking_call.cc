@@ -4,8 +4,6 @@
 
 #include <fiberio/hooks.h>
 
-#include "sync/event.h"
-
 namespace fiberio::detail {
 
 void BlockingCall::run() {

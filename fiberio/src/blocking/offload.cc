@@ -10,7 +10,6 @@
 
 #include "blocking/thread_pool.h"
 #include "runtime/runtime_state.h"
-#include "sync/event.h"
 #include "wait/thread_role.h"
 
 namespace fiberio::detail {

@@ -112,7 +112,11 @@ bool cancel(int fd, std::span<const Direction> directions) {
 
 absl::Status add_event(Runtime& runtime, int fd, Interest interest,
                        Callback<void(absl::Status)> callback) {
-  detail::refuse_in_simulation("add_event");
+  if (detail::simulation != nullptr) [[unlikely]] {
+    detail::refuse_in_simulation("add_event on a real descriptor", fd);
+    detail::refuse_in_simulation("add_event on another runtime", runtime);
+    detail::keep_on_this_host(callback);
+  }
   if (!callback) return absl::InvalidArgumentError("add_event: the callback is empty");
   const detail::FdRef ref = detail::FdState::borrow(fd);
   if (ref.context == nullptr) {

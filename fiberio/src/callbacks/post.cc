@@ -95,7 +95,7 @@ absl::Status post_all(Runtime& runtime, int worker, std::span<Function> function
   }
   if (simulation != nullptr) [[unlikely]] {
     refuse_in_simulation("posting to another runtime", runtime);
-    for (Function& function : functions) function = on_this_host(std::move(function));
+    for (Function& function : functions) keep_on_this_host(function);
   }
   if (!functions.empty()) state.service<Mailboxes>().by_worker[worker].add(functions);
   return absl::OkStatus();

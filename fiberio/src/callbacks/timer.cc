@@ -48,20 +48,24 @@ void check_period(Duration period) {
   }
 }
 
+void keep_on_this_host(TimerState& timer) {
+  timer.callback = [&timer, &process = detail::simulation->process(),
+                    inner = std::move(timer.callback)]() mutable {
+    if (!call_in(process, inner)) timer.hub.cancel(timer);
+  };
+}
+
 Timer start(Runtime& runtime, Duration duration, bool recurring, Condition&& condition,
             Callback<void()>&& callback) {
+  detail::refuse_in_simulation("a timer on another runtime", runtime);
   const detail::SimulationPoints points;
   if (!callback) detail::throw_empty("a timer's callback");
   if (recurring) check_period(duration);
-  if (detail::simulation != nullptr) [[unlikely]] {
-    detail::refuse_in_simulation("a timer on another runtime", runtime);
-    callback = detail::on_this_host(std::move(callback));
-    if (!condition) condition = detail::simulation->process().life;
-  }
   detail::RuntimeState& state = detail::RuntimeState::of(runtime);
   TimerHub& hub = *state.service<TimerHubs>().by_worker[state.home_for_callback().index()];
   auto* timer = new TimerState(hub, duration, recurring, std::move(callback));
   timer->condition = std::move(condition);
+  if (detail::simulation != nullptr) keep_on_this_host(*timer);
   hub.add(*timer);
   return detail::TimerFactory::make_handle(timer);
 }

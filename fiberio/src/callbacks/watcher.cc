@@ -27,7 +27,7 @@ constexpr short kEnd = kFailure | POLLRDHUP;
 
 bool has_unread_bytes(int fd) {
   int count = 0;
-  return ioctl(fd, FIONREAD, &count) == 0 && count > 0;
+  return kernel->ioctl(fd, FIONREAD, &count) == 0 && count > 0;
 }
 
 bool is_datagram_socket(int fd) { return socket_option(fd, SO_TYPE) == SOCK_DGRAM; }
@@ -44,7 +44,7 @@ int take_socket_error(FdRef ref) {
 // poll calls these kinds of file readable even at their end.
 bool is_file_or_dev_null(int fd) {
   struct stat file = {};
-  if (fstat(fd, &file) != 0) return false;
+  if (kernel->fstat(fd, &file) != 0) return false;
   return S_ISCHR(file.st_mode) ? file.st_rdev == makedev(1, 3)
                                : S_ISREG(file.st_mode) || S_ISBLK(file.st_mode);
 }
@@ -305,13 +305,19 @@ class WatcherState final : public Trigger {
 }  // namespace detail
 
 absl::StatusOr<Watcher> Watcher::create(Runtime& runtime, int fd, WatcherOptions options) {
-  detail::refuse_in_simulation("a Watcher");
+  if (detail::simulation != nullptr) [[unlikely]] {
+    detail::refuse_in_simulation("a Watcher on a real descriptor", fd);
+    detail::refuse_in_simulation("a Watcher on another runtime", runtime);
+    detail::keep_on_this_host(options.on_read);
+    detail::keep_on_this_host(options.on_write);
+    detail::keep_on_this_host(options.on_error);
+  }
   const auto what = [fd] { return detail::describe_watch(fd); };
   if (!options.on_read && !options.on_write) {
     return absl::InvalidArgumentError(what() + ": the read and write callbacks are both empty");
   }
   const detail::FdRef ref = detail::FdState::borrow(fd);
-  if (ref.context == nullptr || fcntl(fd, F_GETFD) < 0) {
+  if (ref.context == nullptr || detail::kernel->fcntl(fd, F_GETFD) < 0) {
     return detail::errno_status(EBADF, what());
   }
   auto state = std::make_shared<detail::WatcherState>(detail::RuntimeState::of(runtime), ref,

@@ -121,11 +121,12 @@ IoResult FileHandle::sync_name() const {
   fs::path path = fs::read_symlink(absl::StrCat("/proc/self/fd/", ref_.fd), failed);
   if (failed) path = fs::absolute(facts_->path, failed);
   const UniqueFd folder(::open(path.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  const IoResult result =
-      folder ? Request::fsync().attempt(folder.get()) : IoResult::from_syscall(-1);
-  // The folder is gone, or may not be read, or is of a kind that cannot be synced.
-  const int error = result.error;
-  return error == ENOENT || error == EACCES || error == EINVAL ? IoResult() : result;
+  if (!folder && last_error() == ENOENT) return {};  // The file has no name left.
+  // Without a descriptor or the permission, the slow way is to sync the whole file system.
+  if (!folder) return IoResult::from_syscall(::syncfs(ref_.fd));
+  const IoResult result = Request::fsync().attempt(folder.get());
+  const bool is_unsupported = result.error == EINVAL || result.error == EBADF;
+  return is_unsupported ? IoResult() : result;
 }
 
 absl::StatusOr<std::uint64_t> FileHandle::size() const {

@@ -16,7 +16,7 @@ IoResult off_the_worker(absl::FunctionRef<IoResult()> call) try {
     } while (result.error == EINTR);
   };
   const FiberState* fiber = FiberState::of(Waiter::current());
-  if (fiber == nullptr) {
+  if (fiber == nullptr || (simulation != nullptr && simulation->is_in_offloaded_call())) {
     until_done();
     return result;
   }

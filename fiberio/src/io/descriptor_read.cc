@@ -115,6 +115,7 @@ absl::StatusOr<std::size_t> read_stream(FdRef ref, const StreamTarget target, La
 }
 
 absl::StatusOr<std::size_t> DescriptorStream::try_read(std::span<char> buffer) {
+  detail::simulation_point();
   const detail::FdRef ref = descriptor_.ref();
   const detail::StreamTarget target = target_;
   if (buffer.empty()) return detail::empty_buffer_error(target.describe("read from ", ref.fd));

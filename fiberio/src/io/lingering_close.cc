@@ -54,8 +54,13 @@ void continue_in_background(FdRef released, Delivery& delivery) noexcept {
       const BlockingThread left_behind("fiberio-close", std::move(task));
       return;
     }
-    if (try_spawn(RuntimeState::of(*worker), nullptr, std::move(task), &CallbackNames::get().close))
+    const auto keep_on_host = [](FiberState& fiber) {
+      if (simulation != nullptr) simulation->process().take_in(fiber);
+    };
+    if (try_spawn(RuntimeState::of(*worker), nullptr, std::move(task), &CallbackNames::get().close,
+                  keep_on_host)) {
       return;
+    }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is done below instead.
   }
   deliver_and_close(released, delivery, entry.get());

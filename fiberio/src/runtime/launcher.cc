@@ -7,14 +7,6 @@ const CallbackNames& CallbackNames::get() {
   return names;
 }
 
-Callback<void()> on_this_host(Callback<void()> callback) {
-  return [&process = simulation->process(), callback = std::move(callback)]() mutable {
-    if (process.has_crashed()) return;
-    process.take_in(Waiter::current());
-    callback();
-  };
-}
-
 void Launcher::launch() {
   Worker& home = home_;
   RuntimeState& runtime = RuntimeState::of(home);

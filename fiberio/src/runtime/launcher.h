@@ -68,8 +68,28 @@ void invoke_callback(F& callback, Args&&... args) {
   }
 }
 
-// For a simulation. The result runs the callback on the caller's host, unless that has crashed.
-Callback<void()> on_this_host(Callback<void()> callback);
+// For a simulation. Moves the calling fiber to the process and calls the callback, or returns false
+// if the process has crashed.
+template <class F, class... Args>
+bool call_in(SimulatedProcess& process, F& callback, Args&&... args) {
+  if (process.has_crashed) return false;
+  process.take_in(Waiter::current());
+  try {
+    callback(std::forward<Args>(args)...);
+  } catch (...) {
+    if (!process.has_crashed) throw;
+  }
+  return true;
+}
+
+// For a simulation. Makes the callback run on the caller's host, and not after that has crashed.
+template <class... Args>
+void keep_on_this_host(Callback<void(Args...)>& callback) {
+  if (!callback) return;
+  callback = [&process = simulation->process(), inner = std::move(callback)](Args... args) mutable {
+    call_in(process, inner, std::move(args)...);
+  };
+}
 
 // Gets run() called on a new fiber. If the spawn fails, an alarm tries again until it succeeds, and
 // holds up drain meanwhile.

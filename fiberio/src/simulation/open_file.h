@@ -37,6 +37,7 @@ class OpenFile {
   // An option is its first int.
   virtual IoResult get_option(int /*level*/, int /*name*/) { return kNotSocket; }
   virtual IoResult set_option(int /*level*/, int /*name*/, int /*value*/) { return kNotSocket; }
+  [[nodiscard]] virtual IoResult unread() const { return IoResult::failure(ENOTTY); }
   [[nodiscard]] virtual IoResult unacknowledged() const { return IoResult::failure(ENOTTY); }
 
   [[nodiscard]] virtual IoResult read_at(std::uint64_t /*offset*/,
@@ -55,9 +56,8 @@ class OpenFile {
 
   FdContext* context = nullptr;  // Its descriptor's, while it has one.
 
- protected:
   // Does the reactor's part: tells the descriptor's waiters of an edge. poll and epoll use the same
-  // bits. Every edge is told, so it does not matter what has been registered.
+  // bits. Every edge is told, whatever has been registered.
   void notify(short events) const {
     if (context != nullptr) context->notify(context->generation(), events);
   }

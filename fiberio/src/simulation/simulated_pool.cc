@@ -28,7 +28,9 @@ void SimulatedPool::submit(BlockingCall& call, int max_threads) {
       process_.take_in(fiber);
       threads_.push_back(&fiber);
     };
-    if (!try_spawn(runtime_, &options, [this] { work(); }, &name, enlist) && threads_.empty())
+    if (!try_spawn(
+            shared_.runtime, &options, [this] { work(); }, &name, enlist) &&
+        threads_.empty())
       throw std::bad_alloc();
   }
   queue_.push_back(call);
@@ -50,10 +52,13 @@ void SimulatedPool::work() {
   while (!queue_.empty()) {
     BlockingCall& call = queue_.front();
     queue_.pop_front();
-    const std::chrono::nanoseconds delay = faults_.delay(longest_delay_);
-    const std::chrono::nanoseconds before(faults_.jitter().below(delay.count() + std::uint64_t{1}));
+    const std::chrono::nanoseconds delay = shared_.faults.delay(shared_.longest_delay);
+    const std::chrono::nanoseconds before(
+        shared_.faults.jitter().below(delay.count() + std::uint64_t{1}));
     take_time(thread, before);
+    shared_.points_of_calls[&thread] = 0;
     call.run();
+    shared_.points_of_calls.erase(&thread);
     take_time(thread, delay - before);
     // The pool is left at the instant of the news, so the caller's next call finds no thread busy.
     const SimulationHold hold;

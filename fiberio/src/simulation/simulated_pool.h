@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "base/simulation.h"
@@ -13,9 +14,15 @@ namespace fiberio::detail {
 // A call takes no virtual time itself, but there is a delay before it and another after.
 class SimulatedPool final : public PoolStandIn {
  public:
-  SimulatedPool(RuntimeState& runtime, SimulatedProcess& process, Faults& faults,
-                Duration longest_delay)
-      : runtime_(runtime), process_(process), faults_(faults), longest_delay_(longest_delay) {}
+  // What the pools of a run share.
+  struct Shared {
+    RuntimeState& runtime;
+    Faults& faults;
+    const Duration longest_delay;
+    std::map<const Waiter*, int> points_of_calls;  // It has each thread that is making a call.
+  };
+
+  SimulatedPool(Shared& shared, SimulatedProcess& process) : shared_(shared), process_(process) {}
 
   void submit(BlockingCall& call, int max_threads) override;
   bool withdraw(BlockingCall& call) override;
@@ -24,10 +31,8 @@ class SimulatedPool final : public PoolStandIn {
  private:
   void work();
 
-  RuntimeState& runtime_;
+  Shared& shared_;
   SimulatedProcess& process_;
-  Faults& faults_;
-  const Duration longest_delay_;
   boost::intrusive::list<BlockingCall> queue_;
   std::vector<const Waiter*> threads_;
 };

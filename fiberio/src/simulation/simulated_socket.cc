@@ -37,12 +37,13 @@ IoResult SimulatedSocket::bind(const Address& address) {
   return clashes_at(name) ? IoResult::failure(EADDRINUSE) : join_host(name);
 }
 
-// The library gives every listener SO_REUSEADDR, so connections are never in its way.
+// The connections that a listener has accepted have its SO_REUSEADDR, and so are not in the way.
 bool SimulatedSocket::clashes_at(const SocketName& name) const {
   const auto [first, last] = node_.sockets.equal_range(name.port);
   return std::any_of(first, last, [&](const auto& entry) {
     const SimulatedSocket& other = *entry.second;
-    return other.type_ == type_ && other.is_open_to(nullptr) &&
+    return other.type_ == type_ &&
+           (other.is_open_to(nullptr) || other.options_.reuse_address == 0) &&
            (covers(other.local_.host, name.host) || covers(name.host, other.local_.host)) &&
            (options_.reuse_port == 0 || other.options_.reuse_port == 0);
   });
@@ -142,7 +143,7 @@ const SimulatedSocket::KnownOption* SimulatedSocket::find_option(int level, int 
       {IPPROTO_TCP, TCP_KEEPINTVL, &Options::keepalive_interval, 1, INT16_MAX},
       {IPPROTO_TCP, TCP_KEEPCNT, &Options::keepalive_probes, 1, INT8_MAX},
       {IPPROTO_TCP, TCP_NODELAY, &Options::no_delay},
-      {SOL_SOCKET, SO_REUSEADDR, nullptr},
+      {SOL_SOCKET, SO_REUSEADDR, &Options::reuse_address},
       {IPPROTO_IP, IP_PKTINFO, nullptr},
       {IPPROTO_IPV6, IPV6_RECVPKTINFO, nullptr},
       {IPPROTO_IPV6, IPV6_V6ONLY, nullptr},

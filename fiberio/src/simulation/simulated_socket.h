@@ -42,6 +42,7 @@ class SimulatedSocket : public OpenFile, public std::enable_shared_from_this<Sim
   struct Options {
     int send_buffer = 128 * 1024;
     int receive_buffer = 128 * 1024;
+    int reuse_address = 0;
     int reuse_port = 0;
     int resets_on_close = 0;
     int keepalive = 0;

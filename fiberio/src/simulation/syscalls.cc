@@ -19,7 +19,7 @@ IoResult find_file(int fd, OpenFile*& file) {
   const DescriptorTable::Entry* entry = world.descriptors.find(fd);
   if (entry == nullptr) return kNotOpen;
   file = entry->file.get();
-  const bool is_caller_gone = world.is_unwinding() && world.process().has_crashed();
+  const bool is_caller_gone = world.is_unwinding() && world.process().has_crashed;
   return file == nullptr || is_caller_gone ? kHasCrashed : IoResult();
 }
 
@@ -162,7 +162,8 @@ void simulate_settings(Libc& table) {
         return file.set_option(level, name, *static_cast<const int*>(place));
       });
   simulate_call<&Libc::ioctl>(table, [](OpenFile& file, int query, int* answer) {
-    const IoResult result = query == SIOCOUTQ ? file.unacknowledged() : IoResult::failure(ENOTTY);
+    if (query != SIOCOUTQ && query != FIONREAD) return IoResult::failure(ENOTTY);
+    const IoResult result = query == SIOCOUTQ ? file.unacknowledged() : file.unread();
     *answer = static_cast<int>(result.value);
     return IoResult::failure(result.error);
   });
@@ -206,6 +207,19 @@ int poll_either_kind(pollfd* entries, nfds_t count, int timeout) {
   return ready;
 }
 
+// As with epoll, a registration reports what is there already. Its caller holds the descriptor's
+// lock, so the report has to come afterwards.
+int register_either_kind(int set, int operation, int fd, epoll_event* event) {
+  if (!is_simulated(fd)) return libc.epoll_ctl(set, operation, fd, event);
+  const DescriptorTable::Entry* entry = world_of_thread->descriptors.find(fd);
+  if (operation == EPOLL_CTL_DEL || entry == nullptr || entry->file == nullptr) return 0;
+  Network& network = world_of_thread->network;
+  network.call_at(network.now(), [file = entry->file, wanted = event->events | POLLERR | POLLHUP] {
+    if (const auto events = static_cast<short>(file->readiness() & wanted)) file->notify(events);
+  });
+  return 0;
+}
+
 Libc make_table() {
   Libc table = libc;
   simulate_connecting(table);
@@ -213,10 +227,7 @@ Libc make_table() {
   simulate_settings(table);
   simulate_files(table);
   table.poll = poll_either_kind;
-  // OpenFile::notify tells of every edge.
-  table.epoll_ctl = [](int set, int operation, int fd, epoll_event* event) {
-    return is_simulated(fd) ? 0 : libc.epoll_ctl(set, operation, fd, event);
-  };
+  table.epoll_ctl = register_either_kind;
   table.close = [](int fd) {
     return is_simulated(fd) ? static_cast<int>(as_from_libc(world_of_thread->descriptors.close(fd)))
                             : libc.close(fd);

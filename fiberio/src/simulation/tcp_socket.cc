@@ -178,7 +178,7 @@ void SimulatedTcp::arrive() {
   const bool has_payload = !outgoing_.is_empty() || end_ == End::queued;
   if (peer_->state_ == State::broken || (peer_->is_closed_ && !outgoing_.is_empty())) {
     awaits_reset_ = true;
-    if (has_payload) peer_->abort();
+    if (has_payload && state_ != State::broken) peer_->abort();
   } else if (has_payload) {
     deliver();
   } else if (std::exchange(owes_reset_, false) && !peer_->is_disconnected()) {
@@ -282,6 +282,7 @@ void SimulatedTcp::crash() {
   backlog_.clear();
   leave_host();
   let_go();
+  if (peer_ != nullptr) peer_->transmit();  // It may have been waiting for room.
 }
 
 // Keepalive. Probes that would be answered are not sent, or the clock would run on for ever while

@@ -35,6 +35,7 @@ class SimulatedTcp final : public SimulatedSocket {
   IoResult get_peer_address(Address& address) const override;
   IoResult get_option(int level, int name) override;
   IoResult set_option(int level, int name, int value) override;
+  [[nodiscard]] IoResult unread() const override { return {.value = incoming_.size()}; }
   [[nodiscard]] IoResult unacknowledged() const override;
   [[nodiscard]] short readiness() const override;
   void close() override;

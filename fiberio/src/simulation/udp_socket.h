@@ -19,6 +19,9 @@ class SimulatedUdp final : public SimulatedSocket {
   IoResult send(std::span<const iovec> pieces, const Address* to) override;
   IoResult receive(std::span<char> buffer, Address* from) override;
   IoResult get_peer_address(Address& address) const override;
+  [[nodiscard]] IoResult unread() const override {
+    return {.value = received_.empty() ? 0 : received_.front().bytes.size()};
+  }
   [[nodiscard]] short readiness() const override;
   void close() override { leave_host(); }
   void crash() override { leave_host(); }

@@ -25,7 +25,10 @@ namespace {
 constexpr const char* kBodysHost = "test-body";
 constexpr const char* kLocalHost = "localhost";
 constexpr double kChanceOfSilence = 0.5;
-constexpr int kMostCancellationsIgnored = 1000;
+// A fiber of a crashed host is thrown out after 1,000 waits that it has seen cancelled, or 100,000
+// other operations. A destructor may well need many of those, and cannot pass an exception on.
+constexpr int kMostDelay = 100'000;
+constexpr int kDelayOfIgnoredCancellation = 100;
 
 LocalSlot::Key process_key() {
   static const LocalSlot::Key key = LocalSlot::new_key();
@@ -41,10 +44,7 @@ History::Place place_of(const Machine& machine) { return {machine.name.c_str()};
 
 }  // namespace
 
-Process::Process(Machine& own_machine) : machine(own_machine) {
-  life = std::make_shared<char>();
-  machine.process = this;
-}
+Process::Process(Machine& own_machine) : machine(own_machine) { machine.process = this; }
 
 World::World(Owner& owner, RuntimeState& runtime, const testing::Options& options,
              std::uint64_t seed, const FaultList* only)
@@ -52,7 +52,7 @@ World::World(Owner& owner, RuntimeState& runtime, const testing::Options& option
       history(owner.time),
       owner_(owner),
       runtime_(runtime),
-      longest_offload_delay_(options.longest_offload_delay),
+      pools_{runtime, faults, options.longest_offload_delay, {}},
       network(options.network, owner.time, faults, history) {
   Machine& own = machines_.emplace_back(kBodysHost, nullptr, history);
   by_name_[kBodysHost] = &own;
@@ -88,7 +88,7 @@ Machine& World::add_host(std::string name, Callback<absl::Status()> main) {
   Machine& machine = machines_.emplace_back(endpoint->name, std::move(main), history);
   by_name_[key] = &machine;
   network.add(machine);
-  start(machine);
+  process().has_crashed ? stop(processes_.emplace_back(machine)) : start(machine);
   return machine;
 }
 
@@ -123,9 +123,9 @@ void World::run_main(Process& process, Process* former) {
   const absl::Status status = status_of_call("its main", [&] {
     // Two lives of a host never overlap, even if it has restarted itself.
     const absl::Status waited = former != nullptr ? former->unwound.wait() : absl::OkStatus();
-    return waited.ok() && !process.has_crashed() ? process.machine.main() : waited;
+    return waited.ok() && !process.has_crashed ? process.machine.main() : waited;
   });
-  if (process.has_crashed()) return;
+  if (process.has_crashed) return;
   history.note_landmark({place_of(process.machine), "returns from its main"});
   if (status.ok()) return;
   owner_.fail(with_text_around(status, "host " + in_quotes(process.machine.name) + ": ", ""));
@@ -135,29 +135,29 @@ void World::crash(Machine& machine, bool restarts) {
   if (&machine == &machines_.front()) {
     throw std::invalid_argument("the body's own host cannot crash; run that code under add_host");
   }
-  Process& process = *machine.process;
-  if (!process.has_crashed()) {
+  const Process& caller = process();
+  if (caller.has_crashed) return;
+  Process& victim = *machine.process;
+  if (!victim.has_crashed) {
     const bool is_silent = faults.strikes(Fault::Kind::silence, kChanceOfSilence);
     history.note_landmark({place_of(machine), is_silent ? "crashes, and falls silent" : "crashes"});
-    machine.is_silent = is_silent;
-    stop(process);
-    machine.disk.crash(faults);
     network.set_silent(machine, is_silent);
+    machine.disk.crash(faults);
+    stop(victim);
   }
   if (restarts) start(machine);
-  if (this->process().has_crashed()) {
-    // A destructor that runs because of the crash must not throw, and must not wait for itself.
-    if (std::uncaught_exceptions() == 0) owner_.unwind("a host that has crashed");
-    return;
+  if (!caller.has_crashed) {
+    const Shield shield;
+    victim.unwound.wait().IgnoreError();
+  } else if (std::uncaught_exceptions() == 0) {
+    owner_.unwind("a host that has crashed");
   }
-  const Shield shield;
-  process.unwound.wait().IgnoreError();
 }
 
 void World::stop(Process& process) {
   const SimulationHold hold;
   ListenerQueue told;
-  process.life.reset();
+  process.has_crashed = true;
   unwinding_.push_back(&process);
   visit_fibers(runtime_, [&](FiberState& fiber) {
     if (!fiber.is_child && &process_of(fiber) == &process) CancelGroup::cancel(fiber, told);
@@ -171,17 +171,25 @@ void World::stop(Process& process) {
   for (const auto& socket : sockets) socket->crash();
 }
 
+// A suspended coroutine may get a fiber long after its host has crashed.
+void World::note_new_fiber(FiberState& fiber) {
+  Process& own = process_of(fiber);
+  if (!own.has_crashed) return;
+  if (!fiber.is_child) fiber.own_verdict = Verdict::cancelled;
+  if (std::ranges::find(unwinding_, &own) == unwinding_.end()) unwinding_.push_back(&own);
+}
+
 void World::shut_down() {
   is_shut_down_ = true;
   for (Machine& machine : machines_ | std::views::drop(1)) {
-    if (!machine.process->has_crashed()) stop(*machine.process);
+    if (!machine.process->has_crashed) stop(*machine.process);
   }
 }
 
 void World::hurry_unwinding() {
-  const auto has_crashed = [this](FiberState& fiber) { return process_of(fiber).has_crashed(); };
+  const auto has_crashed = [this](FiberState& fiber) { return process_of(fiber).has_crashed; };
   if (const FiberState* forced = end_one_wait(runtime_, has_crashed)) {
-    ++process_of(*forced).cancellations_ignored[forced->id];
+    process_of(*forced).delay_caused[forced->id] += kDelayOfIgnoredCancellation;
     return;
   }
   std::erase_if(unwinding_, [this](Process* process) {
@@ -196,11 +204,11 @@ void World::hurry_unwinding() {
 // Each wait that fails by cancellation yields.
 bool World::should_throw_out(Point point) {
   Process& own = process();
-  if (!own.has_crashed()) return false;
-  int& ignored = own.cancellations_ignored[FiberState::current()->id];
-  if (point == Point::yield) ++ignored;
-  if (ignored < kMostCancellationsIgnored || std::uncaught_exceptions() > 0) return false;
-  ignored = 0;
+  if (!own.has_crashed) return false;
+  int& delay = own.delay_caused[FiberState::current()->id];
+  delay += point == Point::yield ? kDelayOfIgnoredCancellation : 1;
+  if (delay < kMostDelay || std::uncaught_exceptions() > 0) return false;
+  delay = 0;
   return true;
 }
 
@@ -208,7 +216,7 @@ void World::set_partitioned(Machine& one, Machine& other, bool is_cut) {
   if (&one == &other)
     throw std::invalid_argument(
         absl::StrCat("host ", in_quotes(one.name), " cannot be parted from itself"));
-  if (!network.set_partitioned(one, other, is_cut)) return;
+  if (process().has_crashed || !network.set_partitioned(one, other, is_cut)) return;
   history.note_landmark(
       {place_of(one), is_cut ? "is cut off from @" : "can reach @ again", place_of(other)});
 }
@@ -223,7 +231,7 @@ bool World::find_host(std::string_view name, in_addr& address) const {
 IoResult World::open_socket(int family, int type) {
   if (family == AF_UNIX) owner_.refuse("opening a Unix socket");
   Process& own = process();
-  if (own.has_crashed()) return kHasCrashed;
+  if (own.has_crashed) return kHasCrashed;
   if (family != AF_INET && family != AF_INET6) return IoResult::failure(EAFNOSUPPORT);
   std::shared_ptr<OpenFile> socket;
   if (type == SOCK_STREAM) {
@@ -237,15 +245,13 @@ IoResult World::open_socket(int family, int type) {
 IoResult World::open_file(const char* path, int flags) {
   Process& own = process();
   std::shared_ptr<OpenFile> file;
-  const IoResult opened =
-      own.has_crashed() ? kHasCrashed : own.machine.disk.open(path, flags, file);
+  const IoResult opened = own.has_crashed ? kHasCrashed : own.machine.disk.open(path, flags, file);
   return opened.ok() ? IoResult::from_syscall(descriptors.add(std::move(file), own)) : opened;
 }
 
 PoolStandIn& World::stand_in_for(const void* thread_pool) {
   Process& own = process();
-  return own.pools.try_emplace(thread_pool, runtime_, own, faults, longest_offload_delay_)
-      .first->second;
+  return own.pools.try_emplace(thread_pool, pools_, own).first->second;
 }
 
 absl::Status with_text_around(const absl::Status& status, const std::string& before,

@@ -49,7 +49,7 @@ struct Process final : SimulatedProcess {
   Inheritance mark;  // It holds only this process.
   std::map<const void*, SimulatedPool> pools;
   // These are for after its crash.
-  std::map<FiberId, int> cancellations_ignored;
+  std::map<FiberId, int> delay_caused;  // How far each fiber is from being thrown out.
   Event unwound;
 };
 
@@ -89,7 +89,8 @@ class World {
   }
   Process& process_of(const Waiter& fiber);
 
-  // These are for fibers, and throw std::invalid_argument as <fiberio/testing.h> says.
+  // These are for fibers, and throw std::invalid_argument as <fiberio/testing.h> says. For a caller
+  // whose host has crashed they change nothing, and a host that it adds is down.
   Machine& add_host(std::string name, Callback<absl::Status()> main);
   Machine& machine_of(const testing::Host& host);
   void crash(Machine& machine, bool restarts);
@@ -100,7 +101,14 @@ class World {
   IoResult open_socket(int family, int type);
   IoResult open_file(const char* path, int flags);
   PoolStandIn& stand_in_for(const void* thread_pool);
+  // Null unless the caller is making an offloaded call. The count is the Simulator's to keep.
+  [[nodiscard]] int* points_of_offloaded_call() {
+    const auto found = pools_.points_of_calls.find(FiberState::current());
+    return found != pools_.points_of_calls.end() ? &found->second : nullptr;
+  }
 
+  // The scheduler calls this for each fiber that has yet to start. It may be under any lock.
+  void note_new_fiber(FiberState& fiber);
   // Crashes every host but the body's, for good.
   void shut_down();
   [[nodiscard]] bool is_unwinding() const { return !unwinding_.empty(); }
@@ -119,7 +127,7 @@ class World {
 
   Owner& owner_;
   RuntimeState& runtime_;
-  const Duration longest_offload_delay_;
+  SimulatedPool::Shared pools_;
   // Sockets refer to their hosts, so these come before whatever holds sockets.
   std::deque<Machine> machines_;  // The first is the body's, as is the first process.
   std::map<std::string, Machine*> by_name_;

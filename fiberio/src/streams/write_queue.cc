@@ -190,6 +190,7 @@ class WriteQueue::State {
     const detail::NewFiber created =
         detail::create_fiber(&runtime_, &sender_options_, [this] { send_all(); });
     created.fiber->name_text = &name;
+    if (detail::simulation != nullptr) detail::simulation->process().take_in(*created.fiber);
     sending_waiter_ = created.fiber;
     sender_ = detail::FiberHandle(created.fiber);
     detail::launch(created);

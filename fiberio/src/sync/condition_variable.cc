@@ -5,8 +5,8 @@
 #include <fiberio/runtime/this_fiber.h>
 #include <fiberio/schedulers/detail/fatal.h>
 #include <fiberio/sync/condition_variable.h>
+#include <fiberio/sync/event.h>
 
-#include "sync/event.h"
 #include "wait/thread_role.h"
 #include "wait/waiter.h"
 

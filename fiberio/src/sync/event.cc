@@ -1,11 +1,14 @@
-#include "sync/event.h"
-
-#include <fiberio/runtime/timeout.h>
+#include <fiberio/sync/event.h>
 
 #include "wait/thread_role.h"
 #include "wait/waiter.h"
 
 namespace fiberio {
+namespace {
+
+constexpr const char* kWaitForEvent = "wait for an Event";
+
+}  // namespace
 
 Event::~Event() {
   const detail::SpinGuard guard(lock_);
@@ -33,16 +36,17 @@ bool Event::is_set() const {
 }
 
 absl::Status Event::wait() {
-  return detail::wait_unless("wait for an Event", lock_, waiters_,
+  return detail::wait_unless(kWaitForEvent, lock_, waiters_,
                              [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return set_; });
 }
 
 void detail::wait_uninterruptibly(Event& event) {
-  const Shield shield;
-  for (;;) {
-    const SimulationHold hold;
-    if (event.wait().ok()) return;
-  }
+  Waiter& waiter = Waiter::current();
+  SpinGuard guard(event.lock_);
+  WaitNode wait_node(waiter);
+  if (event.set_) return;
+  waiter.wait_in(event.waiters_, wait_node, guard, {{kWaitForEvent, &event.lock_}},
+                 Interruptible::no);
 }
 
 }  // namespace fiberio

@@ -3,10 +3,10 @@
 #include <absl/cleanup/cleanup.h>
 
 #include <fiberio/runtime/timeout.h>
+#include <fiberio/sync/event.h>
 #include <fiberio/sync/sync_wait.h>
 
 #include "sync/await_group.h"
-#include "sync/event.h"
 
 namespace fiberio::detail {
 namespace {

@@ -28,7 +28,7 @@ namespace {
 [[gnu::cold, gnu::noinline]] void keep_exception(FiberState& fiber) {
   fiber.exception = std::current_exception();
   // Whatever a simulated host throws after its crash is the crash's doing.
-  fiber.exception_is_interruption |= simulation != nullptr && simulation->process().has_crashed();
+  fiber.exception_is_interruption |= simulation != nullptr && simulation->process().has_crashed;
 }
 
 [[gnu::always_inline]] inline void run_task(FiberState& fiber) noexcept {

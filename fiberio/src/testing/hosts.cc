@@ -30,7 +30,7 @@ void set_partitioned(const char* call, const Host& a, const Host& b, bool is_cut
 const std::string& Host::name() const { return current_world("Host::name").machine_of(*this).name; }
 
 bool Host::is_up() const {
-  return !current_world("Host::is_up").machine_of(*this).process->has_crashed();
+  return !current_world("Host::is_up").machine_of(*this).process->has_crashed;
 }
 
 void Host::crash() { crash_host("Host::crash", *this, /*restarts=*/false); }

@@ -52,6 +52,7 @@ int SeededScheduler::enqueue(Runnable& fiber, Wakeup wakeup) {
     return 0;
   }
   const bool was_preempted = std::exchange(preempting_, false);
+  if (!fiber.started()) world_->note_new_fiber(static_cast<FiberState&>(fiber));
   if (!fiber.started() && fiber.pin() != kNoWorker) {
     unstarted_pinned_.push_back(&fiber);
     if (unstarted_pinned_.size() > 1) return 0;

@@ -10,6 +10,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
+#include <fiberio/runtime/this_fiber.h>
 #include <fiberio/schedulers/detail/fatal.h>
 
 #include "runtime/launcher.h"
@@ -30,6 +31,8 @@ constexpr TimePoint kStartOfRun{std::chrono::hours(1000)};
 // fiber, and some to spare.
 constexpr std::int64_t kStepsPerThrow = 2000;
 constexpr std::int64_t kSpareThrows = 100;
+
+constexpr int kPointsOfSpinning = 100'000;
 
 std::int64_t count_fibers(RuntimeState& runtime) {
   const WorkerStatus& status = runtime.worker(0).status();
@@ -67,8 +70,8 @@ void Simulator::prepare_runtime() {
   runtime_.reset();
   auto scheduler = std::make_unique<SeededScheduler>(*this);
   scheduler_ = scheduler.get();
-  // An offloaded call's File offloads in turn, since it is on a fiber here. With a bound on the
-  // threads, such calls could all wait for each other.
+  // An offloaded call that offloads again gets a thread of its own on a real system. Here it goes
+  // to the same pool, so with a bound such calls could all wait for each other.
   runtime_ = std::make_unique<Runtime>(RuntimeOptions{.workers = 1,
                                                       .policy = std::move(scheduler),
                                                       .use_caller = true,
@@ -229,7 +232,11 @@ void Simulator::on_point(Point point) {
   if (world_->is_unwinding() && point != Point::signal && world_->should_throw_out(point)) {
     unwind("a host that has crashed");
   }
-  if (point != Point::yield) scheduler_->preempt();
+  if (point == Point::yield) return;
+  // Code that is written for a thread may hold a std::mutex, so it keeps the turn unless it spins.
+  int* points = world_->points_of_offloaded_call();
+  if (points == nullptr) return scheduler_->preempt();
+  if (++*points > kPointsOfSpinning) this_fiber::yield();
 }
 
 Simulation::Disturbance Simulator::disturb(std::size_t bytes) {

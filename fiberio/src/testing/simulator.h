@@ -77,6 +77,9 @@ class Simulator final : public World::Owner {
   PoolStandIn& stand_in_for(const void* thread_pool) override {
     return world_->stand_in_for(thread_pool);
   }
+  [[nodiscard]] bool is_in_offloaded_call() const override {
+    return world_->points_of_offloaded_call() != nullptr;
+  }
   bool keep_warning(std::string_view text) override;
   bool find_host(std::string_view name, in_addr& address) override {
     return world_->find_host(name, address);

@@ -156,9 +156,10 @@ std::string shrink_and_describe(std::uint64_t seed, const Options& options, Simu
                                 const Simulator::Report& failed) {
   const Simulator::Report least = shrink(seed, options, body, failed);
   if (least.faults.size() == failed.faults.size()) return "";
-  return absl::StrCat("\nIt also fails with only ", least.faults.size(), " of its ",
-                      failed.faults.size(), " faults ", how_to_replay(seed, &least.faults),
-                      least.status.message());
+  const std::string left =
+      least.faults.empty() ? "none" : absl::StrCat("only ", least.faults.size());
+  return absl::StrCat("\nIt also fails with ", left, " of its ", failed.faults.size(), " faults ",
+                      how_to_replay(seed, &least.faults), least.status.message());
 }
 
 }  // namespace

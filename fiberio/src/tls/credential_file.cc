@@ -17,6 +17,10 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 
+#include <fiberio/io/file.h>
+
+#include "base/simulation.h"
+
 namespace fiberio::detail {
 namespace {
 
@@ -25,6 +29,13 @@ constexpr const char* kEncryptedKey =
 
 // Returns 0 or an errno.
 int read_whole_file(const std::string& path, std::string& bytes) {
+  // A simulated host may have a file of its own. Otherwise it is a real one, such as a test's
+  // fixture.
+  if (simulation != nullptr) {
+    absl::StatusOr<std::string> simulated = read_file(path);
+    if (simulated.ok()) bytes = *std::move(simulated);
+    if (simulated.ok()) return 0;
+  }
   std::FILE* file = std::fopen(path.c_str(), "re");
   if (file == nullptr) return errno;
   const absl::Cleanup close_file = [file] { std::fclose(file); };

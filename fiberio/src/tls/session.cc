@@ -13,6 +13,7 @@
 #include <fiberio/runtime/this_fiber.h>
 #include <fiberio/runtime/timeout.h>
 
+#include "base/simulation.h"
 #include "io/lingering_close.h"
 #include "io/stream_errors.h"
 #include "tls/resumption.h"
@@ -43,6 +44,14 @@ TlsSession::TlsSession(std::shared_ptr<const TlsConfig> config, std::unique_ptr<
   SSL_set_info_callback(ssl_.get(), [](const SSL* ssl, int /*event*/, int /*value*/) {
     static_cast<TlsSession*>(SSL_get_app_data(ssl))->has_spare_buffers_ = true;
   });
+  // Signatures and tickets vary in size by OpenSSL's own chance, which no seed decides.
+  if (simulation != nullptr) {
+    SSL_set_record_padding_callback(ssl_.get(),
+                                    [](SSL* /*ssl*/, int type, std::size_t size, void* /*unused*/) {
+                                      constexpr std::size_t kBlock = 1024;
+                                      return type == SSL3_RT_HANDSHAKE ? -size % kBlock : 0;
+                                    });
+  }
 }
 
 // OpenSSL would bar a session from resumption if its connection ended without close_notify. TLS has

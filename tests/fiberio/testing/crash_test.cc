@@ -155,7 +155,8 @@ TEST(Crash, StopsItsTimersAndNobodyElses) {
     std::array<int, 2> ticks = {};
     const auto ticking = [](int& count) {
       return [&count] {
-        call_every(Runtime::current(), 1s, [&count] { ++count; }).detach();
+        static const auto kOwner = std::make_shared<int>();
+        call_every(Runtime::current(), 1s, kOwner, [&count] { ++count; }).detach();
         return absl::OkStatus();
       };
     };
@@ -165,6 +166,7 @@ TEST(Crash, StopsItsTimersAndNobodyElses) {
     one.crash();
     let_time_pass(3s);
     other.crash();
+    let_time_pass(1000h);  // Timers that went on firing would use up the steps.
     EXPECT_EQ(ticks, (std::array{2, 5}));
   });
 }
@@ -189,6 +191,111 @@ TEST(Crash, TwoLivesOfAHostNeverOverlap) {
     EXPECT_GE(lives, 4);
     EXPECT_EQ(running, 1);
     db.crash();
+  });
+}
+
+TEST(Crash, AWriterThatWaitsForRoomIsResetByTheRestart) {
+  for_seeds(10, [] {
+    Host& db = add_server("db", [](TcpStream& /*client*/) { return sleep_for_ever(); });
+    TcpStream stream = TcpStream::connect("db:7000").value();
+    auto writer = spawn([&] { return stream.write_all(std::string(1'000'000, 'x')); });
+    let_time_pass();
+    db.restart();
+    EXPECT_ERRNO(writer.join(), ECONNRESET);
+  });
+}
+
+TEST(Crash, AmidOffloadedCallsWaitsForNoneOfThem) {
+  for_seeds(100, [] {
+    Host& db = add_host("db", [] {
+      BlockingPool pool(1);
+      const File file = File::open("log", File::Mode::create).value();
+      return with_scope([&](Scope& scope) {
+        for (int i = 0; i < 4; ++i) {
+          scope.spawn([&] {
+            while (file.write_at(0, "x").ok() && pool.run([] {}).ok()) offload([] {});
+          });
+        }
+      });
+    });
+    let_time_pass(testing::random_below(20'000) * 1us);
+    const TimePoint before = now();
+    db.crash();
+    EXPECT_EQ(now(), before);
+  });
+}
+
+TEST(Crash, ACallbackMayThrowBecauseOfIt) {
+  for_seeds(10, [] {
+    Host& db = add_host("db", [] {
+      const Timer timer = call_after(Runtime::current(), 0s,
+                                     [] { throw std::runtime_error(sleep_for_ever().ToString()); });
+      return sleep_for_ever();
+    });
+    let_time_pass();
+    db.crash();
+    EXPECT_FALSE(db.is_up());
+  });
+}
+
+TEST(Crash, ItsFibersNoLongerControlAnyHost) {
+  for_seeds(20, [] {
+    Host& other = add_echo_server("other");
+    Host& db = add_host("db", [&other, &body = testing::this_host()] {
+      const absl::Cleanup last_acts = [&] {
+        testing::this_host().crash();
+        other.crash();
+        testing::partition(other, body);
+      };
+      return sleep_for_ever();
+    });
+    let_time_pass();
+    db.restart();
+    EXPECT_OK(TcpStream::connect("other:7000"));
+    EXPECT_TRUE(db.is_up());
+  });
+}
+
+TEST(Crash, AFiberThatStartsAfterItIsCancelled) {
+  for_seeds(5, [] {
+    absl::Status seen;
+    Host& db = add_host("db", [&] {
+      UdpSocket socket = UdpSocket::bind(":53").value();
+      sleep_for_ever().IgnoreError();
+      std::array<char, 1> byte = {};
+      spawn([&] { seen = socket.receive(byte).status(); }).join();
+      for (const Shield shield;;) socket.receive(byte).IgnoreError();
+      return absl::OkStatus();
+    });
+    let_time_pass();
+    db.crash();
+    EXPECT_CANCELLED(seen);
+  });
+}
+
+TEST(Crash, OfBothEndsWithBytesUnderWayLetsTheRunEnd) {
+  for_seeds(30, [] {
+    const auto go = std::make_shared<Event>();
+    const auto written = std::make_shared<Barrier>(3);
+    const auto chatter = [go, written](TcpStream& stream) {
+      EXPECT_OK(stream.set_keepalive(Keepalive{.idle = 1s}));
+      EXPECT_OK(go->wait());
+      EXPECT_OK(stream.write_all("last words"));
+      written->arrive_and_wait().IgnoreError();
+      return sleep_for_ever();
+    };
+    add_server("db", chatter);
+    add_host("client", [chatter] {
+      TcpStream stream = TcpStream::connect("db:7000").value();
+      return chatter(stream);
+    });
+    let_time_pass(10s);
+    go->set();
+    EXPECT_OK(written->arrive_and_wait());
+    spawn([] {
+      const Shield shield;
+      let_time_pass();
+    }).detach();
   });
 }
 

@@ -1,3 +1,4 @@
+#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
@@ -158,6 +159,26 @@ TEST(SimulatedOffload, ABlockingPoolKeepsItsBoundAndDropsWhatIsStillQueued) {
     }));
     EXPECT_EQ(most, 2);
     EXPECT_EQ(calls, 5);
+  });
+}
+
+TEST(SimulatedOffload, ACallMayHoldAThreadsMutexOrSpin) {
+  for_seeds(3, [] {
+    std::mutex mutex;
+    Event stop;
+    const File file = make_synced("");
+    const auto append = [&] {
+      const std::lock_guard lock(mutex);
+      EXPECT_OK(file.write_at(file.size().value(), "x"));
+    };
+    EXPECT_OK(with_scope([&](Scope& scope) {
+      for (int i = 0; i < 20; ++i) scope.spawn([&] { offload(append); });
+    }));
+    EXPECT_EQ(file.size().value(), 20U);
+    const Timer timer = call_after(Runtime::current(), 1s, [&] { stop.set(); });
+    offload([&] {
+      while (!stop.is_set()) continue;
+    });
   });
 }
 

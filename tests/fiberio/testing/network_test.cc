@@ -39,7 +39,8 @@ TEST(Hosts, HavePortsAndALoopbackOfTheirOwn) {
     EXPECT_ERRNO(TcpListener::bind(":7000"), EADDRINUSE);
     EXPECT_ERRNO(TcpListener::bind("[::]:7000"), EADDRINUSE);
     EXPECT_OK(UdpSocket::bind(":7000"));
-    EXPECT_OK(TcpStream::connect("localhost:7000"));
+    const TcpStream client = TcpStream::connect("localhost:7000").value();
+    EXPECT_ERRNO(TcpListener::bind(client.local_address().value()), EADDRINUSE);
     add_host("other", [] {
       EXPECT_ERRNO(TcpStream::connect("test-body:7000"), ECONNREFUSED);
       return absl::OkStatus();
@@ -139,6 +140,44 @@ TEST(SimulatedTcp, SplitsAndDelaysAsTheSeedSaysAndKeepsOrder) {
   });
   EXPECT_GT(first_sizes.size(), 3U);
   EXPECT_GT(end_times.size(), 10U);
+}
+
+TEST(SimulatedTcp, AnEndThatComesBeforeTheAcceptIsSeen) {
+  for_seeds(5, [] {
+    TcpListener listener = TcpListener::bind(":7000").value();
+    EXPECT_OK(TcpStream::connect("localhost:7000")->write_all("early"));
+    let_time_pass(1min);
+    TcpStream stream = listener.accept().value();
+    EXPECT_EQ(read_to_end(stream), "early");
+  });
+}
+
+TEST(SimulatedTcp, CallbacksRunOnTheirHostUntilItCrashes) {
+  for_seeds(20, [] {
+    std::string heard;
+    Host& db = add_server("db", [&](TcpStream& client) {
+      const auto note = [&](const std::string& text) {
+        heard += testing::this_host().name() == "db" ? text : "?";
+      };
+      const auto on_read = [&] {
+        std::array<char, 2> bytes = {};
+        note({bytes.data(), client.try_read(bytes).value()});
+      };
+      EXPECT_OK(add_event(Runtime::current(), client.fd(), Interest::write,
+                          [&](const absl::Status&) { note("<"); }));
+      let_time_pass(1ms);
+      Watcher watcher =
+          Watcher::create(Runtime::current(), client.fd(), {.on_read = on_read}).value();
+      EXPECT_OK(watcher.enable(Interest::read));
+      return sleep_for_ever();
+    });
+    TcpStream stream = TcpStream::connect("db:7000").value();
+    EXPECT_OK(stream.write_all("several bytes"));
+    let_time_pass();
+    db.crash();
+    let_time_pass();
+    EXPECT_EQ(heard, "<several bytes");
+  });
 }
 
 TEST(SimulatedTcp, AWriterWaitsForAReaderThatDoesNotRead) {

@@ -60,7 +60,7 @@ class File {
   // Writes all of it. After a failure, the message says how much was written.
   absl::Status write_at(std::uint64_t offset, std::string_view data) const;
   // Returns once the data is on the device, as fsync(2) does, and so is the name: the first call
-  // also syncs the folder, if it may read that.
+  // also syncs the folder.
   absl::Status sync() const;
   absl::StatusOr<std::uint64_t> size() const;
 

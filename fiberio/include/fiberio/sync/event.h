@@ -7,9 +7,15 @@
 
 namespace fiberio {
 
+class Event;
+
 namespace detail {
 class EventAwaiter;
 class EventCase;
+
+// Waits for a setter that refers to the caller's frame. Nothing ends the wait early or unwinds it,
+// not even a simulation that has failed.
+void wait_uninterruptibly(Event& event);
 }  // namespace detail
 
 // A flag that fibers and threads can wait for. It may be destroyed as soon as its last wait has
@@ -33,6 +39,7 @@ class Event {
  private:
   friend class detail::EventAwaiter;
   friend class detail::EventCase;
+  friend void detail::wait_uninterruptibly(Event& event);
 
   mutable detail::SpinLock lock_;
   bool set_ ABSL_GUARDED_BY(lock_) = false;
