@@ -30,6 +30,17 @@ fiberio_add_example(pipeline)
 fiberio_add_example(priority)
 fiberio_add_example(proxy example_common absl::flags absl::time)
 
+# The program and its simulation test run the same code.
+add_library(replicated_store STATIC
+  replicated/log.cc replicated/primary.cc replicated/protocol.cc replicated/replica.cc)
+set_target_properties(replicated_store PROPERTIES UNITY_BUILD ON)
+target_include_directories(replicated_store PUBLIC .)
+target_link_libraries(replicated_store PUBLIC fiberio::fiberio absl::function_ref absl::strings)
+if(FIBERIO_BUILD_TESTS)
+  target_precompile_headers(replicated_store REUSE_FROM example_common)
+endif()
+fiberio_add_example(replicated example_common replicated_store absl::flags absl::time)
+
 if(TARGET fiberio::asio AND TARGET fiberio::tls)
   fiberio_add_example(http example_common fiberio::asio fiberio::tls absl::flags absl::time)
 else()

@@ -7,7 +7,8 @@ endif()
 
 include(processes.cmake)
 
-add_executable(examples_test echo_test.cc servers_test.cc short_programs_test.cc)
+add_executable(examples_test echo_test.cc replicated_test.cc servers_test.cc
+  short_programs_test.cc)
 set_target_properties(examples_test PROPERTIES UNITY_BUILD ON)
 target_compile_options(examples_test PRIVATE -O0)  # It only waits.
 target_link_libraries(examples_test PRIVATE
@@ -15,7 +16,7 @@ target_link_libraries(examples_test PRIVATE
 target_compile_definitions(examples_test PRIVATE
   WEBSOCKET_CLIENT="${CMAKE_CURRENT_SOURCE_DIR}/websocket_client.py")
 foreach(name callback_echo deadline echo explore fanout hello http kv libuv pipeline priority
-    proxy)
+    proxy replicated)
   add_dependencies(examples_test example_${name})
 endforeach()
 
