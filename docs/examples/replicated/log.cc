@@ -51,7 +51,7 @@ absl::StatusOr<Log> Log::open(const std::filesystem::path& path, bool sync) {
   }
   // Zeros keep the torn bytes from ever joining later ones. The sync is needed even if there are
   // none, because a process that was killed may have left its last record in the page cache alone.
-  const absl::Status erased = log.write_at_end(std::string(rest.size(), '\0'));
+  absl::Status erased = log.write_at_end(std::string(rest.size(), '\0'));
   if (!erased.ok()) return erased;
   return log;
 }

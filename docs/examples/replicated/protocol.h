@@ -41,7 +41,7 @@ struct Request {
 };
 using Reply = absl::StatusOr<std::string>;
 
-inline Reply value_reply(const std::string& value) {
+inline std::string value_reply(const std::string& value) {
   return value.empty() ? "NONE" : "VALUE " + value;
 }
 
