@@ -22,6 +22,12 @@ endforeach()
 
 add_test(NAME examples COMMAND examples_test)
 
+add_test_program(simulated_examples_test simulated_kv_test.cc simulated_store_test.cc)
+set_target_properties(simulated_examples_test PROPERTIES UNITY_BUILD ON)
+target_link_libraries(simulated_examples_test PRIVATE
+  fiberio::testing replicated_store GTest::gmock)
+add_test(NAME simulated_examples COMMAND simulated_examples_test)
+
 # check.sh builds this against an installation. Naming it here gives clang-tidy its flags.
 add_executable(uses_tls EXCLUDE_FROM_ALL ../package/uses_tls.cc)
 target_link_libraries(uses_tls PRIVATE fiberio::tls)
