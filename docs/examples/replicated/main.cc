@@ -18,11 +18,12 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <filesystem>
 #include <string>
-#include <system_error>
 
 #include <absl/flags/flag.h>
 #include <absl/time/time.h>
@@ -42,11 +43,20 @@ ABSL_FLAG(bool, wait_for_replica, true, "wait for the replica; false can lose wr
 namespace example::replicated {
 namespace {
 
+// A new folder's name is data of its parent, and could otherwise be lost in a crash.
+absl::Status make_folder(const std::string& folder) {
+  if (mkdir(folder.c_str(), 0777) != 0) {
+    return errno == EEXIST ? absl::OkStatus()
+                           : absl::ErrnoToStatus(errno, "--data: make " + folder);
+  }
+  const int parent = open((folder + "/..").c_str(), O_RDONLY | O_CLOEXEC);
+  const int error = parent >= 0 && fsync(parent) == 0 ? 0 : errno;
+  if (parent >= 0) close(parent);
+  return absl::ErrnoToStatus(error, "--data: sync the parent of " + folder);
+}
+
 // Two processes would overwrite each other's log. The lock lasts until this one ends.
-absl::Status make_and_lock(const std::string& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) return absl::ErrnoToStatus(error.value(), "--data: make " + folder);
+absl::Status lock_folder(const std::string& folder) {
   const int fd = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
   if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0) return absl::OkStatus();
   if (errno == EWOULDBLOCK) return absl::UnavailableError("--data: another process uses " + folder);
@@ -65,7 +75,8 @@ absl::StatusOr<Settings> make_settings() {
       return absl::InvalidArgumentError("--replica: " + std::string(found.message()));
     }
   }
-  if (absl::Status locked = make_and_lock(folder); !locked.ok()) return locked;
+  if (absl::Status made = make_folder(folder); !made.ok()) return made;
+  if (absl::Status locked = lock_folder(folder); !locked.ok()) return locked;
   return Settings{.log = std::filesystem::path(folder) / Settings().log,
                   .timeout = absl::ToChronoNanoseconds(timeout),
                   .sync = absl::GetFlag(FLAGS_sync),
