@@ -47,11 +47,12 @@ std::vector<Config> configs(std::initializer_list<int> worker_counts);
 // The fixture for what must hold under every policy. Its tests start on a plain thread.
 class Behaviour : public ::testing::TestWithParam<Config> {
  protected:
-  static int workers() { return GetParam().workers; }
+  static int workers() { return is_simulated() ? 1 : GetParam().workers; }
   static RuntimeOptions options() { return GetParam().options(); }
 
   // Made at the first call, which must come from the test's own thread.
   Runtime& runtime() {
+    if (is_simulated()) return Runtime::current();
     if (runtime_ == nullptr) {
       RuntimeOptions chosen = options();
       adjust(chosen);
@@ -67,7 +68,20 @@ class Behaviour : public ::testing::TestWithParam<Config> {
 };
 
 // For tests that choose their own policy and workers.
-using OnEachBackend = ::testing::TestWithParam<Backend>;
+class OnEachBackend : public ::testing::TestWithParam<Backend> {
+ protected:
+  // A new runtime on the test's back end, or in a simulation the one that is running.
+  class TestRuntime {
+   public:
+    explicit TestRuntime(int workers) {
+      if (!is_simulated()) own_.emplace(RuntimeOptions{.workers = workers, .backend = GetParam()});
+    }
+    Runtime& get() { return own_ ? *own_ : Runtime::current(); }
+
+   private:
+    std::optional<Runtime> own_;
+  };
+};
 inline std::string name_of_backend(const ::testing::TestParamInfo<Backend>& info) {
   return info.param == Backend::epoll ? "epoll" : "io_uring";
 }

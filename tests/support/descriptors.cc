@@ -1,6 +1,7 @@
 #include "support/descriptors.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -42,6 +43,12 @@ void fill(int fd) {
 void empty(int fd) {
   std::array<char, 4096> block = {};
   while (read(fd, block.data(), block.size()) > 0) continue;
+}
+
+int poll_events(int fd) {
+  pollfd polled = {.fd = fd, .events = POLLIN | POLLOUT | POLLRDHUP, .revents = 0};
+  EXPECT_GE(poll(&polled, 1, 0), 0);
+  return polled.revents;
 }
 
 TcpListener loopback_listener() { return TcpListener::bind("127.0.0.1:0").value(); }

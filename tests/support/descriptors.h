@@ -48,6 +48,9 @@ struct Pipe {
 void fill(int fd);
 void empty(int fd);
 
+// What poll reports at once, when it is asked for POLLIN, POLLOUT and POLLRDHUP.
+int poll_events(int fd);
+
 TcpListener loopback_listener();
 
 // Both ends of a loopback connection.

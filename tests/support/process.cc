@@ -18,6 +18,11 @@
 #include <absl/cleanup/cleanup.h>
 #include <gtest/gtest.h>
 
+#include <fiberio/runtime/this_fiber.h>
+#include <fiberio/runtime/timeout.h>
+
+#include "base/simulation.h"
+
 namespace fiberio::test {
 namespace {
 
@@ -73,6 +78,12 @@ std::optional<std::map<pid_t, std::int64_t>> sleepers() {
   return switches;
 }
 
+// Virtual time passes only while every fiber waits.
+void pass_virtual_time() {
+  const Shield shield;
+  EXPECT_TRUE(this_fiber::sleep_for(std::chrono::milliseconds(100)).ok());
+}
+
 }  // namespace
 
 std::set<int> open_descriptors() {
@@ -89,9 +100,12 @@ std::int64_t memory_bytes(std::string_view field) {
   return ThreadStatus(gettid()).number(field) * 1024;
 }
 
+bool is_simulated() { return detail::simulation != nullptr; }
+
 // One pass could miss a thread that woke one already seen and then fell asleep. If two passes
 // agree, nobody ran between them.
 void settle() {
+  if (is_simulated()) return pass_virtual_time();
   const bool settled = eventually([] {
     const auto first = sleepers();
     return first.has_value() && first == sleepers();
@@ -114,10 +128,11 @@ pid_t start_child(const std::function<void()>& body) {
 }
 
 bool eventually(const std::function<bool()>& condition) {
-  const auto give_up = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+  const auto give_up = now() + std::chrono::seconds(30);
   while (!condition()) {
-    if (std::chrono::steady_clock::now() > give_up) return false;
-    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    if (now() > give_up) return false;
+    is_simulated() ? pass_virtual_time()
+                   : std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
   return true;
 }

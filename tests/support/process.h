@@ -19,8 +19,12 @@ std::int64_t context_switches(pid_t thread);
 // A field of /proc/self/status that is given in kB, such as "VmRSS".
 std::int64_t memory_bytes(std::string_view field);
 
+// Whether the caller is inside simulate or explore.
+bool is_simulated();
+
 // Returns once every other thread of the process is asleep in the kernel. Each fiber that has been
-// spawned or woken has then finished, parked or got stuck. Call it from a plain thread.
+// spawned or woken has then finished, parked or got stuck. Call it from a plain thread, or in
+// a simulation, where it also gives packets the time to arrive.
 void settle();
 
 // Waits for a child process, and returns its status as waitpid gives it.

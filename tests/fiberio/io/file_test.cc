@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "support/behaviour.h"
+#include "support/both.h"
 #include "support/descriptors.h"
 #include "support/gate.h"
 #include "support/refuse_syscall.h"
@@ -33,7 +34,7 @@ class FileTest : public Behaviour {
 INSTANTIATE_TEST_SUITE_P(, FileTest, ::testing::ValuesIn(configs({2})),
                          ::testing::PrintToStringParamName());
 
-TEST_P(FileTest, WhatIsWrittenAtAnOffsetIsReadBackThere) {
+TEST_ON_BOTH(FileTest, WhatIsWrittenAtAnOffsetIsReadBackThere) {
   const auto use = [&] {
     File file = holding("0123456789");
     EXPECT_OK(file.write_at(8, "abcd"));
@@ -55,13 +56,15 @@ TEST_P(FileTest, WhatIsWrittenAtAnOffsetIsReadBackThere) {
   use();  // On a plain thread.
 }
 
-TEST_P(FileTest, EachModeDoesWhatItSays) {
+TEST_ON_BOTH(FileTest, EachModeDoesWhatItSays) {
   using enum File::Mode;
   runtime().run([&] {
     EXPECT_ERRNO(File::open(path_), ENOENT);
     EXPECT_MENTIONS(File::open(path_, update).status(), path_);
     EXPECT_OK(File::open(path_, create_new, std::filesystem::perms{0600})->write_at(0, "old"));
-    EXPECT_EQ(std::filesystem::status(path_).permissions(), std::filesystem::perms{0600});
+    if (!is_simulated()) {
+      EXPECT_EQ(std::filesystem::status(path_).permissions(), std::filesystem::perms{0600});
+    }
     EXPECT_ERRNO(File::open(path_, create_new), EEXIST);
     EXPECT_ERRNO(File::open(path_)->write_at(0, "new"), EBADF);
     EXPECT_EQ(File::open(path_, create)->read_all().value(), "old");
@@ -70,11 +73,16 @@ TEST_P(FileTest, EachModeDoesWhatItSays) {
   });
 }
 
-TEST_P(FileTest, BadInputIsRefusedByName) {
+TEST_P(FileTest, APipeOrAFolderIsRefused) {
   ASSERT_EQ(mkfifo(folder_.file("pipe").c_str(), 0600), 0);
   runtime().run([&] {
     EXPECT_ERRNO(File::open(folder_.file("pipe")), ESPIPE);
     EXPECT_ERRNO(read_file(folder_.file("")), EISDIR);
+  });
+}
+
+TEST_ON_BOTH(FileTest, BadInputIsRefusedByName) {
+  runtime().run([&] {
     EXPECT_MENTIONS(File::open(path_ + '\0' + "x", File::Mode::create).status(), "NUL");
     const File file = holding("whole");
     // To io_uring, -1 would mean the file's own position.
@@ -84,11 +92,12 @@ TEST_P(FileTest, BadInputIsRefusedByName) {
   });
 }
 
-TEST_P(FileTest, AWholeFileIsReadWhateverSizeItClaims) {
+TEST_ON_BOTH(FileTest, AWholeFileIsReadWhateverSizeItClaims) {
   runtime().run([&] {
     const std::string big = noise(300'000);
     EXPECT_OK(holding(big).close());
     EXPECT_TRUE(read_file(path_).value() == big);
+    if (is_simulated()) return;
     EXPECT_MENTIONS(read_file("/proc/self/maps").value(), "[stack]");  // It comes in short reads.
     EXPECT_MENTIONS(read_file("/proc/sys/kernel/pid_max").value(), "\n");  // And this in just one.
     EXPECT_MENTIONS(read_file("/dev/zero", 10'000).status(), "longer than the limit of 10000");
@@ -123,7 +132,7 @@ TEST_P(FileTest, AFullDeviceIsNamed) {
   EXPECT_MENTIONS(status, "/dev/full");
 }
 
-TEST_P(FileTest, AnInterruptedFiberTouchesNothing) {
+TEST_ON_BOTH(FileTest, AnInterruptedFiberTouchesNothing) {
   const File file = holding("kept");
   runtime().run([&] {
     const Timeout timeout(0s);
@@ -133,7 +142,7 @@ TEST_P(FileTest, AnInterruptedFiberTouchesNothing) {
   EXPECT_EQ(file.read_all().value(), "kept");
 }
 
-TEST_P(FileTest, CloseWaitsForWritesAndEachSucceedsOrLeavesNoTrace) {
+TEST_ON_BOTH(FileTest, CloseWaitsForWritesAndEachSucceedsOrLeavesNoTrace) {
   constexpr int kWriters = 32;
   File file = holding(std::string(kWriters, '.'));
   std::string expected(kWriters, '.');

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "support/behaviour.h"
+#include "support/both.h"
 #include "support/descriptors.h"
 #include "support/gate.h"
 
@@ -40,14 +41,15 @@ class CloseTest : public OnEachBackend {
     EXPECT_OK(wait_readable(stream_.fd()));
   }
 
-  Runtime runtime_{{.workers = 1, .backend = GetParam()}};
+  TestRuntime test_runtime_{1};
+  Runtime& runtime_ = test_runtime_.get();
   StreamPair pair_ = StreamPair::connect();
   TcpStream& stream_ = pair_.client;
   TcpStream& peer_ = pair_.server;
 };
 FIBERIO_ON_EACH_BACKEND(CloseTest);
 
-TEST_P(CloseTest, UnreadInputCostsNothingAndAFiberDoesNotWait) {
+TEST_ON_BOTH(CloseTest, UnreadInputCostsNothingAndAFiberDoesNotWait) {
   leave_input_unread();
   runtime_.run([&] {
     const std::string sent = write_what_fits(stream_);
@@ -59,7 +61,7 @@ TEST_P(CloseTest, UnreadInputCostsNothingAndAFiberDoesNotWait) {
   });
 }
 
-TEST_P(CloseTest, DestructionAssignmentAndAHalfCloseFirstDeliverToo) {
+TEST_ON_BOTH(CloseTest, DestructionAssignmentAndAHalfCloseFirstDeliverToo) {
   for (const auto end : {+[](TcpStream& stream) { TcpStream(std::move(stream)); },
                          +[](TcpStream& stream) { stream = StreamPair::connect().client; },
                          +[](TcpStream& stream) {
@@ -74,7 +76,7 @@ TEST_P(CloseTest, DestructionAssignmentAndAHalfCloseFirstDeliverToo) {
   }
 }
 
-TEST_P(CloseTest, APeerThatHasHalfClosedGetsEverythingThoughItsInputLiesUnread) {
+TEST_ON_BOTH(CloseTest, APeerThatHasHalfClosedGetsEverythingThoughItsInputLiesUnread) {
   leave_input_unread();
   EXPECT_OK(peer_.shutdown_write());
   const std::string sent = write_what_fits(stream_);
@@ -82,7 +84,7 @@ TEST_P(CloseTest, APeerThatHasHalfClosedGetsEverythingThoughItsInputLiesUnread) 
   EXPECT_TRUE(read_to_end(peer_) == sent);
 }
 
-TEST_P(CloseTest, APeerThatIsStillSendingGetsTheReply) {
+TEST_ON_BOTH(CloseTest, APeerThatIsStillSendingGetsTheReply) {
   runtime_.run([&] {
     EXPECT_OK(stream_.write_all("too large"));
     stream_.close();
@@ -91,7 +93,7 @@ TEST_P(CloseTest, APeerThatIsStillSendingGetsTheReply) {
   EXPECT_EQ(read_to_end(peer_), "too large");
 }
 
-TEST_P(CloseTest, AnInterruptedFibersCloseDeliversToo) {
+TEST_ON_BOTH(CloseTest, AnInterruptedFibersCloseDeliversToo) {
   leave_input_unread();
   const std::string sent = write_what_fits(stream_);
   runtime_.run([&] {
@@ -101,7 +103,7 @@ TEST_P(CloseTest, AnInterruptedFibersCloseDeliversToo) {
   EXPECT_TRUE(read_to_end(peer_) == sent);
 }
 
-TEST_P(CloseTest, APlainThreadsCloseDeliversToo) {
+TEST_ON_BOTH(CloseTest, APlainThreadsCloseDeliversToo) {
   leave_input_unread();
   const std::string sent = write_what_fits(stream_);
   stream_.close();
@@ -109,7 +111,7 @@ TEST_P(CloseTest, APlainThreadsCloseDeliversToo) {
   peer_.close();
 }
 
-TEST_P(CloseTest, AServersHandlerMayReturnWithoutReadingTheRequest) {
+TEST_ON_BOTH(CloseTest, AServersHandlerMayReturnWithoutReadingTheRequest) {
   TcpListener listener = loopback_listener();
   const std::string reply = noise(4 * StreamPair::kMoreThanFits);
   TcpStream client = TcpStream::connect(listener.local_address()).value();
@@ -119,7 +121,7 @@ TEST_P(CloseTest, AServersHandlerMayReturnWithoutReadingTheRequest) {
   EXPECT_TRUE(read_to_end(client) == reply);
 }
 
-TEST_P(CloseTest, ADownloadThatIsGivenUpIsResetAtOnce) {
+TEST_ON_BOTH(CloseTest, ADownloadThatIsGivenUpIsResetAtOnce) {
   EXPECT_OK(stream_.write_all("request"));
   EXPECT_OK(read_some(peer_));
   leave_input_unread();
@@ -164,7 +166,7 @@ TEST_P(CloseTest, AThreadsCloseDoesNotWaitForAStuckWorkersRead) {
   EXPECT_EQ(read_to_end(peer_), "x");
 }
 
-TEST_P(CloseTest, FinishSucceedsOnceThePeerHasEverything) {
+TEST_ON_BOTH(CloseTest, FinishSucceedsOnceThePeerHasEverything) {
   leave_input_unread();
   const std::string sent = write_what_fits(stream_);
   EXPECT_GT(stream_.in_transit(), 0U);
@@ -175,7 +177,7 @@ TEST_P(CloseTest, FinishSucceedsOnceThePeerHasEverything) {
   EXPECT_ERRNO(stream_.finish(), EBADF);
 }
 
-TEST_P(CloseTest, FinishReportsAPeerThatClosesWithoutReading) {
+TEST_ON_BOTH(CloseTest, FinishReportsAPeerThatClosesWithoutReading) {
   write_what_fits(stream_);
   auto finisher = runtime_.spawn([&] { return stream_.finish(); });
   settle();
@@ -183,7 +185,7 @@ TEST_P(CloseTest, FinishReportsAPeerThatClosesWithoutReading) {
   EXPECT_ERRNO(finisher.join(), ECONNRESET);
 }
 
-TEST_P(CloseTest, FinishReportsAPeerThatHadGoneBeforeTheWrite) {
+TEST_ON_BOTH(CloseTest, FinishReportsAPeerThatHadGoneBeforeTheWrite) {
   peer_.close();
   EXPECT_EQ(read_some(stream_).value(), "");
   EXPECT_OK(stream_.write_all("too late"));
@@ -192,7 +194,7 @@ TEST_P(CloseTest, FinishReportsAPeerThatHadGoneBeforeTheWrite) {
   EXPECT_MENTIONS(finished, "8 bytes");
 }
 
-TEST_P(CloseTest, AnInterruptedFinishClosesAndStillDelivers) {
+TEST_ON_BOTH(CloseTest, AnInterruptedFinishClosesAndStillDelivers) {
   leave_input_unread();
   const std::string sent = write_what_fits(stream_);
   auto finisher = runtime_.spawn([&] { return stream_.finish(); });

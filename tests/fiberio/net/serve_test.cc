@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "support/behaviour.h"
+#include "support/both.h"
 #include "support/descriptors.h"
 #include "support/streams.h"
 #include "support/temporary_folder.h"
@@ -84,7 +85,8 @@ class Serving {
 
 class ServeTest : public OnEachBackend, protected Serving {
  protected:
-  Runtime runtime_{{.workers = 2, .backend = GetParam()}};
+  TestRuntime test_runtime_{2};
+  Runtime& runtime_ = test_runtime_.get();
 };
 FIBERIO_ON_EACH_BACKEND(ServeTest);
 
@@ -101,7 +103,7 @@ TEST_P(ServeTest, ConnectionsThatArriveOneAtATimeSpreadOverTheWorkers) {
   EXPECT_EQ(stop(server).accepted, 32U);
 }
 
-TEST_P(ServeTest, AtTheLimitAClientWaitsUntilAnotherLeaves) {
+TEST_ON_BOTH(ServeTest, AtTheLimitAClientWaitsUntilAnotherLeaves) {
   ServeOptions options = usual();
   options.max_connections = 2;
   Server server = start(runtime_, std::move(options));
@@ -116,7 +118,7 @@ TEST_P(ServeTest, AtTheLimitAClientWaitsUntilAnotherLeaves) {
   EXPECT_EQ(read_some(third).value(), "x");
 }
 
-TEST_P(ServeTest, AHandlersErrorOrExceptionIsReportedAndEndsOnlyItsConnection) {
+TEST_ON_BOTH(ServeTest, AHandlersErrorOrExceptionIsReportedAndEndsOnlyItsConnection) {
   Server server = start(runtime_, usual(), [](TcpStream& stream) {
     const std::string order = read_some(stream, 1).value();
     if (order == "e") return absl::NotFoundError("returned");
@@ -141,7 +143,7 @@ TEST_P(ServeTest, AHandlersErrorOrExceptionIsReportedAndEndsOnlyItsConnection) {
   EXPECT_MENTIONS(errors_[1], "thrown");
 }
 
-TEST_P(ServeTest, AHandlersOwnTimeoutIsReportedToStandardErrorByDefault) {
+TEST_ON_BOTH(ServeTest, AHandlersOwnTimeoutIsReportedToStandardErrorByDefault) {
   ::testing::internal::CaptureStderr();
   Server server = start(runtime_, {.stop = &stop_}, [](TcpStream& stream) {
     const Timeout timeout(1ms);
@@ -202,7 +204,7 @@ TEST_P(ServeTest, AConnectionThatDiedInTheQueueIsPassedOverInSilence) {
   EXPECT_TRUE(errors_.empty());
 }
 
-TEST_P(ServeTest, WhenAcceptingFailsForGoodItCutsEveryConnectionAndSaysWhy) {
+TEST_ON_BOTH(ServeTest, WhenAcceptingFailsForGoodItCutsEveryConnectionAndSaysWhy) {
   Server server = start(runtime_, usual());
   TcpStream client = served();
   settle();
@@ -261,19 +263,19 @@ TEST_P(ServeTest, AListenerWhoseNumberIsReusedAsItStartsCountsAsClosed) {
               kFailedPrecondition);
 }
 
-TEST_P(ServeTest, ALimitOfZeroAndAClosedListenerAreRefused) {
+TEST_ON_BOTH(ServeTest, ALimitOfZeroAndAClosedListenerAreRefused) {
   EXPECT_CODE(start(runtime_, {.max_connections = 0}).join(), kInvalidArgument);
   listener_.close();
   EXPECT_CODE(start(runtime_, usual()).join(), kFailedPrecondition);
 }
 
-TEST_P(ServeTest, AStopThatCameFirstEndsItAtOnce) {
+TEST_ON_BOTH(ServeTest, AStopThatCameFirstEndsItAtOnce) {
   stop_.set();
   EXPECT_EQ(start(runtime_, usual()).join().value().accepted, 0U);
   EXPECT_EQ(listener_.fd(), -1);
 }
 
-TEST_P(ServeTest, AnEnclosingTimeoutEndsIt) {
+TEST_ON_BOTH(ServeTest, AnEnclosingTimeoutEndsIt) {
   runtime_.run([&] {
     const Timeout timeout(1ms);
     EXPECT_TIMED_OUT(serve(listener_, echo, usual()));
@@ -304,20 +306,22 @@ class ServeStopTest : public Behaviour, protected Serving {
 INSTANTIATE_TEST_SUITE_P(, ServeStopTest, ::testing::ValuesIn(configs({1, 4})),
                          ::testing::PrintToStringParamName());
 
-TEST_P(ServeStopTest, TheEventClosesTheListenerAndLetsConnectionsFinish) {
+TEST_ON_BOTH(ServeStopTest, TheEventClosesTheListenerAndLetsConnectionsFinish) {
   expect_graceful_stop(2, false);
 }
-TEST_P(ServeStopTest, ClosingTheListenerLetsConnectionsFinish) { expect_graceful_stop(2, true); }
-TEST_P(ServeStopTest, TheEventIsNoticedAtTheLimit) { expect_graceful_stop(1, false); }
+TEST_ON_BOTH(ServeStopTest, ClosingTheListenerLetsConnectionsFinish) {
+  expect_graceful_stop(2, true);
+}
+TEST_ON_BOTH(ServeStopTest, TheEventIsNoticedAtTheLimit) { expect_graceful_stop(1, false); }
 
-TEST_P(ServeStopTest, ClosingTheListenerIsNoticedAtTheLimit) {
+TEST_ON_BOTH(ServeStopTest, ClosingTheListenerIsNoticedAtTheLimit) {
   Server server = start(runtime(), {.max_connections = 1, .grace = 0s});
   const TcpStream client = served();
   listener_.close();
   EXPECT_EQ(server.join().value().cut, 1U);
 }
 
-TEST_P(ServeStopTest, AfterTheGraceItCancelsCountsAndWaitsForTheRest) {
+TEST_ON_BOTH(ServeStopTest, AfterTheGraceItCancelsCountsAndWaitsForTheRest) {
   std::atomic<int> cancelled = 0;
   ServeOptions brief = usual();
   brief.grace = 10ms;
@@ -341,7 +345,7 @@ TEST_P(ServeStopTest, AfterTheGraceItCancelsCountsAndWaitsForTheRest) {
   EXPECT_TRUE(errors_.empty());
 }
 
-TEST_P(ServeStopTest, AnInterruptionCutsConnectionsWithoutGrace) {
+TEST_ON_BOTH(ServeStopTest, AnInterruptionCutsConnectionsWithoutGrace) {
   Server server = start(runtime(), usual());
   TcpStream client = served();
   server.cancel();
@@ -350,7 +354,7 @@ TEST_P(ServeStopTest, AnInterruptionCutsConnectionsWithoutGrace) {
   EXPECT_EQ(read_to_end(client), "");
 }
 
-TEST_P(ServeStopTest, AnInterruptionEndsTheGrace) {
+TEST_ON_BOTH(ServeStopTest, AnInterruptionEndsTheGrace) {
   Server server = start(runtime(), usual());
   TcpStream client = served();
   stop_.set();
@@ -360,7 +364,7 @@ TEST_P(ServeStopTest, AnInterruptionEndsTheGrace) {
   EXPECT_EQ(read_to_end(client), "");
 }
 
-TEST_P(ServeStopTest, ACrowdStaysWithinTheLimitAndEveryErrorIsReportedBeforeItReturns) {
+TEST_ON_BOTH(ServeStopTest, ACrowdStaysWithinTheLimitAndEveryErrorIsReportedBeforeItReturns) {
   std::atomic<int> live = 0;
   ServeOptions limited = usual();
   limited.max_connections = 4;

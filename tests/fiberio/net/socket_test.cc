@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -20,6 +21,7 @@
 
 #include "io/blocking_file.h"
 #include "support/behaviour.h"
+#include "support/both.h"
 #include "support/descriptors.h"
 #include "support/streams.h"
 #include "support/temporary_folder.h"
@@ -46,20 +48,21 @@ std::string receive_text(UdpSocket& socket) {
 
 class SocketTest : public OnEachBackend {
  protected:
-  Runtime runtime_{{.workers = 1, .backend = GetParam()}};
+  TestRuntime test_runtime_{1};
+  Runtime& runtime_ = test_runtime_.get();
   StreamPair pair_ = StreamPair::connect();
   TcpStream& client_ = pair_.client;
   TcpStream& server_ = pair_.server;
 };
 FIBERIO_ON_EACH_BACKEND(SocketTest);
 
-TEST_P(SocketTest, EachEndKnowsBothAddresses) {
+TEST_ON_BOTH(SocketTest, EachEndKnowsBothAddresses) {
   EXPECT_EQ(client_.peer_address(), server_.local_address().value());
   EXPECT_EQ(server_.peer_address(), client_.local_address().value());
   EXPECT_NE(client_.peer_address(), server_.peer_address());
 }
 
-TEST_P(SocketTest, KeepaliveAndNoDelayReachTheKernel) {
+TEST_ON_BOTH(SocketTest, KeepaliveAndNoDelayReachTheKernel) {
   const int fd = client_.fd();
   EXPECT_EQ(option(fd, SOL_SOCKET, SO_KEEPALIVE), 0);
   EXPECT_OK(client_.set_keepalive(Keepalive{.idle = 7s, .interval = 5s, .probes = 3}));
@@ -74,7 +77,7 @@ TEST_P(SocketTest, KeepaliveAndNoDelayReachTheKernel) {
   EXPECT_EQ(option(fd, IPPROTO_TCP, TCP_NODELAY), 0);
 }
 
-TEST_P(SocketTest, BufferSizesAreDoubledAndZeroLeavesOneAlone) {
+TEST_ON_BOTH(SocketTest, BufferSizesAreDoubledAndZeroLeavesOneAlone) {
   const auto check = [](auto socket) {
     EXPECT_OK(socket.set_buffer_sizes({.send = 10'000, .receive = 20'000}));
     EXPECT_OK(socket.set_buffer_sizes({.receive = 30'000}));
@@ -86,11 +89,11 @@ TEST_P(SocketTest, BufferSizesAreDoubledAndZeroLeavesOneAlone) {
     EXPECT_ERRNO(socket.set_buffer_sizes({.send = 1}), EBADF);
   };
   check(std::move(client_));
-  check(UnixStream::pair().value().first);
+  if (!is_simulated()) check(UnixStream::pair().value().first);
   check(loopback_udp());
 }
 
-TEST_P(SocketTest, OnlySocketsThatAskToReuseAPortShareIt) {
+TEST_ON_BOTH(SocketTest, OnlySocketsThatAskToReuseAPortShareIt) {
   const TcpListener tcp = TcpListener::bind("127.0.0.1:0", {.reuse_port = true}).value();
   EXPECT_OK(TcpListener::bind(tcp.local_address(), {.reuse_port = true}));
   EXPECT_ERRNO(TcpListener::bind(tcp.local_address()), EADDRINUSE);
@@ -100,7 +103,7 @@ TEST_P(SocketTest, OnlySocketsThatAskToReuseAPortShareIt) {
   EXPECT_ERRNO(UdpSocket::bind(udp.local_address().value()), EADDRINUSE);
 }
 
-TEST_P(SocketTest, AnIpv6ListenerTakesIpv4ClientsToo) {
+TEST_ON_BOTH(SocketTest, AnIpv6ListenerTakesIpv4ClientsToo) {
   absl::StatusOr<TcpListener> listener = TcpListener::bind("[::ffff:127.0.0.1]:0");
   if (errno_of(listener.status()) == EAFNOSUPPORT) GTEST_SKIP() << "no IPv6 here";
   ASSERT_OK(listener);
@@ -110,7 +113,7 @@ TEST_P(SocketTest, AnIpv6ListenerTakesIpv4ClientsToo) {
   EXPECT_EQ(listener->accept().value().peer_address().port(), client->local_address()->port());
 }
 
-TEST_P(SocketTest, AVectoredWriteSendsThousandsOfPiecesInOrderAcrossPartialWrites) {
+TEST_ON_BOTH(SocketTest, AVectoredWriteSendsThousandsOfPiecesInOrderAcrossPartialWrites) {
   const std::string data = noise(StreamPair::kMoreThanFits);
   std::vector<std::string_view> pieces(100);
   for (std::string_view rest = data; !rest.empty(); rest.remove_prefix(pieces.back().size())) {
@@ -128,11 +131,12 @@ TEST_P(SocketTest, AVectoredWriteSendsThousandsOfPiecesInOrderAcrossPartialWrite
   };
   pair_.shrink_buffers();
   check(client_, server_);
+  if (is_simulated()) return;
   auto pipe = make_pipe().value();
   check(pipe.writer, pipe.reader);
 }
 
-TEST_P(SocketTest, TryReadNeverWaitsAndIgnoresInterruption) {
+TEST_ON_BOTH(SocketTest, TryReadNeverWaitsAndIgnoresInterruption) {
   std::array<char, 8> buffer = {};
   EXPECT_ERRNO(server_.try_read(buffer), EAGAIN);
   EXPECT_CODE(server_.try_read({}), kInvalidArgument);
@@ -151,7 +155,7 @@ TEST_P(SocketTest, TryReadNeverWaitsAndIgnoresInterruption) {
   EXPECT_EQ(server_.try_read(buffer).value(), 0U);
 }
 
-TEST_P(SocketTest, ReleaseFailsWaitersAndTheConnectionCanBeAdoptedAgain) {
+TEST_ON_BOTH(SocketTest, ReleaseFailsWaitersAndTheConnectionCanBeAdoptedAgain) {
   auto reader = runtime_.spawn([&] { return read_some(server_); });
   settle();
   const Address peer = server_.peer_address();
@@ -171,14 +175,14 @@ TEST_P(SocketTest, ReleaseFailsWaitersAndTheConnectionCanBeAdoptedAgain) {
   EXPECT_EQ(bytes[1], std::byte{'b'});
 }
 
-TEST_P(SocketTest, ReleaseRefusesToLoseBytesThatWerePutBack) {
+TEST_ON_BOTH(SocketTest, ReleaseRefusesToLoseBytesThatWerePutBack) {
   server_.unread("x");
   EXPECT_CODE(server_.release(), kFailedPrecondition);
   EXPECT_EQ(read_some(server_).value(), "x");
   EXPECT_GE(Fd(server_.release().value()).get(), 0);
 }
 
-TEST_P(SocketTest, ListenersAndDatagramSocketsWorkAfterReleaseAndAdoption) {
+TEST_ON_BOTH(SocketTest, ListenersAndDatagramSocketsWorkAfterReleaseAndAdoption) {
   TcpListener listener = TcpListener::adopt(loopback_listener().release().value()).value();
   const TcpStream client = TcpStream::connect(listener.local_address()).value();
   EXPECT_EQ(listener.accept().value().peer_address(), client.local_address().value());
@@ -239,15 +243,16 @@ TEST(PipeTest, ARegularFileIsAStreamToo) {
   EXPECT_EQ(read_to_end(file), "saved");
 }
 
-class UdpTest : public ::testing::Test {
+class UdpTest : public OnEachBackend {
  protected:
   UdpSocket sender_ = loopback_udp();
   UdpSocket receiver_ = loopback_udp();
   const Address target_ = receiver_.local_address().value();
   std::array<char, 4> buffer_ = {};
 };
+FIBERIO_ON_EACH_BACKEND(UdpTest);
 
-TEST_F(UdpTest, DatagramsKeepTheirBoundariesFromEmptyToLargest) {
+TEST_ON_BOTH(UdpTest, DatagramsKeepTheirBoundariesFromEmptyToLargest) {
   for (const std::string& text : {std::string("one"), std::string(), noise(65'507)}) {
     EXPECT_OK(sender_.send_to(text, target_));
     EXPECT_TRUE(receive_text(receiver_) == text);
@@ -255,7 +260,7 @@ TEST_F(UdpTest, DatagramsKeepTheirBoundariesFromEmptyToLargest) {
   EXPECT_ERRNO(sender_.send_to(noise(65'508), target_), EMSGSIZE);
 }
 
-TEST_F(UdpTest, ADatagramNamesItsSenderAndSaysWhetherItWasCut) {
+TEST_ON_BOTH(UdpTest, ADatagramNamesItsSenderAndSaysWhetherItWasCut) {
   for (const std::string_view text : {"too long", "fits"}) {
     EXPECT_OK(sender_.send_to(text, target_));
     EXPECT_CODE(receiver_.receive({}), kInvalidArgument);
@@ -266,7 +271,7 @@ TEST_F(UdpTest, ADatagramNamesItsSenderAndSaysWhetherItWasCut) {
   }
 }
 
-TEST_F(UdpTest, AConnectedSocketHearsOnlyItsPeerAndLearnsOfRefusals) {
+TEST_ON_BOTH(UdpTest, AConnectedSocketHearsOnlyItsPeerAndLearnsOfRefusals) {
   EXPECT_ERRNO(sender_.send("nowhere"), EDESTADDRREQ);
   EXPECT_OK(sender_.connect(target_));
   EXPECT_OK(receiver_.connect(sender_.local_address().value()));
@@ -278,7 +283,55 @@ TEST_F(UdpTest, AConnectedSocketHearsOnlyItsPeerAndLearnsOfRefusals) {
   EXPECT_EQ(receive_text(receiver_), "peer");
 }
 
-TEST_F(UdpTest, ConnectDropsWhatOthersHadSentAndKeepsWhatThePeerHad) {
+TEST_ON_BOTH(UdpTest, OnlyAConnectedSocketIsToldOfARefusalAndOnlyOnce) {
+  // A port that is connected elsewhere refuses, and no other program can take it meanwhile.
+  EXPECT_OK(receiver_.connect(target_));
+  UdpSocket unconnected = loopback_udp();
+  EXPECT_OK(unconnected.send_to("?", target_));
+  EXPECT_OK(sender_.connect(target_));
+  EXPECT_OK(sender_.send("?"));
+  EXPECT_TRUE(eventually([&] { return poll_events(sender_.fd()) == (POLLOUT | POLLERR); }));
+  EXPECT_EQ(poll_events(unconnected.fd()), POLLOUT);
+
+  EXPECT_OK(receiver_.connect(sender_.local_address().value()));
+  EXPECT_ERRNO(sender_.send("not sent"), ECONNREFUSED);
+  EXPECT_OK(sender_.send("sent"));
+  EXPECT_EQ(receive_text(receiver_), "sent");
+}
+
+TEST_ON_BOTH(UdpTest, ARefusalIsReportedAheadOfDatagramsThatCameBeforeIt) {
+  EXPECT_OK(sender_.connect(target_));
+  EXPECT_OK(receiver_.send_to("old", sender_.local_address().value()));
+  EXPECT_OK(wait_readable(sender_.fd()));
+  EXPECT_OK(receiver_.connect(target_));
+  EXPECT_OK(sender_.send("?"));
+  EXPECT_TRUE(eventually([&] { return (poll_events(sender_.fd()) & POLLERR) != 0; }));
+  EXPECT_ERRNO(sender_.receive(buffer_), ECONNREFUSED);
+  EXPECT_EQ(receive_text(sender_), "old");
+}
+
+TEST_ON_BOTH(UdpTest, Ipv6AllowsTwentyBytesMore) {
+  absl::StatusOr<UdpSocket> socket = UdpSocket::bind("[::1]:0");
+  const int error = errno_of(socket.status());
+  if (error == EADDRNOTAVAIL || error == EAFNOSUPPORT) GTEST_SKIP() << "no IPv6 loopback here";
+  EXPECT_OK(socket->connect(socket->local_address().value()));
+  EXPECT_ERRNO(socket->send(std::string(65'528, 'x')), EMSGSIZE);
+  EXPECT_OK(socket->send(std::string(65'527, 'x')));
+  EXPECT_EQ(receive_text(*socket).size(), 65'527U);
+}
+
+TEST_ON_BOTH(UdpTest, APortIsTakenUntilItsSocketClosesAndItsDatagramsGoWithIt) {
+  EXPECT_ERRNO(UdpSocket::bind(target_), EADDRINUSE);
+  EXPECT_ERRNO(UdpSocket::bind(":" + std::to_string(target_.port())), EADDRINUSE);
+  EXPECT_OK(sender_.send_to("old", target_));
+  EXPECT_OK(wait_readable(receiver_.fd()));
+  receiver_.close();
+  UdpSocket successor = UdpSocket::bind(target_).value();
+  EXPECT_OK(sender_.send_to("new", target_));
+  EXPECT_EQ(receive_text(successor), "new");
+}
+
+TEST_ON_BOTH(UdpTest, ConnectDropsWhatOthersHadSentAndKeepsWhatThePeerHad) {
   UdpSocket stranger = loopback_udp();
   for (const char* text : {"first", "second"}) {
     EXPECT_OK(stranger.send_to("stranger", target_));
@@ -290,7 +343,7 @@ TEST_F(UdpTest, ConnectDropsWhatOthersHadSentAndKeepsWhatThePeerHad) {
   EXPECT_EQ(receive_text(adopted), "second");
 }
 
-TEST_F(UdpTest, AWildcardServerAnswersFromTheAddressThatWasAsked) {
+TEST_P(UdpTest, AWildcardServerAnswersFromTheAddressThatWasAsked) {
   for (const char* wildcard : {":0", "[::]:0"}) {
     absl::StatusOr<UdpSocket> server = UdpSocket::bind(wildcard);
     if (errno_of(server.status()) == EAFNOSUPPORT) continue;
@@ -313,10 +366,10 @@ TEST_F(UdpTest, AWildcardServerAnswersFromTheAddressThatWasAsked) {
   }
 }
 
-TEST_F(UdpTest, AReceiveEndsOnADatagramAnInterruptionOrAClose) {
-  Runtime runtime({.workers = 1});
+TEST_ON_BOTH(UdpTest, AReceiveEndsOnADatagramAnInterruptionOrAClose) {
+  TestRuntime runtime(1);
   const auto start = [&] {
-    auto fiber = runtime.spawn([&] { return receiver_.receive(buffer_); });
+    auto fiber = runtime.get().spawn([&] { return receiver_.receive(buffer_); });
     settle();
     return fiber;
   };

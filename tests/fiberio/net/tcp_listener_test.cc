@@ -20,6 +20,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "support/behaviour.h"
+#include "support/both.h"
 #include "support/descriptors.h"
 
 namespace fiberio::test {
@@ -27,7 +28,10 @@ namespace {
 
 FIBERIO_BEHAVIOUR_SUITE(TcpListenerTest);
 
-TEST(BindTest, AnAddressInUseIsNamedWithItsErrno) {
+class BindTest : public OnEachBackend {};
+FIBERIO_ON_EACH_BACKEND(BindTest);
+
+TEST_ON_BOTH(BindTest, AnAddressInUseIsNamedWithItsErrno) {
   const TcpListener first = loopback_listener();
   EXPECT_NE(first.local_address().port(), 0);
   const absl::Status status = TcpListener::bind(first.local_address()).status();
@@ -36,7 +40,16 @@ TEST(BindTest, AnAddressInUseIsNamedWithItsErrno) {
   EXPECT_MENTIONS(status, first.local_address().to_string());
 }
 
-TEST(BindTest, AServerCanRestartWhileItsOldConnectionsLinger) {
+TEST_ON_BOTH(BindTest, AWildcardClashesWithEveryAddressAndTwoOthersDoNot) {
+  const TcpListener first = loopback_listener();
+  const std::string port = ":" + std::to_string(first.local_address().port());
+  EXPECT_ERRNO(TcpListener::bind(port), EADDRINUSE);
+  EXPECT_ERRNO(TcpListener::bind("0.0.0.0" + port), EADDRINUSE);
+  EXPECT_OK(TcpListener::bind("127.0.0.2" + port));
+  EXPECT_ERRNO(TcpStream::connect("127.0.0.2" + port), ECONNREFUSED);
+}
+
+TEST_ON_BOTH(BindTest, AServerCanRestartWhileItsOldConnectionsLinger) {
   TcpListener listener = loopback_listener();
   const Address address = listener.local_address();
   const TcpStream client = TcpStream::connect(address).value();
@@ -90,7 +103,7 @@ TEST(ConnectTest, AClientNeverConnectsToItself) {
   if (!has_own_network) GTEST_SKIP() << "a network namespace needs root";
 }
 
-TEST(BindTest, SocketsAreCloseOnExecAndStreamsDoNotDelay) {
+TEST_ON_BOTH(BindTest, SocketsAreCloseOnExecAndStreamsDoNotDelay) {
   const TcpListener listener = loopback_listener();
   const StreamPair pair = StreamPair::connect();
   EXPECT_EQ(fcntl(listener.fd(), F_GETFD), FD_CLOEXEC);
@@ -103,7 +116,7 @@ TEST(BindTest, SocketsAreCloseOnExecAndStreamsDoNotDelay) {
   }
 }
 
-TEST_P(TcpListenerTest, ARefusedConnectionIsNamedWithItsErrno) {
+TEST_ON_BOTH(TcpListenerTest, ARefusedConnectionIsNamedWithItsErrno) {
   // A socket that is bound but not listening refuses, and keeps the port from anyone else.
   const Fd deaf(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const Address any_port = Address::parse("127.0.0.1:0").value();
@@ -121,7 +134,7 @@ TEST_P(TcpListenerTest, ARefusedConnectionIsNamedWithItsErrno) {
   }
 }
 
-TEST_P(TcpListenerTest, Ipv6Works) {
+TEST_ON_BOTH(TcpListenerTest, Ipv6Works) {
   absl::StatusOr<TcpListener> listener = TcpListener::bind("[::1]:0");
   const int error = errno_of(listener.status());
   if (error == EADDRNOTAVAIL || error == EAFNOSUPPORT) GTEST_SKIP() << "no IPv6 loopback here";
@@ -131,7 +144,7 @@ TEST_P(TcpListenerTest, Ipv6Works) {
   EXPECT_EQ(read_to_end(client), "six");
 }
 
-TEST_P(TcpListenerTest, SeveralAcceptorsServeEveryClientOfAnEchoServer) {
+TEST_ON_BOTH(TcpListenerTest, SeveralAcceptorsServeEveryClientOfAnEchoServer) {
   TcpListener listener = loopback_listener();
   const auto accept = [&] {
     for (auto stream = listener.accept(); stream.ok(); stream = listener.accept()) {
@@ -163,7 +176,7 @@ TEST_P(TcpListenerTest, SeveralAcceptorsServeEveryClientOfAnEchoServer) {
   join_all(clients);
 }
 
-TEST_P(TcpListenerTest, AnInterruptedAcceptLeavesTheConnectionQueued) {
+TEST_ON_BOTH(TcpListenerTest, AnInterruptedAcceptLeavesTheConnectionQueued) {
   TcpListener listener = loopback_listener();
   const TcpStream client = TcpStream::connect(listener.local_address()).value();
   runtime().run([&] {
@@ -176,7 +189,7 @@ TEST_P(TcpListenerTest, AnInterruptedAcceptLeavesTheConnectionQueued) {
   });
 }
 
-TEST_P(TcpListenerTest, AnAcceptThatIsCancelledAsAClientComesLeavesNoOtherAsleep) {
+TEST_ON_BOTH(TcpListenerTest, AnAcceptThatIsCancelledAsAClientComesLeavesNoOtherAsleep) {
   TcpListener listener = loopback_listener();
   const Address address = listener.local_address();
   runtime().run([&] {
@@ -214,11 +227,11 @@ TEST_P(TcpListenerTest, AnAcceptThatRunsOutOfDescriptorsLeavesTheConnectionQueue
   });
 }
 
-TEST_P(TcpListenerTest, ClosingFailsWaitingAndLaterAccepts) {
+TEST_ON_BOTH(TcpListenerTest, ClosingFailsWaitingAndLaterAccepts) {
   TcpListener listener = loopback_listener();
   const auto accept = [&] { EXPECT_ERRNO(listener.accept(), EBADF); };
   Fiber<> fiber = runtime().spawn(accept);
-  const std::jthread thread(accept);
+  const ThreadOrFiber thread(accept);
   settle();
   listener.close();
   listener.close();
@@ -227,10 +240,10 @@ TEST_P(TcpListenerTest, ClosingFailsWaitingAndLaterAccepts) {
   EXPECT_EQ(listener.fd(), -1);
 }
 
-TEST(BindTest, AThreadThatWaitsOnAListenerDoesNotKeepItsPortAfterTheClose) {
+TEST_ON_BOTH(BindTest, AThreadThatWaitsOnAListenerDoesNotKeepItsPortAfterTheClose) {
   for (int round = 0; round < 20; ++round) {
     TcpListener listener = loopback_listener();
-    const std::jthread waiter([&, fd = listener.fd()] {
+    const ThreadOrFiber waiter([&, fd = listener.fd()] {
       if (round % 2 == 0) {
         EXPECT_ERRNO(listener.accept(), EBADF);
       } else {
@@ -243,7 +256,7 @@ TEST(BindTest, AThreadThatWaitsOnAListenerDoesNotKeepItsPortAfterTheClose) {
   }
 }
 
-TEST_P(TcpListenerTest, DestructionFailsAWaitingAccept) {
+TEST_ON_BOTH(TcpListenerTest, DestructionFailsAWaitingAccept) {
   auto listener = std::make_unique<TcpListener>(loopback_listener());
   auto acceptor = runtime().spawn({.worker = 0}, [raw = listener.get()] { return raw->accept(); });
   settle();
@@ -251,7 +264,7 @@ TEST_P(TcpListenerTest, DestructionFailsAWaitingAccept) {
   EXPECT_ERRNO(acceptor.join(), EBADF);
 }
 
-TEST(BindTest, AMovedFromListenerIsClosed) {
+TEST_ON_BOTH(BindTest, AMovedFromListenerIsClosed) {
   TcpListener from = loopback_listener();
   const int fd = from.fd();
   TcpListener to = loopback_listener();

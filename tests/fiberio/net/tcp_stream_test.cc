@@ -10,10 +10,10 @@
 #include <random>
 #include <set>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "support/behaviour.h"
+#include "support/both.h"
 #include "support/descriptors.h"
 #include "support/gate.h"
 
@@ -46,8 +46,9 @@ class TcpStreamTest : public Behaviour {
     });
     settle();
     {
-      std::vector<std::unique_ptr<StuckWorker>> stuck(workers());
-      for (int i = 0; i < workers(); ++i) stuck[i] = std::make_unique<StuckWorker>(runtime(), i);
+      // In a simulation the seed decides whether the reader runs meanwhile.
+      std::vector<std::unique_ptr<StuckWorker>> stuck(is_simulated() ? 0 : workers());
+      for (int i = 0; auto& each : stuck) each = std::make_unique<StuckWorker>(runtime(), i++);
       send();
     }
     return reader.join();
@@ -75,17 +76,17 @@ void send_big_message(TcpStream& stream) {
   EXPECT_OK(stream.shutdown_write());
 }
 
-TEST_P(TcpStreamTest, BigTransfersCrossInBothDirectionsAtOnceBetweenFibersAndThreads) {
+TEST_ON_BOTH(TcpStreamTest, BigTransfersCrossInBothDirectionsAtOnceBetweenFibersAndThreads) {
   pair_.shrink_buffers();
   Fiber<> writer = runtime().spawn([&] { send_big_message(client_); });
   Fiber<std::string> reader = runtime().spawn([&] { return read_to_end(client_); });
-  const std::jthread thread([&] { send_big_message(server_); });
+  const ThreadOrFiber thread([&] { send_big_message(server_); });
   EXPECT_TRUE(read_to_end(server_) == big_message());
   EXPECT_TRUE(reader.join() == big_message());
   writer.join();
 }
 
-TEST_P(TcpStreamTest, WriteSendsWhatFitsAndSaysHowMuch) {
+TEST_ON_BOTH(TcpStreamTest, WriteSendsWhatFitsAndSaysHowMuch) {
   pair_.shrink_buffers();
   const std::string data(StreamPair::kMoreThanFits, 'x');
   const std::size_t sent = runtime().run([&] { return client_.write(data); }).value();
@@ -95,7 +96,7 @@ TEST_P(TcpStreamTest, WriteSendsWhatFitsAndSaysHowMuch) {
   EXPECT_EQ(read_to_end(server_).size(), sent);
 }
 
-TEST_P(TcpStreamTest, SpansOfBytesWorkAndOnlyAnEmptyReadIsRefused) {
+TEST_ON_BOTH(TcpStreamTest, SpansOfBytesWorkAndOnlyAnEmptyReadIsRefused) {
   runtime().run([&] {
     EXPECT_CODE(server_.read({}), kInvalidArgument);
     EXPECT_OK(client_.write_all(""));
@@ -109,7 +110,7 @@ TEST_P(TcpStreamTest, SpansOfBytesWorkAndOnlyAnEmptyReadIsRefused) {
   });
 }
 
-TEST_P(TcpStreamTest, AfterShutdownWriteThePeerSeesTheEndAndReadingGoesOn) {
+TEST_ON_BOTH(TcpStreamTest, AfterShutdownWriteThePeerSeesTheEndAndReadingGoesOn) {
   runtime().run([&] {
     EXPECT_OK(client_.shutdown_write());
     EXPECT_EQ(read_some(server_).value(), "");
@@ -119,7 +120,7 @@ TEST_P(TcpStreamTest, AfterShutdownWriteThePeerSeesTheEndAndReadingGoesOn) {
   });
 }
 
-TEST_P(TcpStreamTest, TheEndIsSeenWhenItSharesAnEdgeWithData) {
+TEST_ON_BOTH(TcpStreamTest, TheEndIsSeenWhenItSharesAnEdgeWithData) {
   const auto send = [&] {
     EXPECT_OK(client_.write_all("last words"));
     client_.close();
@@ -127,7 +128,7 @@ TEST_P(TcpStreamTest, TheEndIsSeenWhenItSharesAnEdgeWithData) {
   EXPECT_EQ(read_after_one_edge(SIZE_MAX, send).value(), "last words");
 }
 
-TEST_P(TcpStreamTest, AResetIsSeenWhenItSharesAnEdgeWithData) {
+TEST_ON_BOTH(TcpStreamTest, AResetIsSeenWhenItSharesAnEdgeWithData) {
   const auto send = [&] {
     EXPECT_OK(client_.write_all("last words"));
     abort_connection(client_);
@@ -144,7 +145,7 @@ TEST_P(TcpStreamTest, DataBehindAnUrgentByteIsNotStranded) {
   EXPECT_EQ(read_after_one_edge(11, send).value(), "beforeafter");
 }
 
-TEST_P(TcpStreamTest, AResetWakesTheReaderAndTheWriter) {
+TEST_ON_BOTH(TcpStreamTest, AResetWakesTheReaderAndTheWriter) {
   auto reader = runtime().spawn([&] { return read_some(client_); });
   auto writer = start_stalled_write();
   abort_connection(server_);
@@ -154,7 +155,7 @@ TEST_P(TcpStreamTest, AResetWakesTheReaderAndTheWriter) {
   EXPECT_MENTIONS(written, "write");
 }
 
-TEST_P(TcpStreamTest, AResetThatAWriteHasTakenFailsEveryReadAfterTheData) {
+TEST_ON_BOTH(TcpStreamTest, AResetThatAWriteHasTakenFailsEveryReadAfterTheData) {
   EXPECT_OK(client_.write_all("half a li"));
   abort_connection(client_);
   runtime().run([&] {
@@ -168,7 +169,7 @@ TEST_P(TcpStreamTest, AResetThatAWriteHasTakenFailsEveryReadAfterTheData) {
   });
 }
 
-TEST_P(TcpStreamTest, NoReaderTakesAResetForTheEndWhoeverRacesWithIt) {
+TEST_ON_BOTH(TcpStreamTest, NoReaderTakesAResetForTheEndWhoeverRacesWithIt) {
   for (int round = 0; round < scaled(100); ++round) {
     StreamPair pair = StreamPair::connect();
     std::vector<Fiber<>> fibers;
@@ -184,7 +185,7 @@ TEST_P(TcpStreamTest, NoReaderTakesAResetForTheEndWhoeverRacesWithIt) {
   }
 }
 
-TEST_P(TcpStreamTest, AnEndThatCameBeforeTheResetIsStillAnEnd) {
+TEST_ON_BOTH(TcpStreamTest, AnEndThatCameBeforeTheResetIsStillAnEnd) {
   EXPECT_OK(client_.write_all("all"));
   client_.close();
   runtime().run([&] {
@@ -193,7 +194,7 @@ TEST_P(TcpStreamTest, AnEndThatCameBeforeTheResetIsStillAnEnd) {
   });
 }
 
-TEST_P(TcpStreamTest, WritingToAPeerThatHasGoneRaisesNoSigpipe) {
+TEST_ON_BOTH(TcpStreamTest, WritingToAPeerThatHasGoneRaisesNoSigpipe) {
   const auto former = std::signal(SIGPIPE, SIG_DFL);
   server_.close();
   runtime().run([&] {
@@ -204,7 +205,7 @@ TEST_P(TcpStreamTest, WritingToAPeerThatHasGoneRaisesNoSigpipe) {
   EXPECT_EQ(std::signal(SIGPIPE, former), SIG_DFL);
 }
 
-TEST_P(TcpStreamTest, InterruptedReadsAndWritesTransferNothing) {
+TEST_ON_BOTH(TcpStreamTest, InterruptedReadsAndWritesTransferNothing) {
   runtime().run([&] {
     EXPECT_OK(client_.write_all("one"));
     EXPECT_OK(wait_readable(server_.fd()));
@@ -220,7 +221,7 @@ TEST_P(TcpStreamTest, InterruptedReadsAndWritesTransferNothing) {
   });
 }
 
-TEST_P(TcpStreamTest, NoByteIsLostWhenReadsRaceWithTimeouts) {
+TEST_ON_BOTH(TcpStreamTest, NoByteIsLostWhenReadsRaceWithTimeouts) {
   const std::string sent = big_message().substr(0, scaled(1000));
   Fiber<> writer = runtime().spawn([&] {
     for (std::size_t i = 0; i < sent.size(); ++i) {
@@ -239,7 +240,7 @@ TEST_P(TcpStreamTest, NoByteIsLostWhenReadsRaceWithTimeouts) {
   EXPECT_EQ(received, sent);
 }
 
-TEST_P(TcpStreamTest, SeveralReadersShareTheBytesAndAllSeeTheEnd) {
+TEST_ON_BOTH(TcpStreamTest, SeveralReadersShareTheBytesAndAllSeeTheEnd) {
   std::vector<Fiber<std::string>> readers(4);
   for (auto& reader : readers) reader = runtime().spawn([&] { return read_to_end(server_); });
   send_big_message(client_);
@@ -248,7 +249,7 @@ TEST_P(TcpStreamTest, SeveralReadersShareTheBytesAndAllSeeTheEnd) {
   EXPECT_EQ(total, big_message().size());
 }
 
-TEST_P(TcpStreamTest, ConcurrentWriteAllCallsDoNotInterleave) {
+TEST_ON_BOTH(TcpStreamTest, ConcurrentWriteAllCallsDoNotInterleave) {
   constexpr std::size_t kSize = StreamPair::kMoreThanFits;
   pair_.shrink_buffers();
   const auto write = [&](char mark) { EXPECT_OK(client_.write_all(std::string(kSize, mark))); };
@@ -257,7 +258,7 @@ TEST_P(TcpStreamTest, ConcurrentWriteAllCallsDoNotInterleave) {
     for (const char mark : {'a', 'b', 'c'}) fibers.push_back(spawn([&, mark] { write(mark); }));
     join_all(fibers);
   });
-  const std::jthread thread(write, 'd');
+  const ThreadOrFiber thread([&] { write('d'); });
 
   std::string all;
   while (all.size() < 4 * kSize) all += read_some(server_, std::size_t{64} * 1024).value();
@@ -269,7 +270,7 @@ TEST_P(TcpStreamTest, ConcurrentWriteAllCallsDoNotInterleave) {
   EXPECT_EQ(marks.size(), 4U);
 }
 
-TEST_P(TcpStreamTest, AWriteAndAShutdownWaitForAWriteAllUnderWay) {
+TEST_ON_BOTH(TcpStreamTest, AWriteAndAShutdownWaitForAWriteAllUnderWay) {
   auto writer = start_stalled_write();
   auto latecomer = runtime().spawn([&] { return client_.write("!"); });
   settle();
@@ -280,7 +281,7 @@ TEST_P(TcpStreamTest, AWriteAndAShutdownWaitForAWriteAllUnderWay) {
   EXPECT_OK(closer.join());
 }
 
-TEST_P(TcpStreamTest, AfterATornWriteQueuedAndLaterWritesFailButReadsGoOn) {
+TEST_ON_BOTH(TcpStreamTest, AfterATornWriteQueuedAndLaterWritesFailButReadsGoOn) {
   auto writer = start_stalled_write();
   auto queued = runtime().spawn([&] { return client_.write_all("queued"); });
   settle();
@@ -293,7 +294,7 @@ TEST_P(TcpStreamTest, AfterATornWriteQueuedAndLaterWritesFailButReadsGoOn) {
   EXPECT_EQ(read_some(client_).value(), "reply");
 }
 
-TEST_P(TcpStreamTest, AWriterInterruptedBeforeItsTurnTearsNothing) {
+TEST_ON_BOTH(TcpStreamTest, AWriterInterruptedBeforeItsTurnTearsNothing) {
   auto writer = start_stalled_write();
   auto queued = runtime().spawn([&] { return client_.write_all("queued"); });
   settle();
@@ -307,10 +308,10 @@ TEST_P(TcpStreamTest, AWriterInterruptedBeforeItsTurnTearsNothing) {
   EXPECT_EQ(reader.join().substr(StreamPair::kMoreThanFits), "!");
 }
 
-TEST_P(TcpStreamTest, ClosingFailsEveryWaitingAndLaterCall) {
+TEST_ON_BOTH(TcpStreamTest, ClosingFailsEveryWaitingAndLaterCall) {
   const auto read = [&] { EXPECT_ERRNO(read_some(client_), EBADF); };
   Fiber<> reader = runtime().spawn(read);
-  const std::jthread thread(read);
+  const ThreadOrFiber thread(read);
   auto writer = start_stalled_write();
   auto queued = runtime().spawn([&] { return client_.write_all("queued"); });
   settle();
@@ -326,7 +327,7 @@ TEST_P(TcpStreamTest, ClosingFailsEveryWaitingAndLaterCall) {
   EXPECT_EQ(client_.fd(), -1);
 }
 
-TEST_P(TcpStreamTest, DestructionFailsWaitingCalls) {
+TEST_ON_BOTH(TcpStreamTest, DestructionFailsWaitingCalls) {
   pair_.shrink_buffers();
   auto stream = std::make_unique<TcpStream>(std::move(client_));
   TcpStream& doomed = *stream;
@@ -340,7 +341,7 @@ TEST_P(TcpStreamTest, DestructionFailsWaitingCalls) {
   EXPECT_ERRNO(writer.join(), EBADF);
 }
 
-TEST_P(TcpStreamTest, AssignmentClosesTheFormerConnectionAndEmptiesTheSource) {
+TEST_ON_BOTH(TcpStreamTest, AssignmentClosesTheFormerConnectionAndEmptiesTheSource) {
   StreamPair other = StreamPair::connect();
   client_ = std::move(other.client);
   EXPECT_EQ(runtime().run([&] { return read_to_end(server_); }), "");
@@ -351,7 +352,7 @@ TEST_P(TcpStreamTest, AssignmentClosesTheFormerConnectionAndEmptiesTheSource) {
   EXPECT_EQ(read_some(other.server).value(), "moved");
 }
 
-TEST_P(TcpStreamTest, CallsRacingWithCloseNeverReachWhatReusesTheNumber) {
+TEST_ON_BOTH(TcpStreamTest, CallsRacingWithCloseNeverReachWhatReusesTheNumber) {
   runtime().run([] {
     for (int round = 0; round < scaled(150); ++round) {
       StreamPair old = StreamPair::connect();

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "support/behaviour.h"
+#include "support/both.h"
 #include "support/descriptors.h"
 
 namespace {
@@ -92,11 +93,12 @@ class UdpBatchTest : public OnEachBackend {
   UdpSocket receiver_ = bound();
   const Address origin_ = sender_.local_address().value();
   const Address target_ = receiver_.local_address().value();
-  Runtime runtime_{{.workers = 1, .backend = GetParam()}};
+  TestRuntime test_runtime_{1};
+  Runtime& runtime_ = test_runtime_.get();
 };
 FIBERIO_ON_EACH_BACKEND(UdpBatchTest);
 
-TEST_P(UdpBatchTest, AnyNumberOfDatagramsArriveInOrderOnTheSmallestStack) {
+TEST_ON_BOTH(UdpBatchTest, AnyNumberOfDatagramsArriveInOrderOnTheSmallestStack) {
   const auto exchange = [&] {
     for (const int count : {1, 2, 15, 16, 17, 32, 33, 100}) {
       for (const int slots : {count, count + 1, 3000}) {
@@ -108,14 +110,14 @@ TEST_P(UdpBatchTest, AnyNumberOfDatagramsArriveInOrderOnTheSmallestStack) {
   runtime_.spawn({.stack_size = kMinStackSize}, exchange).join();
 }
 
-TEST_P(UdpBatchTest, WhatHasNoSlotWaitsForTheNextCall) {
+TEST_ON_BOTH(UdpBatchTest, WhatHasNoSlotWaitsForTheNextCall) {
   send_all({"a", "b", "c"});
   Inbox inbox(2);
   EXPECT_EQ(inbox.receive(receiver_), (Texts{"a", "b"}));
   EXPECT_EQ(inbox.receive(receiver_), Texts{"c"});
 }
 
-TEST_P(UdpBatchTest, AReceiveAfterABatchThatEmptiedTheSocketMissesNothing) {
+TEST_ON_BOTH(UdpBatchTest, AReceiveAfterABatchThatEmptiedTheSocketMissesNothing) {
   const auto exchange = [&] {
     Inbox inbox(4);
     Inbox single(1);
@@ -133,7 +135,7 @@ TEST_P(UdpBatchTest, AReceiveAfterABatchThatEmptiedTheSocketMissesNothing) {
   runtime_.run(exchange);
 }
 
-TEST_P(UdpBatchTest, EachDatagramNamesItsSenderAndSaysWhetherItWasCut) {
+TEST_ON_BOTH(UdpBatchTest, EachDatagramNamesItsSenderAndSaysWhetherItWasCut) {
   send_all({"too long", "", "fits"});
   EXPECT_OK(receiver_.send_to("self", target_));
   Inbox inbox(5, 4);
@@ -144,7 +146,7 @@ TEST_P(UdpBatchTest, EachDatagramNamesItsSenderAndSaysWhetherItWasCut) {
   }
 }
 
-TEST_P(UdpBatchTest, NoSlotsOrAnEmptyBufferIsRefusedAndTakesNothing) {
+TEST_ON_BOTH(UdpBatchTest, NoSlotsOrAnEmptyBufferIsRefusedAndTakesNothing) {
   send_all({"kept"});
   EXPECT_MENTIONS(receiver_.receive_batch({}).status(), "there are no slots");
   Inbox inbox(40);
@@ -182,7 +184,7 @@ TEST_P(UdpBatchTest, AWildcardServerAnswersEachFromTheAddressThatItAsked) {
   }
 }
 
-TEST_P(UdpBatchTest, AConnectedSocketDropsWhatOthersHadSentAndLeavesNoGap) {
+TEST_ON_BOTH(UdpBatchTest, AConnectedSocketDropsWhatOthersHadSentAndLeavesNoGap) {
   UdpSocket stranger = bound();
   EXPECT_EQ(stranger.send_batch(addressed(numbers(20), target_)).value(), 20);
   for (const std::string& text : numbers(20)) {
@@ -193,7 +195,7 @@ TEST_P(UdpBatchTest, AConnectedSocketDropsWhatOthersHadSentAndLeavesNoGap) {
   EXPECT_EQ(Inbox(64).receive(receiver_), numbers(20));
 }
 
-TEST_P(UdpBatchTest, ADatagramIsCutOnlyByTheSlotThatItEndsUpIn) {
+TEST_ON_BOTH(UdpBatchTest, ADatagramIsCutOnlyByTheSlotThatItEndsUpIn) {
   EXPECT_OK(bound().send_to("stranger", target_));
   send_all({"first", "second", "third"});
   EXPECT_OK(receiver_.connect(origin_));
@@ -202,7 +204,7 @@ TEST_P(UdpBatchTest, ADatagramIsCutOnlyByTheSlotThatItEndsUpIn) {
   EXPECT_EQ(inbox.receive(receiver_), (Texts{"first", "sec", "third"}));
 }
 
-TEST_P(UdpBatchTest, AMessageWithoutAPeerNeedsAConnectedSocket) {
+TEST_ON_BOTH(UdpBatchTest, AMessageWithoutAPeerNeedsAConnectedSocket) {
   const Messages messages = {{"named", target_}, {"unnamed"}, {"named", target_}};
   EXPECT_EQ(sender_.send_batch(messages).value(), 1);
   EXPECT_ERRNO(sender_.send_batch(std::span(messages).subspan(1)), EDESTADDRREQ);
@@ -211,7 +213,7 @@ TEST_P(UdpBatchTest, AMessageWithoutAPeerNeedsAConnectedSocket) {
   EXPECT_EQ(Inbox(8).receive(receiver_), (Texts{"named", "named", "unnamed", "named"}));
 }
 
-TEST_P(UdpBatchTest, AShortCountStopsAtTheMessageThatCannotBeSent) {
+TEST_ON_BOTH(UdpBatchTest, AShortCountStopsAtTheMessageThatCannotBeSent) {
   const Texts texts = {"a", "b", noise(65'508), "c"};
   const Messages messages = addressed(texts, target_);
   EXPECT_EQ(sender_.send_batch(messages).value(), 2);
@@ -222,7 +224,7 @@ TEST_P(UdpBatchTest, AShortCountStopsAtTheMessageThatCannotBeSent) {
   EXPECT_EQ(Inbox(8).receive(receiver_), (Texts{"a", "b", "c"}));
 }
 
-TEST_P(UdpBatchTest, ARefusalInTheMiddleOfASendIsReportedOnceByTheNextCall) {
+TEST_ON_BOTH(UdpBatchTest, ARefusalInTheMiddleOfASendIsReportedOnceByTheNextCall) {
   // A port that is connected elsewhere refuses, and no other program can take it meanwhile.
   EXPECT_OK(receiver_.connect(target_));
   EXPECT_OK(sender_.connect(target_));
@@ -236,7 +238,7 @@ TEST_P(UdpBatchTest, ARefusalInTheMiddleOfASendIsReportedOnceByTheNextCall) {
   }
 }
 
-TEST_P(UdpBatchTest, OneMessagesOwnErrorIsNotBlamedOnTheNextCall) {
+TEST_ON_BOTH(UdpBatchTest, OneMessagesOwnErrorIsNotBlamedOnTheNextCall) {
   EXPECT_OK(sender_.connect(target_));
   // The kernel refuses the loopback network's broadcast address, without SO_BROADCAST.
   const Address everybody =
@@ -276,7 +278,7 @@ TEST_P(UdpBatchTest, ASendThatIsClosedOrInterruptedUnderAWaitSaysHowManyItSent) 
   EXPECT_ERRNO(sender_.send_batch(addressed(texts, target_)), EBADF);
 }
 
-TEST_P(UdpBatchTest, AReceiveEndsOnADatagramAnInterruptionOrTheSocketsDestruction) {
+TEST_ON_BOTH(UdpBatchTest, AReceiveEndsOnADatagramAnInterruptionOrTheSocketsDestruction) {
   Inbox inbox(4);
   const auto start = [&] {
     auto fiber = runtime_.spawn([&] { return receiver_.receive_batch(inbox.slots); });
