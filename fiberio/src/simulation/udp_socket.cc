@@ -1,5 +1,6 @@
 #include "simulation/udp_socket.h"
 
+#include <cstdint>
 #include <utility>
 
 namespace fiberio::detail {
@@ -10,6 +11,14 @@ constexpr std::size_t kLargestOverIpv6 = 65527;
 constexpr int kDefaultUdpBuffer = 212992;
 // Linux charges a buffer about this much for a datagram, besides its bytes.
 constexpr std::size_t kDatagramOverhead = 768;
+
+// The library never sets SO_BROADCAST, without which Linux refuses these.
+bool is_broadcast(const Address& address) {
+  constexpr std::uint32_t kLoopbackBroadcast = 0x7fffffff;  // 127.255.255.255
+  const in6_addr host = host_of(address);
+  const std::uint32_t ipv4 = ntohl(host.s6_addr32[3]);
+  return IN6_IS_ADDR_V4MAPPED(&host) && (ipv4 == INADDR_BROADCAST || ipv4 == kLoopbackBroadcast);
+}
 
 History::Place destination_of(const Node& node, const SocketName& name) {
   return {.name = node.name.c_str(), .port = name.port};
@@ -27,6 +36,7 @@ bool SimulatedUdp::is_open_to(const SocketName* from) const {
 }
 
 IoResult SimulatedUdp::connect(const Address& address) {
+  if (is_broadcast(address)) return IoResult::failure(EACCES);
   Route route = {};
   if (const IoResult found = find_route(address, route); !found.ok()) return found;
   local_ = route.from;
@@ -43,6 +53,7 @@ IoResult SimulatedUdp::get_peer_address(Address& address) const {
 IoResult SimulatedUdp::send(std::span<const iovec> pieces, const Address* to) {
   if (to == nullptr && !connection_) return IoResult::failure(EDESTADDRREQ);
   if (to != nullptr && to->port() == 0) return IoResult::failure(EINVAL);
+  if (to != nullptr && is_broadcast(*to)) return IoResult::failure(EACCES);
   Route route = connection_.value_or(Route());
   if (const IoResult found = to != nullptr ? find_route(*to, route) : IoResult(); !found.ok())
     return found;
