@@ -12,6 +12,8 @@
 
 namespace fiberio::test {
 
+inline constexpr testing::NetworkFaults kLoopback = {.split = false, .longest_delay = 0s};
+
 enum class Faults : bool { no, yes };
 
 // Runs `test` under several seeds on a network that delivers at once and whole, as loopback does.
@@ -21,9 +23,11 @@ inline void explore_networks(Faults faults, void (*test)()) {
     test();
     return absl::OkStatus();
   };
-  (void)faults;
-  (void)body;
-  GTEST_SKIP() << "sockets are not simulated yet";
+  constexpr int kSeeds = scaled(20);
+  ASSERT_OK(testing::explore(kSeeds, {.network = kLoopback}, body)) << "without faults";
+  if (faults == Faults::yes) {
+    EXPECT_OK(testing::explore(kSeeds, body)) << "with faults";
+  }
 }
 
 // Each run gets a fixture of its own, which is made and destroyed inside the simulation.

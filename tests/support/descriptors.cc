@@ -18,7 +18,7 @@ Fd::Fd(int fd) : fd_(fd) {
 }
 
 void Fd::close() {
-  if (fd_ >= 0) ::close(std::exchange(fd_, -1));
+  if (fd_ >= 0) kernel->close(std::exchange(fd_, -1));
 }
 
 Pipe::Pipe() {
@@ -45,9 +45,16 @@ void empty(int fd) {
   while (read(fd, block.data(), block.size()) > 0) continue;
 }
 
+int get_option(int fd, int level, int name) {
+  int value = -1;
+  socklen_t size = sizeof value;
+  EXPECT_EQ(kernel->getsockopt(fd, level, name, &value, &size), 0);
+  return value;
+}
+
 int poll_events(int fd) {
   pollfd polled = {.fd = fd, .events = POLLIN | POLLOUT | POLLRDHUP, .revents = 0};
-  EXPECT_GE(poll(&polled, 1, 0), 0);
+  EXPECT_GE(kernel->poll(&polled, 1, 0), 0);
   return polled.revents;
 }
 
@@ -62,13 +69,17 @@ StreamPair StreamPair::connect() {
 void StreamPair::shrink_buffers() const {
   // Much smaller, and the window falls below loopback's segment size and stalls on probe timers.
   const int size = 128 * 1024;
-  EXPECT_EQ(setsockopt(client.fd(), SOL_SOCKET, SO_SNDBUF, &size, sizeof size), 0);
-  EXPECT_EQ(setsockopt(server.fd(), SOL_SOCKET, SO_RCVBUF, &size, sizeof size), 0);
+  EXPECT_EQ(kernel->setsockopt(client.fd(), SOL_SOCKET, SO_SNDBUF, &size, sizeof size), 0);
+  EXPECT_EQ(kernel->setsockopt(server.fd(), SOL_SOCKET, SO_RCVBUF, &size, sizeof size), 0);
+}
+
+void reset_on_close(int fd) {
+  const linger at_once = {.l_onoff = 1, .l_linger = 0};
+  EXPECT_EQ(kernel->setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once), 0);
 }
 
 void abort_connection(TcpStream& stream) {
-  const linger at_once = {.l_onoff = 1, .l_linger = 0};
-  EXPECT_EQ(setsockopt(stream.fd(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once), 0);
+  reset_on_close(stream.fd());
   stream.close();
 }
 

@@ -7,10 +7,14 @@
 #include <absl/status/statusor.h>
 
 #include <fiberio/fiberio.h>
+#include <fiberio/reactor/detail/libc.h>  // IWYU pragma: export
 
 #include "support/streams.h"  // IWYU pragma: export
 
 namespace fiberio::test {
+
+// Calls through this table reach a simulated descriptor as well as a real one.
+using detail::kernel;
 
 // A descriptor that is closed behind fiberio's back.
 class Fd {
@@ -48,6 +52,8 @@ struct Pipe {
 void fill(int fd);
 void empty(int fd);
 
+int get_option(int fd, int level, int name);
+
 // What poll reports at once, when it is asked for POLLIN, POLLOUT and POLLRDHUP.
 int poll_events(int fd);
 
@@ -66,7 +72,9 @@ struct StreamPair {
   TcpStream server;
 };
 
-// Closes with a reset in place of a FIN.
+// Makes the close send a reset in place of a FIN.
+void reset_on_close(int fd);
+// Closes in that way.
 void abort_connection(TcpStream& stream);
 
 }  // namespace fiberio::test

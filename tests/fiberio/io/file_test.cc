@@ -46,7 +46,7 @@ TEST_ON_BOTH(FileTest, WhatIsWrittenAtAnOffsetIsReadBackThere) {
     EXPECT_EQ(part, "bcd...");
     EXPECT_EQ(file.read_at(12, part).value(), 0U);
     EXPECT_EQ(file.read_all().value(), "01234567abcd");
-    EXPECT_NE(fcntl(file.fd(), F_GETFD) & FD_CLOEXEC, 0);
+    EXPECT_NE(kernel->fcntl(file.fd(), F_GETFD) & FD_CLOEXEC, 0);
     EXPECT_OK(file.close());
     EXPECT_ERRNO(file.close(), EBADF);
     EXPECT_ERRNO(file.read_at(0, part), EBADF);
@@ -94,7 +94,7 @@ TEST_ON_BOTH(FileTest, BadInputIsRefusedByName) {
 
 TEST_ON_BOTH(FileTest, AWholeFileIsReadWhateverSizeItClaims) {
   runtime().run([&] {
-    const std::string big = noise(300'000);
+    static const std::string big = noise(300'000);
     EXPECT_OK(holding(big).close());
     EXPECT_TRUE(read_file(path_).value() == big);
     if (is_simulated()) return;

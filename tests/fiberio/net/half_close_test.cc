@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <string>
+#include <string_view>
 
 #include "support/behaviour.h"
 #include "support/both.h"
@@ -172,6 +173,7 @@ TEST_ON_BOTH(HalfCloseTest, AResetAfterThePeersEndIsABrokenPipe) {
 
 TEST_ON_BOTH(HalfCloseTest, AnAbortAfterBothEndsSendsNoReset) {
   EXPECT_OK(peer_.shutdown_write());
+  await_end(stream_);
   EXPECT_OK(write("unread"));
   EXPECT_OK(stream_.shutdown_write());
   await_end(peer_);
@@ -229,6 +231,32 @@ TEST_ON_BOTH(HalfCloseTest, AResetOvertakesAFullWindow) {
   EXPECT_ERRNO(peer_.write("x"), ECONNRESET);
 }
 
+TEST_ON_BOTH(HalfCloseTest, AnEndThatCameBeforeAnAdoptionIsSeenAfterTheData) {
+  EXPECT_OK(peer_.write_all("all"));
+  EXPECT_OK(peer_.shutdown_write());
+  await_end(stream_);
+  stream_ = TcpStream::adopt(stream_.release().value()).value();
+  EXPECT_EQ(runtime_.run([&] { return read_to_end(stream_); }), "all");
+}
+
+// A crash that tells the peer nothing can only be simulated.
+TEST(WindowProbeTest, AWriterAtAFullWindowIsResetOnceItsPeerHasRestarted) {
+  EXPECT_OK(testing::explore(20, [] {
+    testing::Host& host = testing::add_host("db", [] {
+      TcpListener listener = TcpListener::bind(":7000").value();
+      return serve(listener, [](TcpStream& /*stream*/) { return sleep_for_ever(); }).status();
+    });
+    settle();
+    TcpStream stream = TcpStream::connect("db:7000").value();
+    auto writer =
+        spawn([&] { return stream.write_all(std::string(StreamPair::kMoreThanFits, 'w')); });
+    settle();
+    host.restart();
+    EXPECT_ERRNO(writer.join(), ECONNRESET);
+    return absl::OkStatus();
+  }));
+}
+
 class BacklogTest : public HalfCloseTest {
  protected:
   BacklogTest() {
@@ -264,16 +292,21 @@ TEST_ON_BOTH(BacklogTest, AConnectionThatEndsInTheQueueIsAcceptedWithItsData) {
   close_plainly(stream_);
   settle();
   peer_ = listener_.accept().value();
-  EXPECT_EQ(read_to_end(peer_), "early");
+  EXPECT_EQ(runtime_.run([&] { return read_to_end(peer_); }), "early");
 }
 
 TEST_ON_BOTH(BacklogTest, AConnectionThatIsResetInTheQueueIsAcceptedWithItsError) {
   const Address origin = stream_.local_address().value();
+  EXPECT_OK(write("x"));
+  settle();
   abort_connection(stream_);
   settle();
   peer_ = listener_.accept().value();
   EXPECT_EQ(peer_.peer_address(), origin);
-  EXPECT_ERRNO(read_some(peer_), ECONNRESET);
+  runtime_.run([&] {
+    EXPECT_EQ(read_some(peer_).value(), "x");
+    EXPECT_ERRNO(read_some(peer_), ECONNRESET);
+  });
 }
 
 }  // namespace

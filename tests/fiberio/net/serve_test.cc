@@ -204,7 +204,7 @@ TEST_P(ServeTest, AConnectionThatDiedInTheQueueIsPassedOverInSilence) {
   EXPECT_TRUE(errors_.empty());
 }
 
-TEST_ON_BOTH(ServeTest, WhenAcceptingFailsForGoodItCutsEveryConnectionAndSaysWhy) {
+TEST_P(ServeTest, WhenAcceptingFailsForGoodItCutsEveryConnectionAndSaysWhy) {
   Server server = start(runtime_, usual());
   TcpStream client = served();
   settle();

@@ -29,13 +29,6 @@
 namespace fiberio::test {
 namespace {
 
-int option(int fd, int level, int name) {
-  int value = -1;
-  socklen_t size = sizeof value;
-  EXPECT_EQ(getsockopt(fd, level, name, &value, &size), 0);
-  return value;
-}
-
 using detail::is_blocking;
 
 UdpSocket loopback_udp() { return UdpSocket::bind("127.0.0.1:0").value(); }
@@ -64,17 +57,17 @@ TEST_ON_BOTH(SocketTest, EachEndKnowsBothAddresses) {
 
 TEST_ON_BOTH(SocketTest, KeepaliveAndNoDelayReachTheKernel) {
   const int fd = client_.fd();
-  EXPECT_EQ(option(fd, SOL_SOCKET, SO_KEEPALIVE), 0);
+  EXPECT_EQ(get_option(fd, SOL_SOCKET, SO_KEEPALIVE), 0);
   EXPECT_OK(client_.set_keepalive(Keepalive{.idle = 7s, .interval = 5s, .probes = 3}));
-  EXPECT_EQ(option(fd, SOL_SOCKET, SO_KEEPALIVE), 1);
-  EXPECT_EQ(option(fd, IPPROTO_TCP, TCP_KEEPIDLE), 7);
-  EXPECT_EQ(option(fd, IPPROTO_TCP, TCP_KEEPINTVL), 5);
-  EXPECT_EQ(option(fd, IPPROTO_TCP, TCP_KEEPCNT), 3);
+  EXPECT_EQ(get_option(fd, SOL_SOCKET, SO_KEEPALIVE), 1);
+  EXPECT_EQ(get_option(fd, IPPROTO_TCP, TCP_KEEPIDLE), 7);
+  EXPECT_EQ(get_option(fd, IPPROTO_TCP, TCP_KEEPINTVL), 5);
+  EXPECT_EQ(get_option(fd, IPPROTO_TCP, TCP_KEEPCNT), 3);
   EXPECT_OK(client_.set_keepalive(std::nullopt));
-  EXPECT_EQ(option(fd, SOL_SOCKET, SO_KEEPALIVE), 0);
+  EXPECT_EQ(get_option(fd, SOL_SOCKET, SO_KEEPALIVE), 0);
   EXPECT_CODE(client_.set_keepalive(Keepalive{.idle = 0s}), kInvalidArgument);
   EXPECT_OK(client_.set_no_delay(false));
-  EXPECT_EQ(option(fd, IPPROTO_TCP, TCP_NODELAY), 0);
+  EXPECT_EQ(get_option(fd, IPPROTO_TCP, TCP_NODELAY), 0);
 }
 
 TEST_ON_BOTH(SocketTest, BufferSizesAreDoubledAndZeroLeavesOneAlone) {
@@ -114,7 +107,7 @@ TEST_ON_BOTH(SocketTest, AnIpv6ListenerTakesIpv4ClientsToo) {
 }
 
 TEST_ON_BOTH(SocketTest, AVectoredWriteSendsThousandsOfPiecesInOrderAcrossPartialWrites) {
-  const std::string data = noise(StreamPair::kMoreThanFits);
+  static const std::string data = noise(StreamPair::kMoreThanFits);
   std::vector<std::string_view> pieces(100);
   for (std::string_view rest = data; !rest.empty(); rest.remove_prefix(pieces.back().size())) {
     pieces.push_back(rest.substr(0, pieces.size() % 7 * 101));
@@ -136,7 +129,7 @@ TEST_ON_BOTH(SocketTest, AVectoredWriteSendsThousandsOfPiecesInOrderAcrossPartia
   check(pipe.writer, pipe.reader);
 }
 
-TEST_ON_BOTH(SocketTest, TryReadNeverWaitsAndIgnoresInterruption) {
+TEST_ON_BOTH_WITHOUT_FAULTS(SocketTest, TryReadNeverWaitsAndIgnoresInterruption) {
   std::array<char, 8> buffer = {};
   EXPECT_ERRNO(server_.try_read(buffer), EAGAIN);
   EXPECT_CODE(server_.try_read({}), kInvalidArgument);
@@ -257,7 +250,7 @@ TEST_ON_BOTH(UdpTest, DatagramsKeepTheirBoundariesFromEmptyToLargest) {
     EXPECT_OK(sender_.send_to(text, target_));
     EXPECT_TRUE(receive_text(receiver_) == text);
   }
-  EXPECT_ERRNO(sender_.send_to(noise(65'508), target_), EMSGSIZE);
+  EXPECT_ERRNO(sender_.send_to(std::string(65'508, 'x'), target_), EMSGSIZE);
 }
 
 TEST_ON_BOTH(UdpTest, ADatagramNamesItsSenderAndSaysWhetherItWasCut) {
@@ -308,6 +301,13 @@ TEST_ON_BOTH(UdpTest, ARefusalIsReportedAheadOfDatagramsThatCameBeforeIt) {
   EXPECT_TRUE(eventually([&] { return (poll_events(sender_.fd()) & POLLERR) != 0; }));
   EXPECT_ERRNO(sender_.receive(buffer_), ECONNREFUSED);
   EXPECT_EQ(receive_text(sender_), "old");
+}
+
+TEST_ON_BOTH(UdpTest, ABroadcastIsRefused) {
+  const Address everybody =
+      Address::parse("127.255.255.255:" + std::to_string(target_.port())).value();
+  EXPECT_ERRNO(sender_.send_to("all", everybody), EACCES);
+  EXPECT_ERRNO(sender_.connect(everybody), EACCES);
 }
 
 TEST_ON_BOTH(UdpTest, Ipv6AllowsTwentyBytesMore) {

@@ -19,6 +19,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "net/socket.h"
 #include "support/behaviour.h"
 #include "support/both.h"
 #include "support/descriptors.h"
@@ -106,24 +107,21 @@ TEST(ConnectTest, AClientNeverConnectsToItself) {
 TEST_ON_BOTH(BindTest, SocketsAreCloseOnExecAndStreamsDoNotDelay) {
   const TcpListener listener = loopback_listener();
   const StreamPair pair = StreamPair::connect();
-  EXPECT_EQ(fcntl(listener.fd(), F_GETFD), FD_CLOEXEC);
+  EXPECT_EQ(kernel->fcntl(listener.fd(), F_GETFD), FD_CLOEXEC);
   for (const int fd : {pair.client.fd(), pair.server.fd()}) {
-    EXPECT_EQ(fcntl(fd, F_GETFD), FD_CLOEXEC);
-    int no_delay = 0;
-    socklen_t size = sizeof no_delay;
-    EXPECT_EQ(getsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &no_delay, &size), 0);
-    EXPECT_NE(no_delay, 0);
+    EXPECT_EQ(kernel->fcntl(fd, F_GETFD), FD_CLOEXEC);
+    EXPECT_NE(get_option(fd, IPPROTO_TCP, TCP_NODELAY), 0);
   }
 }
 
 TEST_ON_BOTH(TcpListenerTest, ARefusedConnectionIsNamedWithItsErrno) {
   // A socket that is bound but not listening refuses, and keeps the port from anyone else.
-  const Fd deaf(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const Fd deaf(detail::open_socket(AF_INET, SOCK_STREAM).release());
   const Address any_port = Address::parse("127.0.0.1:0").value();
-  ASSERT_EQ(bind(deaf.get(), any_port.data(), any_port.size()), 0);
+  ASSERT_EQ(kernel->bind(deaf.get(), any_port.data(), any_port.size()), 0);
   sockaddr bound = {};
   socklen_t size = sizeof bound;
-  ASSERT_EQ(getsockname(deaf.get(), &bound, &size), 0);
+  ASSERT_EQ(kernel->getsockname(deaf.get(), &bound, &size), 0);
   const std::string target = Address(&bound, size).to_string();
 
   const auto connect = [&] { return TcpStream::connect(target).status(); };
@@ -167,7 +165,7 @@ TEST_ON_BOTH(TcpListenerTest, SeveralAcceptorsServeEveryClientOfAnEchoServer) {
       TcpStream stream = TcpStream::connect(listener.local_address()).value();
       for (int round = 0; round < 10; ++round) {
         EXPECT_OK(stream.write_all(message));
-        EXPECT_EQ(read_some(stream).value(), message);
+        EXPECT_EQ(read_exactly(stream, message.size()).value(), message);
       }
       EXPECT_OK(stream.shutdown_write());
       EXPECT_EQ(read_to_end(stream), "");
@@ -202,8 +200,9 @@ TEST_ON_BOTH(TcpListenerTest, AnAcceptThatIsCancelledAsAClientComesLeavesNoOther
       const Pin pin;
       std::array acceptors = {spawn(here, accept), spawn(here, accept)};
       EXPECT_OK(this_fiber::sleep_for(1ms));  // The worker submits them before it sleeps.
-      const Fd client(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-      ASSERT_EQ(connect(client.get(), address.data(), address.size()), 0);
+      const Fd client(detail::open_socket(AF_INET, SOCK_STREAM).release());
+      ASSERT_TRUE(kernel->connect(client.get(), address.data(), address.size()) == 0 ||
+                  errno == EINPROGRESS);
       acceptors[victim].cancel();
       EXPECT_OK(accepted.wait());
     }

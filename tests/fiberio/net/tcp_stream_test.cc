@@ -1,15 +1,14 @@
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <random>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "support/behaviour.h"
@@ -61,14 +60,16 @@ class TcpStreamTest : public Behaviour {
 INSTANTIATE_TEST_SUITE_P(, TcpStreamTest, ::testing::ValuesIn(configs({1, 2, 8})),
                          ::testing::PrintToStringParamName());
 
-const std::string& big_message() {
-  static const std::string message = [] {
-    std::string bytes(scaled(8'000'000), '\0');
-    std::ranges::generate(bytes,
-                          [random = std::minstd_rand()]() mutable { return char(random()); });
-    return bytes;
-  }();
-  return message;
+std::string_view big_message() {
+  static const std::string message = noise(scaled(8'000'000));
+  // A simulation sends it again for each seed.
+  return std::string_view(message).substr(0, is_simulated() ? StreamPair::kMoreThanFits : SIZE_MAX);
+}
+
+void write_until_it_fails(TcpStream& stream) {
+  while (stream.write("x").ok()) {
+    if (is_simulated()) settle();  // Virtual time stands still while a fiber spins.
+  }
 }
 
 void send_big_message(TcpStream& stream) {
@@ -96,7 +97,7 @@ TEST_ON_BOTH(TcpStreamTest, WriteSendsWhatFitsAndSaysHowMuch) {
   EXPECT_EQ(read_to_end(server_).size(), sent);
 }
 
-TEST_ON_BOTH(TcpStreamTest, SpansOfBytesWorkAndOnlyAnEmptyReadIsRefused) {
+TEST_ON_BOTH_WITHOUT_FAULTS(TcpStreamTest, SpansOfBytesWorkAndOnlyAnEmptyReadIsRefused) {
   runtime().run([&] {
     EXPECT_CODE(server_.read({}), kInvalidArgument);
     EXPECT_OK(client_.write_all(""));
@@ -116,7 +117,7 @@ TEST_ON_BOTH(TcpStreamTest, AfterShutdownWriteThePeerSeesTheEndAndReadingGoesOn)
     EXPECT_EQ(read_some(server_).value(), "");
     EXPECT_EQ(read_some(server_).value(), "");
     EXPECT_OK(server_.write_all("reply"));
-    EXPECT_EQ(read_some(client_).value(), "reply");
+    EXPECT_EQ(read_exactly(client_, 5).value(), "reply");
   });
 }
 
@@ -159,7 +160,7 @@ TEST_ON_BOTH(TcpStreamTest, AResetThatAWriteHasTakenFailsEveryReadAfterTheData) 
   EXPECT_OK(client_.write_all("half a li"));
   abort_connection(client_);
   runtime().run([&] {
-    while (server_.write("x").ok()) continue;
+    write_until_it_fails(server_);
     BufferedReader reader(server_);
     EXPECT_ERRNO(reader.read_line(), ECONNRESET);
     EXPECT_EQ(reader.read_exact(9).value(), "half a li");
@@ -169,7 +170,7 @@ TEST_ON_BOTH(TcpStreamTest, AResetThatAWriteHasTakenFailsEveryReadAfterTheData) 
   });
 }
 
-TEST_ON_BOTH(TcpStreamTest, NoReaderTakesAResetForTheEndWhoeverRacesWithIt) {
+TEST_ON_BOTH_WITHOUT_FAULTS(TcpStreamTest, NoReaderTakesAResetForTheEndWhoeverRacesWithIt) {
   for (int round = 0; round < scaled(100); ++round) {
     StreamPair pair = StreamPair::connect();
     std::vector<Fiber<>> fibers;
@@ -189,7 +190,7 @@ TEST_ON_BOTH(TcpStreamTest, AnEndThatCameBeforeTheResetIsStillAnEnd) {
   EXPECT_OK(client_.write_all("all"));
   client_.close();
   runtime().run([&] {
-    while (server_.write("x").ok()) continue;
+    write_until_it_fails(server_);
     EXPECT_EQ(read_to_end(server_), "all");
   });
 }
@@ -198,7 +199,7 @@ TEST_ON_BOTH(TcpStreamTest, WritingToAPeerThatHasGoneRaisesNoSigpipe) {
   const auto former = std::signal(SIGPIPE, SIG_DFL);
   server_.close();
   runtime().run([&] {
-    while (client_.write("x").ok()) continue;
+    write_until_it_fails(client_);
     EXPECT_ERRNO(client_.write("x"), EPIPE);
   });
   EXPECT_ERRNO(client_.write_all("x"), EPIPE);
@@ -222,7 +223,7 @@ TEST_ON_BOTH(TcpStreamTest, InterruptedReadsAndWritesTransferNothing) {
 }
 
 TEST_ON_BOTH(TcpStreamTest, NoByteIsLostWhenReadsRaceWithTimeouts) {
-  const std::string sent = big_message().substr(0, scaled(1000));
+  const std::string_view sent = big_message().substr(0, scaled(1000));
   Fiber<> writer = runtime().spawn([&] {
     for (std::size_t i = 0; i < sent.size(); ++i) {
       EXPECT_OK(this_fiber::sleep_for(i % 5 * 15us));
@@ -291,7 +292,7 @@ TEST_ON_BOTH(TcpStreamTest, AfterATornWriteQueuedAndLaterWritesFailButReadsGoOn)
   EXPECT_CODE(client_.write("x"), kFailedPrecondition);
   EXPECT_CODE(client_.write_all("x"), kFailedPrecondition);
   EXPECT_OK(server_.write_all("reply"));
-  EXPECT_EQ(read_some(client_).value(), "reply");
+  EXPECT_EQ(read_exactly(client_, 5).value(), "reply");
 }
 
 TEST_ON_BOTH(TcpStreamTest, AWriterInterruptedBeforeItsTurnTearsNothing) {
@@ -349,7 +350,7 @@ TEST_ON_BOTH(TcpStreamTest, AssignmentClosesTheFormerConnectionAndEmptiesTheSour
   EXPECT_ERRNO(other.client.write_all("x"), EBADF);
   EXPECT_ERRNO(read_some(other.client), EBADF);
   EXPECT_OK(client_.write_all("moved"));
-  EXPECT_EQ(read_some(other.server).value(), "moved");
+  EXPECT_EQ(read_exactly(other.server, 5).value(), "moved");
 }
 
 TEST_ON_BOTH(TcpStreamTest, CallsRacingWithCloseNeverReachWhatReusesTheNumber) {
