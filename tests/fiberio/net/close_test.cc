@@ -209,13 +209,16 @@ TEST_ON_BOTH(CloseTest, AnInterruptedFinishClosesAndStillDelivers) {
   EXPECT_TRUE(read_to_end(peer_) == sent);
 }
 
+class CloseLimitTest : public OnEachBackend {};
+INSTANTIATE_TEST_SUITE_P(, CloseLimitTest, ::testing::Values(Backend::epoll), name_of_backend);
+
 // Side by side, since each takes its limit in real time.
-TEST(CloseLimitTest, APeerThatNeverReadsOrNeverEndsIsGivenUp) {
+TEST_ON_BOTH(CloseLimitTest, APeerThatNeverReadsOrNeverEndsIsGivenUp) {
   StreamPair finished = StreamPair::connect();
   StreamPair closed = StreamPair::connect();
   StreamPair flooded = StreamPair::connect();
   ::testing::internal::CaptureStderr();
-  Runtime({.workers = 1}).run([&] {
+  TestRuntime(1).get().run([&] {
     for (StreamPair* pair : {&finished, &closed}) {
       pair->shrink_buffers();
       write_what_fits(pair->client);
@@ -229,6 +232,7 @@ TEST(CloseLimitTest, APeerThatNeverReadsOrNeverEndsIsGivenUp) {
     EXPECT_EQ(read_some(flooded.server).value(), "go away");
     EXPECT_ERRNO(finisher.join(), ETIMEDOUT);
   });
+  if (is_simulated()) settle();  // No runtime's destructor has waited for the close.
   EXPECT_MENTIONS(::testing::internal::GetCapturedStderr(), "had not taken its last");
 }
 
