@@ -6,8 +6,10 @@
 #include <cerrno>
 #include <cstdlib>
 #include <string>
+#include <string_view>
 
 #include "support/behaviour.h"
+#include "support/both.h"
 #include "support/descriptors.h"
 #include "support/gate.h"
 
@@ -17,7 +19,10 @@ namespace {
 // Writes until the kernel takes no more, so that most of it is still on this side.
 std::string write_what_fits(TcpStream& stream) {
   static const std::string kBytes = noise(StreamPair::kMoreThanFits);
-  return kBytes.substr(0, stream.write(kBytes).value());
+  std::size_t sent = stream.write(kBytes).value();
+  // A simulated write returns before its bytes leave, which then makes room for more.
+  if (is_simulated()) sent += stream.write(std::string_view(kBytes).substr(sent)).value();
+  return kBytes.substr(0, sent);
 }
 
 // The peer's side: it answers each piece, and gives up if it cannot, as servers do.
@@ -40,26 +45,27 @@ class CloseTest : public OnEachBackend {
     EXPECT_OK(wait_readable(stream_.fd()));
   }
 
-  Runtime runtime_{{.workers = 1, .backend = GetParam()}};
+  TestRuntime test_runtime_{1};
+  Runtime& runtime_ = test_runtime_.get();
   StreamPair pair_ = StreamPair::connect();
   TcpStream& stream_ = pair_.client;
   TcpStream& peer_ = pair_.server;
 };
 FIBERIO_ON_EACH_BACKEND(CloseTest);
 
-TEST_P(CloseTest, UnreadInputCostsNothingAndAFiberDoesNotWait) {
+TEST_ON_BOTH(CloseTest, UnreadInputCostsNothingAndAFiberDoesNotWait) {
   leave_input_unread();
   runtime_.run([&] {
     const std::string sent = write_what_fits(stream_);
     bool has_switched = false;
     const Fiber<> other = spawn([&] { has_switched = true; });
     stream_.close();
-    EXPECT_FALSE(has_switched);
+    EXPECT_FALSE(has_switched && !is_simulated());  // A simulation may switch at any call.
     EXPECT_TRUE(read_to_end(peer_) == sent);
   });
 }
 
-TEST_P(CloseTest, DestructionAssignmentAndAHalfCloseFirstDeliverToo) {
+TEST_ON_BOTH(CloseTest, DestructionAssignmentAndAHalfCloseFirstDeliverToo) {
   for (const auto end : {+[](TcpStream& stream) { TcpStream(std::move(stream)); },
                          +[](TcpStream& stream) { stream = StreamPair::connect().client; },
                          +[](TcpStream& stream) {
@@ -74,7 +80,7 @@ TEST_P(CloseTest, DestructionAssignmentAndAHalfCloseFirstDeliverToo) {
   }
 }
 
-TEST_P(CloseTest, APeerThatHasHalfClosedGetsEverythingThoughItsInputLiesUnread) {
+TEST_ON_BOTH(CloseTest, APeerThatHasHalfClosedGetsEverythingThoughItsInputLiesUnread) {
   leave_input_unread();
   EXPECT_OK(peer_.shutdown_write());
   const std::string sent = write_what_fits(stream_);
@@ -82,7 +88,7 @@ TEST_P(CloseTest, APeerThatHasHalfClosedGetsEverythingThoughItsInputLiesUnread) 
   EXPECT_TRUE(read_to_end(peer_) == sent);
 }
 
-TEST_P(CloseTest, APeerThatIsStillSendingGetsTheReply) {
+TEST_ON_BOTH(CloseTest, APeerThatIsStillSendingGetsTheReply) {
   runtime_.run([&] {
     EXPECT_OK(stream_.write_all("too large"));
     stream_.close();
@@ -91,7 +97,7 @@ TEST_P(CloseTest, APeerThatIsStillSendingGetsTheReply) {
   EXPECT_EQ(read_to_end(peer_), "too large");
 }
 
-TEST_P(CloseTest, AnInterruptedFibersCloseDeliversToo) {
+TEST_ON_BOTH(CloseTest, AnInterruptedFibersCloseDeliversToo) {
   leave_input_unread();
   const std::string sent = write_what_fits(stream_);
   runtime_.run([&] {
@@ -101,7 +107,7 @@ TEST_P(CloseTest, AnInterruptedFibersCloseDeliversToo) {
   EXPECT_TRUE(read_to_end(peer_) == sent);
 }
 
-TEST_P(CloseTest, APlainThreadsCloseDeliversToo) {
+TEST_ON_BOTH(CloseTest, APlainThreadsCloseDeliversToo) {
   leave_input_unread();
   const std::string sent = write_what_fits(stream_);
   stream_.close();
@@ -109,9 +115,9 @@ TEST_P(CloseTest, APlainThreadsCloseDeliversToo) {
   peer_.close();
 }
 
-TEST_P(CloseTest, AServersHandlerMayReturnWithoutReadingTheRequest) {
+TEST_ON_BOTH(CloseTest, AServersHandlerMayReturnWithoutReadingTheRequest) {
   TcpListener listener = loopback_listener();
-  const std::string reply = noise(4 * StreamPair::kMoreThanFits);
+  static const std::string reply = noise(4 * StreamPair::kMoreThanFits);
   TcpStream client = TcpStream::connect(listener.local_address()).value();
   EXPECT_OK(client.write_all("request"));
   const auto server = runtime_.spawn(
@@ -119,7 +125,7 @@ TEST_P(CloseTest, AServersHandlerMayReturnWithoutReadingTheRequest) {
   EXPECT_TRUE(read_to_end(client) == reply);
 }
 
-TEST_P(CloseTest, ADownloadThatIsGivenUpIsResetAtOnce) {
+TEST_ON_BOTH_WITHOUT_FAULTS(CloseTest, ADownloadThatIsGivenUpIsResetAtOnce) {
   EXPECT_OK(stream_.write_all("request"));
   EXPECT_OK(read_some(peer_));
   leave_input_unread();
@@ -164,7 +170,7 @@ TEST_P(CloseTest, AThreadsCloseDoesNotWaitForAStuckWorkersRead) {
   EXPECT_EQ(read_to_end(peer_), "x");
 }
 
-TEST_P(CloseTest, FinishSucceedsOnceThePeerHasEverything) {
+TEST_ON_BOTH(CloseTest, FinishSucceedsOnceThePeerHasEverything) {
   leave_input_unread();
   const std::string sent = write_what_fits(stream_);
   EXPECT_GT(stream_.in_transit(), 0U);
@@ -175,7 +181,7 @@ TEST_P(CloseTest, FinishSucceedsOnceThePeerHasEverything) {
   EXPECT_ERRNO(stream_.finish(), EBADF);
 }
 
-TEST_P(CloseTest, FinishReportsAPeerThatClosesWithoutReading) {
+TEST_ON_BOTH(CloseTest, FinishReportsAPeerThatClosesWithoutReading) {
   write_what_fits(stream_);
   auto finisher = runtime_.spawn([&] { return stream_.finish(); });
   settle();
@@ -183,7 +189,7 @@ TEST_P(CloseTest, FinishReportsAPeerThatClosesWithoutReading) {
   EXPECT_ERRNO(finisher.join(), ECONNRESET);
 }
 
-TEST_P(CloseTest, FinishReportsAPeerThatHadGoneBeforeTheWrite) {
+TEST_ON_BOTH(CloseTest, FinishReportsAPeerThatHadGoneBeforeTheWrite) {
   peer_.close();
   EXPECT_EQ(read_some(stream_).value(), "");
   EXPECT_OK(stream_.write_all("too late"));
@@ -192,7 +198,7 @@ TEST_P(CloseTest, FinishReportsAPeerThatHadGoneBeforeTheWrite) {
   EXPECT_MENTIONS(finished, "8 bytes");
 }
 
-TEST_P(CloseTest, AnInterruptedFinishClosesAndStillDelivers) {
+TEST_ON_BOTH(CloseTest, AnInterruptedFinishClosesAndStillDelivers) {
   leave_input_unread();
   const std::string sent = write_what_fits(stream_);
   auto finisher = runtime_.spawn([&] { return stream_.finish(); });
@@ -203,13 +209,16 @@ TEST_P(CloseTest, AnInterruptedFinishClosesAndStillDelivers) {
   EXPECT_TRUE(read_to_end(peer_) == sent);
 }
 
+class CloseLimitTest : public OnEachBackend {};
+INSTANTIATE_TEST_SUITE_P(, CloseLimitTest, ::testing::Values(Backend::epoll), name_of_backend);
+
 // Side by side, since each takes its limit in real time.
-TEST(CloseLimitTest, APeerThatNeverReadsOrNeverEndsIsGivenUp) {
+TEST_ON_BOTH(CloseLimitTest, APeerThatNeverReadsOrNeverEndsIsGivenUp) {
   StreamPair finished = StreamPair::connect();
   StreamPair closed = StreamPair::connect();
   StreamPair flooded = StreamPair::connect();
   ::testing::internal::CaptureStderr();
-  Runtime({.workers = 1}).run([&] {
+  TestRuntime(1).get().run([&] {
     for (StreamPair* pair : {&finished, &closed}) {
       pair->shrink_buffers();
       write_what_fits(pair->client);
@@ -223,6 +232,7 @@ TEST(CloseLimitTest, APeerThatNeverReadsOrNeverEndsIsGivenUp) {
     EXPECT_EQ(read_some(flooded.server).value(), "go away");
     EXPECT_ERRNO(finisher.join(), ETIMEDOUT);
   });
+  if (is_simulated()) settle();  // No runtime's destructor has waited for the close.
   EXPECT_MENTIONS(::testing::internal::GetCapturedStderr(), "had not taken its last");
 }
 
