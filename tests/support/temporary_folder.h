@@ -6,15 +6,12 @@
 #include <string>
 #include <system_error>
 
-#include "support/process.h"
-
 namespace fiberio::test {
 
-// In a simulation it is only a name, since every folder exists there.
 class TemporaryFolder {
  public:
   TemporaryFolder() {
-    if (!is_simulated() && mkdtemp(path_.data()) == nullptr) {
+    if (mkdtemp(path_.data()) == nullptr) {
       throw std::system_error(errno, std::generic_category(), path_);
     }
   }
@@ -22,7 +19,7 @@ class TemporaryFolder {
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder() {
     std::error_code ignored;
-    if (!is_simulated()) std::filesystem::remove_all(path_, ignored);
+    std::filesystem::remove_all(path_, ignored);
   }
 
   [[nodiscard]] std::string file(const std::string& name) const { return path_ + "/" + name; }
