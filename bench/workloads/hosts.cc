@@ -113,7 +113,7 @@ Workload requests(const std::string& name, const std::string& label, std::size_t
   };
   return {
       .name = name,
-      .operations = 40'000,
+      .operations = size > 4096 ? 4000 : 40'000,
       .contenders = {{kDefaultPolicy, simulated, Side::fiberio}, {kLoopback, real}},
       .rows = {time_row("Simulated request, CPU: " + label, times(0.2, kLoopback))},
   };
@@ -136,6 +136,7 @@ std::vector<Workload> simulated_hosts() {
       requests("hosts-request", "64 B, 1 client", 64, 1),
       requests("hosts-request-100", "64 B, 100 clients", 64, 100),
       requests("hosts-request-4k", "4 KiB, 1 client", 4096, 1),
+      requests("hosts-request-64k", "64 KiB, 1 client", 65536, 1),
   };
 }
 

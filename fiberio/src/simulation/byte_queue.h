@@ -20,6 +20,11 @@ class ByteQueue {
     if (start_ >= size())
       storage_.erase(0, std::exchange(start_, 0));  // So each byte moves once, on average.
   }
+  void move_to(ByteQueue& other, std::size_t count) {
+    if (count == size() && other.is_empty()) return std::swap(*this, other);
+    other.push(bytes().substr(0, count));
+    pop(count);
+  }
   void keep_first(std::size_t count) { storage_.resize(start_ + std::min(count, size())); }
 
  private:

@@ -1,7 +1,5 @@
 #include "simulation/network.h"
 
-#include <algorithm>
-
 namespace fiberio::detail {
 namespace {
 
@@ -60,14 +58,19 @@ void Network::send(const Node& from, const Node& to, Action arrive) {
 }
 
 void Network::schedule(TimePoint time, Packet packet) {
-  agenda_.push_back({.time = time, .serial = scheduled_++, .packet = std::move(packet)});
-  std::ranges::push_heap(agenda_, is_later);
+  if (free_packets_.empty()) {
+    free_packets_.push_back(packets_.size());
+    packets_.emplace_back();
+  }
+  agenda_.push({.time = time, .serial = scheduled_++, .packet = free_packets_.back()});
+  packets_[free_packets_.back()] = std::move(packet);
+  free_packets_.pop_back();
 }
 
 void Network::deliver_next() {
-  std::ranges::pop_heap(agenda_, is_later);
-  Packet packet = std::move(agenda_.back().packet);
-  agenda_.pop_back();
+  Packet packet = std::move(packets_[agenda_.top().packet]);
+  free_packets_.push_back(agenda_.top().packet);
+  agenda_.pop();
   if (packet.to == nullptr || can_reach(*packet.from, *packet.to)) return packet.action();
   call_on_change(
       [this, held = std::move(packet)]() mutable { schedule(after_delay(), std::move(held)); });

@@ -4,7 +4,9 @@
 // A packet is a function to call on its arrival, and the sockets give it its meaning.
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <queue>
 #include <set>
 #include <string>
 #include <utility>
@@ -68,10 +70,10 @@ class Network {
 
   // These are for the scheduler.
   [[nodiscard]] TimePoint next_event() const {
-    return agenda_.empty() ? TimePoint::max() : agenda_.front().time;
+    return agenda_.empty() ? TimePoint::max() : agenda_.top().time;
   }
   void deliver_due() {
-    while (!agenda_.empty() && agenda_.front().time <= clock_) deliver_next();
+    while (!agenda_.empty() && agenda_.top().time <= clock_) deliver_next();
   }
 
   const testing::NetworkFaults options;
@@ -85,14 +87,13 @@ class Network {
     Action action;
   };
   struct Scheduled {
+    auto operator<=>(const Scheduled&) const = default;
+
     TimePoint time;
     std::uint64_t serial;
-    Packet packet;
+    std::size_t packet;  // Its index, which is much quicker to move about a heap.
   };
 
-  static bool is_later(const Scheduled& left, const Scheduled& right) {
-    return std::pair(left.time, left.serial) > std::pair(right.time, right.serial);
-  }
   void schedule(TimePoint time, Packet packet);
   void deliver_next();
   void note_change();
@@ -100,7 +101,9 @@ class Network {
   const TimePoint& clock_;
   std::vector<Node*> nodes_;
   std::set<std::pair<const Node*, const Node*>> partitions_;  // Each is there both ways round.
-  std::vector<Scheduled> agenda_;                             // A heap, with the earliest first.
+  std::priority_queue<Scheduled, std::vector<Scheduled>, std::greater<>> agenda_;
+  std::vector<Packet> packets_;
+  std::vector<std::size_t> free_packets_;
   std::uint64_t scheduled_ = 0;
   std::vector<Action> on_change_;
 };

@@ -196,10 +196,9 @@ void SimulatedTcp::deliver() {
   last_heard_ = peer_->last_heard_ = network_.now();
 
   int events = 0;
-  if (const std::string_view bytes = outgoing_.bytes().substr(0, count); !bytes.empty()) {
-    network_.history.note({peer_place(), "receives # bytes from @", place(), bytes.size()});
-    peer_->incoming_.push(bytes);
-    outgoing_.pop(bytes.size());
+  if (const std::size_t size = std::min(count, fitting); size > 0) {
+    network_.history.note({peer_place(), "receives # bytes from @", place(), size});
+    outgoing_.move_to(peer_->incoming_, size);
     events = POLLIN;
   }
   if (count > fitting) {
