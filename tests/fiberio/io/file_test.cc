@@ -6,8 +6,10 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "support/behaviour.h"
 #include "support/both.h"
@@ -226,6 +228,52 @@ TEST(FileQueueTest, ACallBehindAFullOffloadPoolObeysItsTimeoutAndIsNotMade) {
   settle();
   EXPECT_FALSE(std::filesystem::exists(folder.file("new")));
   EXPECT_EQ(read_file(folder.file("open")).value(), "");
+}
+
+// Syncs the file on this thread, and returns the paths that fsync was called on.
+std::vector<std::filesystem::path> paths_synced_by(const File& file) {
+  static std::vector<std::filesystem::path> paths;
+  detail::Libc spy = detail::libc;
+  spy.fsync = [](int fd) {
+    paths.push_back(std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd)));
+    return ::fsync(fd);
+  };
+  kernel = &spy;
+  EXPECT_OK(file.sync());
+  kernel = &detail::libc;
+  return std::exchange(paths, {});
+}
+
+TEST(FileSync, TheFirstAlsoSyncsTheFolderThatHasTheFileByThen) {
+  namespace fs = std::filesystem;
+  const TemporaryFolder first;
+  const TemporaryFolder second;
+  const File file = File::open(first.file("log"), File::Mode::create).value();
+  fs::rename(first.file("log"), second.file("log"));
+  const fs::path path = fs::canonical(second.file("log"));
+  EXPECT_EQ(paths_synced_by(file), (std::vector{path, path.parent_path()}));
+  EXPECT_EQ(paths_synced_by(file), std::vector{path});
+}
+
+TEST(FileSync, SucceedsWhenTheFolderIsGone) {
+  const File file = File::open(TemporaryFolder().file("log"), File::Mode::create).value();
+  EXPECT_OK(file.sync());
+}
+
+void sync_with_no_descriptor_to_spare() {
+  const TemporaryFolder folder;
+  const File file = File::open(folder.file("log"), File::Mode::create).value();
+  rlimit former = {};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &former), 0);
+  const rlimit none = {.rlim_cur = 0, .rlim_max = former.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
+  const absl::Status status = file.sync();
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &former), 0);
+  EXPECT_OK(status);
+}
+
+TEST(FileSync, NeedsNoSpareDescriptor) {
+  EXPECT_PASSES_IN_CHILD(sync_with_no_descriptor_to_spare());
 }
 
 }  // namespace
