@@ -141,6 +141,7 @@ fiberio_add_library(fiberio_testing testing
   src/simulation/simulated_pool.cc
   src/simulation/simulated_socket.cc
   src/simulation/syscalls.cc
+  src/simulation/tcp_keepalive.cc
   src/simulation/tcp_socket.cc
   src/simulation/udp_socket.cc
   src/simulation/unwinding.cc

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include <fiberio/hooks.h>
+#include "task/hooks_link.h"
 
 namespace fiberio::detail {
 
@@ -33,12 +33,12 @@ BlockingThread::BlockingThread(const char* name, absl::AnyInvocable<void()> func
       }) {}
 
 BlockingThread::~BlockingThread() {
-  const fiberio::hooks::Off off;  // A hooked join would start another thread.
+  const HooksOff off;  // A hooked join would start another thread.
   if (thread_.joinable()) call_->finished.is_set() ? thread_.join() : thread_.detach();
 }
 
 void BlockingThread::cancel() {
-  const fiberio::hooks::Off off;
+  const HooksOff off;
   if (!call_->finished.is_set()) {
     call_->is_cancelled_ = true;
     pthread_cancel(thread_.native_handle());

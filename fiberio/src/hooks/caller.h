@@ -101,7 +101,11 @@ class HookedFiber {
 
 // Whether the descriptor arena is this process's own, and not a parent's.
 bool has_own_arena();
-// The same for the fibers. A forked child has an arena at once, but fibers only with a new runtime.
+// A handler may have interrupted the holder of a context's lock, and a vfork child's contexts are
+// its parent's.
+inline bool may_touch_contexts() { return !this_thread.in_signal_handler && has_own_arena(); }
+// Whether the fibers are this process's own. A forked child has an arena at once, but fibers only
+// with a new runtime.
 bool has_runtime_in_this_process();
 void note_runtime_in_this_process();
 

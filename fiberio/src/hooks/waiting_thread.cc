@@ -2,28 +2,22 @@
 
 #include <pthread.h>
 
-#include <csignal>
 #include <exception>
 #include <utility>
 
-#include <absl/cleanup/cleanup.h>
-
 #include <fiberio/runtime/timeout.h>
 
+#include "base/signals_blocked.h"
 #include "hooks/caller.h"
 #include "hooks/tie.h"
+#include "task/hooks_link.h"
 
 namespace fiberio::detail::hooks {
 namespace {
 
-// A new thread takes its creator's mask.
 BlockingThread start_without_signals(absl::AnyInvocable<void()> call) {
   refuse_in_simulation("a hooked call that waits in the kernel");
-  sigset_t all;
-  sigset_t former;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &former);
-  const absl::Cleanup restore = [&] { pthread_sigmask(SIG_SETMASK, &former, nullptr); };
+  const SignalsBlocked blocked;
   return {"fiberio-wait", std::move(call)};
 }
 
@@ -51,7 +45,7 @@ std::optional<IoResult> wait_on_thread(absl::FunctionRef<void()> call) {
 }
 
 void block_worker(const char* hook, absl::FunctionRef<void()> call) {
-  const fiberio::hooks::Off off;
+  const HooksOff off;
   const HookedFiber blocked(0, hook);
   call();
 }

@@ -9,13 +9,13 @@
 #include <cstdint>
 #include <system_error>
 
-#include <fiberio/hooks.h>
 #include <fiberio/runtime/timeout.h>
 
 #include "base/status.h"
 #include "blocking/blocking_call.h"
 #include "io/fd_operation.h"
 #include "process/clone_and_exec.h"
+#include "task/hooks_link.h"
 
 namespace fiberio::detail {
 namespace {
@@ -131,7 +131,7 @@ bool Child::try_reap_locked() {
 }
 
 IoResult Child::call_waitid(siginfo_t& info, int options) const {
-  const fiberio::hooks::Off off;
+  const HooksOff off;
   for (;;) {
     const IoResult result =
         IoResult::from_syscall(has_pidfd_ ? waitid(kWaitByPidfd, ended_fd(), &info, options)

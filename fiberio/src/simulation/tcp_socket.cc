@@ -284,40 +284,4 @@ void SimulatedTcp::crash() {
   if (peer_ != nullptr) peer_->transmit();  // It may have been waiting for room.
 }
 
-// Keepalive. Probes that would be answered are not sent, or the clock would run on for ever while
-// every fiber waits. A healthy connection looks again when the network changes.
-
-void SimulatedTcp::keep_alive() {
-  const std::uint64_t round = ++keepalive_round_;
-  if (options_.keepalive == 0) return;
-  const std::chrono::seconds idle(options_.keepalive_idle);
-  const TimePoint time = network_.now();
-  network_.call_at(Duration(idle - (time - last_heard_) % idle).after(time),
-                   [self = share(), round] {
-                     if (self->keepalive_round_ == round) self->probe(0);
-                   });
-}
-
-void SimulatedTcp::probe(int unanswered) {
-  if (is_closed_ || is_disconnected()) return;
-  const auto unless_called_off = [self = share(), round = keepalive_round_](auto then) {
-    return [self, round, then] {
-      if (self->keepalive_round_ == round) then(*self);
-    };
-  };
-  if (network_.can_reach(node_, *route_.node)) {
-    if (peer_->state_ == State::broken) peer_->abort();
-    network_.call_on_change(unless_called_off([](SimulatedTcp& self) { self.keep_alive(); }));
-  } else if (network_.now() - last_heard_ < std::chrono::seconds(options_.keepalive_idle)) {
-    keep_alive();
-  } else if (unanswered < options_.keepalive_probes) {
-    network_.call_at(
-        Duration(std::chrono::seconds(options_.keepalive_interval)).after(network_.now()),
-        unless_called_off([unanswered](SimulatedTcp& self) { self.probe(unanswered + 1); }));
-  } else {
-    network_.history.note({place(), "has had no answer to its probes from @", peer_place()});
-    fail(ETIMEDOUT);
-  }
-}
-
 }  // namespace fiberio::detail

@@ -3,12 +3,11 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <csignal>
-
-#include <absl/cleanup/cleanup.h>
 
 #include <fiberio/reactor/detail/libc.h>
 #include <fiberio/reactor/detail/timespec.h>
+
+#include "base/signals_blocked.h"
 
 namespace fiberio::detail {
 namespace {
@@ -26,12 +25,7 @@ Monitor::Monitor(Ticker& ticker, std::span<const std::unique_ptr<Worker>> worker
     : ticker_(ticker), workers_(workers) {
   stuck_.reserve(workers.size());
   polled_.reserve(workers.size() + 1);
-  // The thread inherits this mask, so it never takes a signal that is meant for the program.
-  sigset_t all;
-  sigset_t former;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &former);
-  const absl::Cleanup restore = [&] { pthread_sigmask(SIG_SETMASK, &former, nullptr); };
+  const SignalsBlocked blocked;
   thread_ = std::thread([this] { run(); });
 }
 

@@ -1,5 +1,6 @@
 #include <array>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -107,6 +108,24 @@ TEST(Crash, NothingThatItsFibersDoWhileTheyUnwindShowsOutside) {
     const Timeout timeout(1h);
     EXPECT_EQ(select(on_readable(listener.fd()), on_readable(datagrams.fd())).status().code(),
               absl::StatusCode::kDeadlineExceeded);
+  });
+}
+
+TEST(Crash, ASocketOrFileThatItsHostHasPassedOnIsDeadToo) {
+  for_seeds(3, [] {
+    std::optional<File> file;
+    std::optional<TcpListener> listener;
+    Host& db = add_host("db", [&] {
+      file = File::open("log", File::Mode::create).value();
+      listener = TcpListener::bind(":7000").value();
+      return absl::OkStatus();
+    });
+    let_time_pass();
+    auto accepting = spawn([&] { return listener->accept(); });
+    let_time_pass();
+    db.crash();
+    EXPECT_CANCELLED(accepting.join());
+    EXPECT_ERRNO(file->write_at(0, "late"), EIO);
   });
 }
 

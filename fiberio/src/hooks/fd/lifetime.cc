@@ -29,10 +29,6 @@ bool is_known(int fd) {
   return context != nullptr && !context->is_vacant();
 }
 
-// A handler may have interrupted the holder of the context's lock, and a vfork child's contexts are
-// its parent's.
-bool may_retire() { return !this_thread.in_signal_handler && has_own_arena(); }
-
 // Spins until other threads' syscalls on the descriptor have returned. None of them is in this
 // thread's ring, which FdRef::release has settled.
 void spin_until_unused(FdRef ref, unsigned own_uses) {
@@ -85,7 +81,7 @@ UniqueFd copy_if_it_lingers(int fd) {
 
 template <class Plain>
 [[gnu::noinline]] int close_known(int fd, Plain plain) {
-  if (!may_retire()) return plain();
+  if (!may_touch_contexts()) return plain();
   const UniqueFd last = copy_if_it_lingers(fd);
   const Closing closing(fd);
   return plain();
@@ -98,7 +94,7 @@ int close_with(int fd, Plain plain) {
 
 template <class Plain>
 auto close_all_with(unsigned first, unsigned last, Plain plain) {
-  if (!may_retire()) return plain();
+  if (!may_touch_contexts()) return plain();
   const int end = static_cast<int>(std::min<unsigned>(last, FdArena::highest_number()));
   const int begin = static_cast<int>(std::min<unsigned>(first, end + 1));
   for (int fd = begin; fd <= end; ++fd) take_from_stream(fd);

@@ -73,10 +73,6 @@ bool stop_watching_if_set(FdState* state) {
   return true;
 }
 
-// A handler may have interrupted the holder of a context's lock, and a vfork child's contexts are
-// its parent's.
-bool may_touch_contexts() { return !this_thread.in_signal_handler && has_own_arena(); }
-
 [[gnu::noinline]] void check_new_member(FdState& set, int member) {
   const int callers_errno = errno;
   if (may_touch_contexts() && watching_for_file(member) != Watching::reactor) stop_watching(set);
