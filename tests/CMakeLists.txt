@@ -1,6 +1,24 @@
 find_package(GTest CONFIG REQUIRED)
 configure_file(.clang-tidy .clang-tidy COPYONLY)  # For the files that unity builds make.
 
+# The checks build the library several times, so it gets more precompiled headers here than in a
+# user's build. Ours help only clang, since g++ would instantiate their templates for every file.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  target_precompile_headers(fiberio PRIVATE
+    <absl/cleanup/cleanup.h> <absl/strings/str_cat.h> <fiberio/fiberio.h>
+    <io/fd_operation.h> <runtime/runtime_state.h> <wait/waiter.h>)
+  foreach(target fiberio_asio fiberio_debug fiberio_hooks fiberio_testing fiberio_tls)
+    if(TARGET ${target})
+      target_precompile_headers(${target} REUSE_FROM fiberio)
+    endif()
+  endforeach()
+else()
+  foreach(target fiberio_reactor fiberio_schedulers)
+    target_precompile_headers(${target} PRIVATE
+      <mutex> <absl/status/statusor.h> <boost/intrusive/list.hpp>)
+  endforeach()
+endif()
+
 # The tests take longer to compile than to run, so they are not optimised. The library still is.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(fiberio_test_support STATIC ${support_sources})
@@ -92,11 +110,13 @@ target_compile_definitions(debug_tests PRIVATE
 add_test(NAME layers/includes_lead_only_downward COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers/check.sh)
 
 add_subdirectory(clients EXCLUDE_FROM_ALL)
-if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=")  # They are only compiled.
-  add_subdirectory(docs)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  add_subdirectory(sanitizers)
+else()
+  add_subdirectory(docs)  # They are only compiled.
+  add_subdirectory(sanitizers EXCLUDE_FROM_ALL)  # This gives clang-tidy their flags.
 endif()
 add_subdirectory(examples)
 add_subdirectory(fuzz)
 add_subdirectory(models)
-add_subdirectory(sanitizers)
 add_subdirectory(soak)
