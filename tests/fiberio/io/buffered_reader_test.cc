@@ -138,7 +138,7 @@ TEST_F(BufferedReaderTest, AStreamClosedBeforeItsReaderIsDestroyedStaysClosed) {
 }
 
 TEST(BufferedReaderPropertyTest, ItAgreesWithTheReferenceHoweverTheInputIsChopped) {
-  for (int seed = 1; seed <= scaled(3000); ++seed) {
+  for (int seed = 1; seed <= rounds_of(3000); ++seed) {
     std::mt19937 random(seed);
     const Choose choose = [&](std::size_t most) { return random() % (most + 1); };
     // Long runs make the buffer move, grow and shrink.

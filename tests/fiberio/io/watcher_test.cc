@@ -280,7 +280,7 @@ TEST_P(WatcherTest, NoCallbackStartsOnceADestructionThatRacedWithItHasReturned) 
   const Pipe pipe;
   std::atomic<int> destroyed = -1;
   std::atomic<int> late = 0;
-  for (int round = 0; round < scaled(100); ++round) {
+  for (int round = 0; round < rounds_of(100); ++round) {
     const auto callback = [&, round] { late += destroyed >= round ? 1 : 0; };
     Watcher watcher = Watcher::create(runtime(), pipe.writer.get(), {.on_write = callback}).value();
     EXPECT_OK(watcher.enable(kWrite));

@@ -69,7 +69,7 @@ TEST_P(WakeupTest, ABatonPassesAmongThreadsAndRuntimes) {
 }
 
 TEST_P(WakeupTest, ASpawnFromAThreadReachesAWorkerThatIsFallingAsleep) {
-  for (int round = 0; round < scaled(1500); ++round) {
+  for (int round = 0; round < rounds_of(1500); ++round) {
     ASSERT_EQ(runtime().spawn([round] { return round; }).join(), round);
     dawdle(round);
   }
@@ -83,7 +83,7 @@ TEST_P(WakeupTest, ReadinessReachesAWorkerThatIsFallingAsleep) {
       if (there.take()) back.put();
     }
   });
-  for (int round = 0; round < scaled(1000); ++round) {
+  for (int round = 0; round < rounds_of(1000); ++round) {
     there.put();
     ASSERT_OK(wait_readable(back.reader.get()));
     ASSERT_TRUE(back.take());
@@ -92,17 +92,17 @@ TEST_P(WakeupTest, ReadinessReachesAWorkerThatIsFallingAsleep) {
 }
 
 TEST_P(WakeupTest, ARuntimeMayBeDestroyedRightAfterAForeignThreadWokeItsLastFiber) {
-  constexpr int kRounds = scaled(200);
+  const int rounds = rounds_of(200);
   Semaphore parking(0);
   Semaphore wake(0);
   const std::jthread waker([&] {
-    for (int round = 0; round < kRounds; ++round) {
+    for (int round = 0; round < rounds; ++round) {
       EXPECT_OK(parking.acquire());
       dawdle(round);
       wake.release();
     }
   });
-  for (int round = 0; round < kRounds; ++round) {
+  for (int round = 0; round < rounds; ++round) {
     EXPECT_OK(runtime().run([&] {
       parking.release();
       return wake.acquire();
@@ -113,7 +113,7 @@ TEST_P(WakeupTest, ARuntimeMayBeDestroyedRightAfterAForeignThreadWokeItsLastFibe
 
 TEST_P(WakeupTest, AThreadMayExitRightAfterAFiberWokeIt) {
   Runtime& shared = runtime();
-  for (int round = 0; round < scaled(300); ++round) {
+  for (int round = 0; round < rounds_of(300); ++round) {
     std::thread([&] { EXPECT_EQ(shared.run([round] { return round; }), round); }).join();
   }
 }

@@ -295,7 +295,7 @@ TEST_P(TimerTest, ShutdownCallsNothingFreesDetachedTimersAndLeavesHandlesUsable)
 
 TEST_P(TimerTest, ShutdownFreesTimersThatAreJustFiring) {
   const auto token = std::make_shared<int>();
-  for (int round = 0; round < scaled(20); ++round) {
+  for (int round = 0; round < rounds_of(20); ++round) {
     std::vector<Timer> kept;
     {
       Runtime runtime(options());
@@ -310,7 +310,7 @@ TEST_P(TimerTest, ShutdownFreesTimersThatAreJustFiring) {
 
 TEST_P(TimerTest, HandlesMayBeResetAndDestroyedWhileTheirTimersFireAndTheRuntimeShutsDown) {
   const auto token = std::make_shared<int>();
-  for (int round = 0; round < scaled(10); ++round) {
+  for (int round = 0; round < rounds_of(10); ++round) {
     Semaphore ticks(0);
     std::jthread user;  // It is stopped only after the runtime has gone.
     Runtime runtime(options());

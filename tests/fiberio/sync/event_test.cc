@@ -58,10 +58,10 @@ TEST_P(EventTest, AnInterruptedWaiterLeavesTheOthersWaiting) {
 }
 
 TEST_P(EventTest, AWaitRacedBySetTimeoutAndCancelEndsForOneTrueReason) {
-  constexpr int kRounds = scaled(3000);
+  const int rounds = rounds_of(3000);
   std::map<absl::StatusCode, int> endings;
   runtime().run([&] {
-    for (int round = 0; round < kRounds; ++round) {
+    for (int round = 0; round < rounds; ++round) {
       Event event;
       bool was_set = false;  // Plain, so that TSan checks what a wakeup orders.
       bool was_cancelled = false;
@@ -88,7 +88,7 @@ TEST_P(EventTest, AWaitRacedBySetTimeoutAndCancelEndsForOneTrueReason) {
     }
   });
   using enum absl::StatusCode;
-  EXPECT_EQ(endings[kOk] + endings[kCancelled] + endings[kDeadlineExceeded], kRounds);
+  EXPECT_EQ(endings[kOk] + endings[kCancelled] + endings[kDeadlineExceeded], rounds);
 }
 
 TEST_P(EventTest, ItMayBeDestroyedAsSoonAsItsLastWaitReturns) {

@@ -139,7 +139,7 @@ TEST_P(SemaphoreTest, OnePermitExcludesFibersAndThreadsFromEachOther) {
 }
 
 TEST_P(SemaphoreTest, NoPermitIsLostOrInventedWhenReleaseRacesWithTimeoutAndCancel) {
-  constexpr int kPermits = scaled(3000);
+  const int permits = rounds_of(3000);
   Semaphore semaphore(0);
   std::atomic<int> acquired = 0;
   const auto compete = [&] {
@@ -156,7 +156,7 @@ TEST_P(SemaphoreTest, NoPermitIsLostOrInventedWhenReleaseRacesWithTimeoutAndCanc
   });
   runtime().run([&] {
     std::vector<Fiber<>> competitors(4);
-    for (int permit = 0; permit < kPermits; ++permit) {
+    for (int permit = 0; permit < permits; ++permit) {
       const Fiber<> former = std::exchange(competitors[permit % 4], spawn(compete));
       EXPECT_OK(this_fiber::sleep_for(permit % 5 * 10us));
       semaphore.release();
@@ -164,7 +164,7 @@ TEST_P(SemaphoreTest, NoPermitIsLostOrInventedWhenReleaseRacesWithTimeoutAndCanc
   });
   thread.request_stop();
   thread.join();
-  EXPECT_EQ(acquired + take_all(semaphore), kPermits);
+  EXPECT_EQ(acquired + take_all(semaphore), permits);
 }
 
 TEST_P(SemaphoreTest, ItMayBeDestroyedAsSoonAsItsLastAcquireReturns) {
