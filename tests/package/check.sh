@@ -87,7 +87,7 @@ link fiberio-bench "$(find "$scratch/bench/CMakeFiles/manual.dir" -name '*.o')"
 # The installed library is not instrumented, so it has to notice the sanitizer when it runs.
 for sanitizer in address thread; do
   consume "installed-$sanitizer" -DCMAKE_PREFIX_PATH="$prefix" \
-    -DCMAKE_CXX_FLAGS="-g1 -fsanitize=$sanitizer"
+    -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=$sanitizer"
 done
 
 # Git serves the last commit, whatever the working tree holds. The installed library was static.
