@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <random>
+#include <cstdint>
+#include <cstring>
 #include <string>
 
 #include <fiberio/io/stream.h>
@@ -39,7 +40,14 @@ inline std::string read_to_end(Stream& stream) {
 // Bytes in which any loss, repeat or swap shows.
 inline std::string noise(std::size_t size) {
   std::string bytes(size, '\0');
-  std::ranges::generate(bytes, [random = std::minstd_rand()]() mutable { return char(random()); });
+  // This is xorshift64. <random> takes 100 ns a byte, unoptimised and under a sanitizer.
+  std::uint64_t word = 0x9e3779b97f4a7c15;
+  for (std::size_t at = 0; at < size; at += sizeof word) {
+    word ^= word << 13;
+    word ^= word >> 7;
+    word ^= word << 17;
+    std::memcpy(&bytes[at], &word, std::min(sizeof word, size - at));
+  }
   return bytes;
 }
 

@@ -70,9 +70,12 @@ class OneShot {
   ~OneShot() {}  // NOLINT(modernize-use-equals-default): the call destroys the union's member.
 
   std::invoke_result_t<F> operator()() {
-    const auto destroy = [](F* function) { std::destroy_at(function); };
-    const std::unique_ptr<F, decltype(destroy)> function(std::addressof(function_), destroy);
-    return std::invoke(std::move(*function));
+    // A std::unique_ptr would do, but a new kind of one for each lambda is slow to compile.
+    const struct Destroy {
+      ~Destroy() { function.~F(); }
+      F& function;
+    } destroy = {function_};
+    return std::invoke(std::move(function_));
   }
 
  private:
