@@ -38,6 +38,15 @@ std::shared_ptr<ExitEntry> ExitEntry::add(int fd, const Delivery& delivery) {
   return entry;
 }
 
+// Whoever has the last share closes the socket. The count of shares orders that after the delivery,
+// which ThreadSanitizer cannot see if only the program is built for it.
+ExitEntry::~ExitEntry() { tsan_acquire(this); }
+
+void ExitEntry::withdraw() const {
+  tsan_release(this);
+  take(socket_.get());
+}
+
 std::shared_ptr<ExitEntry> ExitEntry::take(int fd) {
   FdState* state = FdState::find(fd);
   ExitEntry* entry = state != nullptr ? state->exit_entry.exchange(nullptr) : nullptr;

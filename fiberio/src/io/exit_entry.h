@@ -21,9 +21,10 @@ class ExitEntry {
   // Takes over a socket that has been released, unless it throws std::bad_alloc.
   static std::shared_ptr<ExitEntry> add(int fd, const Delivery& delivery);
   // Tells exit that the delivery is over.
-  void withdraw() const { take(socket_.get()); }
+  void withdraw() const;
 
   ExitEntry(int fd, const Delivery& delivery) : socket_(fd), delivery_(delivery) {}
+  ~ExitEntry();
 
  private:
   static std::shared_ptr<ExitEntry> take(int fd);

@@ -46,7 +46,12 @@ void SessionCache::store(SSL& ssl) noexcept try {
   std::copy_n(context, size, server.begin());
   Entries outside(1);
   outside.front().server = server;
-  outside.front().session.reset(SSL_get1_session(&ssl));
+  // A TLS 1.3 connection reads its session again for its next ticket, by when another thread may
+  // have taken this one. An older connection must share it, so that a fatal alert bars it.
+  const bool is_copied = SSL_version(&ssl) >= TLS1_3_VERSION;
+  outside.front().session.reset(is_copied ? SSL_SESSION_dup(SSL_get_session(&ssl))
+                                          : SSL_get1_session(&ssl));
+  if (outside.front().session == nullptr) return;
 
   const SpinGuard guard(lock_);
   entries_.splice(entries_.begin(), outside);
