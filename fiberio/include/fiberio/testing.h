@@ -111,9 +111,9 @@ class Host {
 // Makes a host that others find by that name, in any letter case, and starts `main` on it. If main
 // fails or throws before the host crashes, the run fails. If it returns OK, the host stays up.
 //
-// Hosts crash when the body has returned, and its locals are gone by then. So either main owns what
-// it uses, or the body crashes the host first. Throws std::invalid_argument if the name is taken or
-// is no host name.
+// Hosts crash when the body has returned, and its locals are gone by then. So main must own what it
+// uses, unless a destructor crashes the host first. Throws std::invalid_argument if the name is
+// taken or is no host name.
 Host& add_host(std::string name, Callback<absl::Status()> main);
 // The caller's. The body has one of its own, named "test-body".
 Host& this_host();

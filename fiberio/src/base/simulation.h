@@ -8,6 +8,8 @@
 #include <string_view>
 #include <utility>
 
+#include <boost/intrusive/list.hpp>
+
 #include <fiberio/reactor/detail/libc.h>
 #include <fiberio/schedulers/detail/observer.h>
 
@@ -29,7 +31,15 @@ class SimulatedProcess {
   // Moves the calling fiber here, or one that has not been launched.
   virtual void take_in(Waiter& fiber) = 0;
 
+  // Something that must not outlast the process. It may be destroyed before the process or after.
+  struct Dependant : boost::intrusive::list_base_hook<
+                         boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+    virtual ~Dependant() = default;
+    virtual void on_crash() = 0;  // It must neither wait nor run the program's code.
+  };
+
   bool has_crashed = false;
+  boost::intrusive::list<Dependant, boost::intrusive::constant_time_size<false>> dependants;
 
  protected:
   ~SimulatedProcess() = default;

@@ -1,3 +1,4 @@
+#include <memory>
 #include <stdexcept>
 #include <vector>
 
@@ -16,6 +17,7 @@ struct detail::TimerFactory {
 
 namespace {
 
+using detail::SimulatedProcess;
 using detail::TimerHub;
 using detail::TimerState;
 using Condition = std::optional<std::weak_ptr<const void>>;
@@ -48,11 +50,30 @@ void check_period(Duration period) {
   }
 }
 
+// A timer's callback in a simulation. It runs on the host that set the timer, and if that crashes
+// it fires once more, at once, only to cancel itself.
+class HostedCallback final : SimulatedProcess::Dependant {
+ public:
+  explicit HostedCallback(TimerState& timer) : timer_(timer), callback_(std::move(timer.callback)) {
+    process_.dependants.push_back(*this);
+    if (process_.has_crashed) timer.hub.hasten(timer);
+  }
+
+  void operator()() {
+    call_in(process_, callback_);
+    if (process_.has_crashed) timer_.hub.cancel(timer_);
+  }
+
+ private:
+  void on_crash() override { timer_.hub.hasten(timer_); }
+
+  TimerState& timer_;
+  Callback<void()> callback_;
+  SimulatedProcess& process_ = detail::simulation->process();
+};
+
 void keep_on_this_host(TimerState& timer) {
-  timer.callback = [&timer, &process = detail::simulation->process(),
-                    inner = std::move(timer.callback)]() mutable {
-    if (!call_in(process, inner)) timer.hub.cancel(timer);
-  };
+  timer.callback = [hosted = std::make_unique<HostedCallback>(timer)] { (*hosted)(); };
 }
 
 Timer start(Runtime& runtime, Duration duration, bool recurring, Condition&& condition,
@@ -65,8 +86,8 @@ Timer start(Runtime& runtime, Duration duration, bool recurring, Condition&& con
   TimerHub& hub = *state.service<TimerHubs>().by_worker[state.home_for_callback().index()];
   auto* timer = new TimerState(hub, duration, recurring, std::move(callback));
   timer->condition = std::move(condition);
-  if (detail::simulation != nullptr) keep_on_this_host(*timer);
   hub.add(*timer);
+  if (detail::simulation != nullptr) keep_on_this_host(*timer);
   return detail::TimerFactory::make_handle(timer);
 }
 

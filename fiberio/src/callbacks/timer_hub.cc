@@ -76,6 +76,12 @@ void TimerHub::reset(TimerState& timer, Duration duration) {
   if (!timer.being_destroyed) schedule(timer, due);
 }
 
+void TimerHub::hasten(TimerState& timer) {
+  const TimePoint due = now();
+  const SpinGuard guard(lock_);
+  if (timer.pending) schedule(timer, due);
+}
+
 void TimerHub::detach(TimerState& timer) {
   lock_.lock();
   timer.owned = false;

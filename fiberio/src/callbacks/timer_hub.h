@@ -70,6 +70,7 @@ class TimerHub final : Alarm {
   void add(TimerState& timer);
   bool cancel(TimerState& timer);
   void reset(TimerState& timer, Duration duration);
+  void hasten(TimerState& timer);  // Makes it due now, if it is pending.
   void detach(TimerState& timer);
   void destroy(TimerState& timer);
 

@@ -68,18 +68,14 @@ void invoke_callback(F& callback, Args&&... args) {
   }
 }
 
-// For a simulation. Moves the calling fiber to the process and calls the callback, or returns false
-// if the process has crashed.
+// For a simulation. Moves the calling fiber to the process, and calls the callback unless that has
+// crashed. Either way the fiber stays there, since it may go on to destroy the callback.
 template <class F, class... Args>
-bool call_in(SimulatedProcess& process, F& callback, Args&&... args) {
-  if (process.has_crashed) return false;
+void call_in(SimulatedProcess& process, F& callback, Args&&... args) try {
   process.take_in(Waiter::current());
-  try {
-    callback(std::forward<Args>(args)...);
-  } catch (...) {
-    if (!process.has_crashed) throw;
-  }
-  return true;
+  if (!process.has_crashed) callback(std::forward<Args>(args)...);
+} catch (...) {
+  if (!process.has_crashed) throw;
 }
 
 // For a simulation. Makes the callback run on the caller's host, and not after that has crashed.

@@ -60,15 +60,18 @@ IoResult DescriptorTable::close(int fd) {
   return {};
 }
 
-void DescriptorTable::crash(const SimulatedProcess& owner) {
+int DescriptorTable::crash(const SimulatedProcess& owner) {
+  int count = 0;
   for (Entry& entry : entries_) {
     if (entry.owner != &owner) continue;
+    ++count;
     FdContext& context = *std::exchange(std::exchange(entry.file, nullptr)->context, nullptr);
     WakeList chosen;
     const SpinGuard guard(context.lock());
     if (!context.is_open()) continue;
     for (const Direction direction : kDirections) context.cancel_waiters(direction, chosen);
   }
+  return count;
 }
 
 void DescriptorTable::close_all() {

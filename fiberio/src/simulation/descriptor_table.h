@@ -34,8 +34,8 @@ class DescriptorTable {
   IoResult close(int fd);
 
   // Parts the process's descriptors from their files, and cancels the calls that are under way on
-  // them. The numbers stay taken until they are closed.
-  void crash(const SimulatedProcess& owner);
+  // them. The numbers stay taken until they are closed. Returns how many there are.
+  int crash(const SimulatedProcess& owner);
   // For the end of the run. A socket or File that outlives it finds itself closed.
   void close_all();
 

@@ -8,6 +8,12 @@ void visit_fibers(RuntimeState& runtime, absl::FunctionRef<bool(FiberState&)> vi
   for (auto fiber = shard.fibers.rbegin(); fiber != shard.fibers.rend() && visit(*fiber);) ++fiber;
 }
 
+bool end_wait(FiberState& fiber) {
+  if (!fiber.wait_word().cancel(WaitWord::kUninterruptible)) return false;
+  WaitNode(fiber).wake();
+  return true;
+}
+
 FiberState* end_one_wait(RuntimeState& runtime, absl::FunctionRef<bool(FiberState&)> is_eligible) {
   FiberState* victim = nullptr;
   visit_fibers(runtime, [&](FiberState& fiber) {
@@ -17,9 +23,7 @@ FiberState* end_one_wait(RuntimeState& runtime, absl::FunctionRef<bool(FiberStat
     if (fiber.is_interruptible() || (victim == nullptr && is_locking)) victim = &fiber;
     return !fiber.is_interruptible();
   });
-  if (victim == nullptr || !victim->wait_word().cancel(WaitWord::kUninterruptible)) return nullptr;
-  WaitNode(*victim).wake();
-  return victim;
+  return victim != nullptr && end_wait(*victim) ? victim : nullptr;
 }
 
 }  // namespace fiberio::detail

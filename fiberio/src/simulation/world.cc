@@ -25,10 +25,16 @@ namespace {
 constexpr const char* kBodysHost = "test-body";
 constexpr const char* kLocalHost = "localhost";
 constexpr double kChanceOfSilence = 0.5;
-// A fiber of a crashed host is thrown out after 1,000 waits that it has seen cancelled, or 100,000
-// other operations. A destructor may well need many of those, and cannot pass an exception on.
-constexpr int kMostDelay = 100'000;
-constexpr int kDelayOfIgnoredCancellation = 100;
+
+// An operation costs a fiber of a crashed host 1. What an endless loop would do costs more: going
+// on after a cancelled wait, or spawning. A destructor cannot pass an exception on, so there is
+// credit enough for it to say goodbye on every connection.
+constexpr std::int64_t kCostOfTurn = 100;
+constexpr std::int64_t kCredit = 1000 * kCostOfTurn;
+constexpr std::int64_t kCreditForEachDescriptor = 4 * kCostOfTurn;
+
+// It is no std::exception, so that a loop which catches those does not stop it.
+struct HostHasCrashed {};
 
 LocalSlot::Key process_key() {
   static const LocalSlot::Key key = LocalSlot::new_key();
@@ -44,7 +50,14 @@ History::Place place_of(const Machine& machine) { return {machine.name.c_str()};
 
 }  // namespace
 
-Process::Process(Machine& own_machine) : machine(own_machine) { machine.process = this; }
+Process::Process(World& own_world, Machine& own_machine) : world(own_world), machine(own_machine) {
+  machine.process = this;
+}
+
+void Process::take_in(Waiter& fiber) {
+  fiber.inheritance = mark.view();
+  if (has_crashed) world.note_latecomer(*this, *FiberState::of(fiber));
+}
 
 World::World(Owner& owner, RuntimeState& runtime, const testing::Options& options,
              std::uint64_t seed, const FaultList* only)
@@ -57,7 +70,7 @@ World::World(Owner& owner, RuntimeState& runtime, const testing::Options& option
   Machine& own = machines_.emplace_back(kBodysHost, nullptr, history);
   by_name_[kBodysHost] = &own;
   network.add(own);
-  processes_.emplace_back(own);
+  processes_.emplace_back(*this, own);
 }
 
 World::~World() {
@@ -88,7 +101,7 @@ Machine& World::add_host(std::string name, Callback<absl::Status()> main) {
   Machine& machine = machines_.emplace_back(endpoint->name, std::move(main), history);
   by_name_[key] = &machine;
   network.add(machine);
-  process().has_crashed ? stop(processes_.emplace_back(machine)) : start(machine);
+  process().has_crashed ? stop(processes_.emplace_back(*this, machine)) : start(machine);
   return machine;
 }
 
@@ -102,7 +115,7 @@ Machine& World::machine_of(const testing::Host& host) {
 
 void World::start(Machine& machine) {
   Process* const former = machine.process;
-  Process& process = processes_.emplace_back(machine);
+  Process& process = processes_.emplace_back(*this, machine);
   {
     const BorrowedInheritance blank({});
     Inheritance::set(process_key(), std::shared_ptr<const void>(std::shared_ptr<void>(), &process));
@@ -144,39 +157,37 @@ void World::crash(Machine& machine, bool restarts) {
     network.set_silent(machine, is_silent);
     machine.disk.crash(faults);
     stop(victim);
+    cancel_crashed_fibers();
   }
   if (restarts) start(machine);
   if (!caller.has_crashed) {
     const Shield shield;
     victim.unwound.wait().IgnoreError();
   } else if (std::uncaught_exceptions() == 0) {
-    owner_.unwind("a host that has crashed");
+    throw HostHasCrashed();
   }
 }
 
 void World::stop(Process& process) {
-  const SimulationHold hold;
-  ListenerQueue told;
   process.has_crashed = true;
+  process.is_unwinding = true;
   unwinding_.push_back(&process);
-  visit_fibers(runtime_, [&](FiberState& fiber) {
-    if (!fiber.is_child && &process_of(fiber) == &process) CancelGroup::cancel(fiber, told);
-    return true;
-  });
   // One socket's end may be another's, so they are all held first.
   std::vector<std::shared_ptr<SimulatedSocket>> sockets;
   for (const auto& [port, socket] : process.machine.sockets)
     sockets.push_back(socket->shared_from_this());
-  descriptors.crash(process);
+  process.credit = kCredit + (kCreditForEachDescriptor * descriptors.crash(process));
   for (const auto& socket : sockets) socket->crash();
+  for (SimulatedProcess::Dependant& dependant : process.dependants) dependant.on_crash();
 }
 
-// A suspended coroutine may get a fiber long after its host has crashed.
-void World::note_new_fiber(FiberState& fiber) {
-  Process& own = process_of(fiber);
-  if (!own.has_crashed) return;
-  if (!fiber.is_child) fiber.own_verdict = Verdict::cancelled;
-  if (std::ranges::find(unwinding_, &own) == unwinding_.end()) unwinding_.push_back(&own);
+void World::cancel_crashed_fibers() {
+  const SimulationHold hold;
+  ListenerQueue told;
+  visit_fibers(runtime_, [&](FiberState& fiber) {
+    if (!fiber.is_child && process_of(fiber).has_crashed) CancelGroup::cancel(fiber, told);
+    return true;
+  });
 }
 
 void World::shut_down() {
@@ -184,32 +195,67 @@ void World::shut_down() {
   for (Machine& machine : machines_ | std::views::drop(1)) {
     if (!machine.process->has_crashed) stop(*machine.process);
   }
+  if (has_added_hosts()) cancel_crashed_fibers();
+}
+
+// A fiber starts with its spawner's debt, or a chain of them could go on for ever.
+void World::note_new_fiber(FiberState& fiber) {
+  Process& own = process_of(fiber);
+  if (!own.has_crashed) return;
+  note_latecomer(own, fiber);
+  if (const FiberState* spawner = FiberState::current())
+    own.debts[fiber.id] = own.debts[spawner->id] += kCostOfTurn;
+}
+
+// A suspended coroutine, for one, may get a fiber long after its host has unwound.
+void World::note_latecomer(Process& process, FiberState& fiber) {
+  if (!fiber.is_child) fiber.own_verdict = Verdict::cancelled;
+  if (!std::exchange(process.is_unwinding, true)) unwinding_.push_back(&process);
 }
 
 void World::hurry_unwinding() {
-  const auto has_crashed = [this](FiberState& fiber) { return process_of(fiber).has_crashed; };
-  if (const FiberState* forced = end_one_wait(runtime_, has_crashed)) {
-    process_of(*forced).delay_caused[forced->id] += kDelayOfIgnoredCancellation;
-    return;
-  }
-  std::erase_if(unwinding_, [this](Process* process) {
-    bool has_fibers = false;
-    visit_fibers(runtime_,
-                 [&](FiberState& fiber) { return !(has_fibers = &process_of(fiber) == process); });
-    if (!has_fibers) process->unwound.set();
-    return !has_fibers;
+  if (force_crashed_fibers()) return;
+  for (Process* process : unwinding_) process->is_unwinding = false;
+  visit_fibers(runtime_, [this](FiberState& fiber) {
+    Process& own = process_of(fiber);
+    own.is_unwinding = own.has_crashed;
+    return true;
+  });
+  std::erase_if(unwinding_, [](Process* process) {
+    if (!process->is_unwinding) process->unwound.set();
+    return !process->is_unwinding;
   });
 }
 
+// Returns false if no fiber of a crashed host can be made to run.
+bool World::force_crashed_fibers() {
+  const auto has_crashed = [this](FiberState& fiber) { return process_of(fiber).has_crashed; };
+  bool can_any_run = false;
+  std::vector<FiberState*> forced;
+  visit_fibers(runtime_, [&](FiberState& fiber) {
+    if (!has_crashed(fiber)) return true;
+    can_any_run = !fiber.is_waiting();
+    if (!can_any_run && fiber.is_interruptible() && fiber.parked()->until != TimePoint::max())
+      forced.push_back(&fiber);
+    return !can_any_run;
+  });
+  if (can_any_run) return true;
+  std::erase_if(forced, [](FiberState* sleeper) { return !end_wait(*sleeper); });
+  if (FiberState* other = forced.empty() ? end_one_wait(runtime_, has_crashed) : nullptr)
+    forced.push_back(other);
+  for (const FiberState* fiber : forced) process_of(*fiber).debts[fiber->id] += kCostOfTurn;
+  return !forced.empty();
+}
+
 // Each wait that fails by cancellation yields.
-bool World::should_throw_out(Point point) {
+void World::charge_for(Point point) {
   Process& own = process();
-  if (!own.has_crashed) return false;
-  int& delay = own.delay_caused[FiberState::current()->id];
-  delay += point == Point::yield ? kDelayOfIgnoredCancellation : 1;
-  if (delay < kMostDelay || std::uncaught_exceptions() > 0) return false;
-  delay = 0;
-  return true;
+  if (!own.has_crashed) return;
+  std::int64_t& debt = own.debts[FiberState::current()->id];
+  debt += point == Point::yield ? kCostOfTurn : 1;
+  if (debt < own.credit || std::uncaught_exceptions() > 0) return;
+  debt = 0;
+  throw HostHasCrashed();
 }
 
 void World::set_partitioned(Machine& one, Machine& other, bool is_cut) {

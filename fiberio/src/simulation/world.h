@@ -7,9 +7,13 @@
 //
 // A crash has two parts. The first takes no step: the process is marked, its sockets and disk meet
 // their fate, and its fibers are cancelled. From then on their syscalls fail, so nothing that they
-// do shows outside. The second is their unwinding, before which the clock does not move. Whenever
-// no fiber can run, the scheduler has the World end a wait that ignored the cancellation; and a
-// fiber that keeps ignoring it is thrown out of its loop.
+// do shows outside. The second is their unwinding, before which the clock does not move. It uses as
+// little force as it can, since a shielded wait may be what keeps a frame alive for another fiber:
+//
+//   1. Its fibers run until all of them wait.
+//   2. Their sleeps are ended, which would end by themselves.
+//   3. If there are none, one other wait is ended; see end_one_wait.
+//   4. A fiber that goes on regardless, for long enough, is thrown out of its loop.
 
 #include <deque>
 #include <map>
@@ -38,18 +42,24 @@ absl::Status status_of_call(const char* what, absl::FunctionRef<absl::Status()> 
 absl::Status with_text_around(const absl::Status& status, const std::string& before,
                               const std::string& after);
 
+class World;
 struct Machine;
 
 struct Process final : SimulatedProcess {
-  explicit Process(Machine& own_machine);
+  Process(World& own_world, Machine& own_machine);
 
-  void take_in(Waiter& fiber) override { fiber.inheritance = mark; }
+  void take_in(Waiter& fiber) override;
 
+  World& world;
   Machine& machine;
   Inheritance mark;  // It holds only this process.
   std::map<const void*, SimulatedPool> pools;
-  // These are for after its crash.
-  std::map<FiberId, int> delay_caused;  // How far each fiber is from being thrown out.
+
+  // These are for after its crash. A fiber runs up a debt by going on, and past the credit it is
+  // thrown out.
+  std::map<FiberId, std::int64_t> debts;
+  std::int64_t credit = 0;
+  bool is_unwinding = false;
   Event unwound;
 };
 
@@ -109,13 +119,15 @@ class World {
 
   // The scheduler calls this for each fiber that has yet to start. It may be under any lock.
   void note_new_fiber(FiberState& fiber);
+  // For a fiber that joins a process after its crash, and is in no scope of its own.
+  void note_latecomer(Process& process, FiberState& fiber);
   // Crashes every host but the body's, for good.
   void shut_down();
   [[nodiscard]] bool is_unwinding() const { return !unwinding_.empty(); }
-  // Call this when no fiber can run, from outside them.
+  // Call this from outside the fibers, when none can run or those that can only yield.
   void hurry_unwinding();
-  // Call this at each Point but a signal, while it is unwinding. True if the caller is to throw.
-  bool should_throw_out(Point point);
+  // Call this at each Point but a signal, while it is unwinding. It may throw the caller out.
+  void charge_for(Point point);
 
   Faults faults;
   History history;
@@ -124,6 +136,8 @@ class World {
   void start(Machine& machine);
   void run_main(Process& process, Process* former);
   void stop(Process& process);
+  void cancel_crashed_fibers();
+  [[nodiscard]] bool force_crashed_fibers();
 
   Owner& owner_;
   RuntimeState& runtime_;

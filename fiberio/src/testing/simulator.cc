@@ -198,7 +198,9 @@ std::string Simulator::list_fibers() const {
   std::vector<std::string> hosts;
   visit_fibers(state(), [&](const FiberState& fiber) {
     waits.add(fiber);
-    hosts.push_back(world_->has_added_hosts() ? " on " + world_->process_of(fiber).machine.name
+    const Process& process = world_->process_of(fiber);
+    const char* life = process.has_crashed ? " (crashed)" : "";
+    hosts.push_back(world_->has_added_hosts() ? absl::StrCat(" on ", process.machine.name, life)
                                               : "");
     return true;
   });
@@ -217,9 +219,11 @@ std::string Simulator::list_fibers() const {
 
 void Simulator::park_if_unwinding() const {
   FiberState* fiber = FiberState::current();
-  if (fiber == nullptr || !used_force_) return;
+  if (fiber == nullptr) return;
+  if (!world_->process().has_crashed && (failure_.ok() || !used_force_)) return;
   fiber->open_wait(Interruptible::no);
-  fiber->park({.awaited = {"met an exception that it could not pass on"}});
+  fiber->park(
+      {.awaited = {"was to be unwound by an exception, which met a destructor or noexcept code"}});
 }
 
 void Simulator::on_point(Point point) {
@@ -229,9 +233,7 @@ void Simulator::on_point(Point point) {
     next_throw_ = scheduler_->steps_left() - kStepsPerThrow;
     unwind("a simulation that has failed");
   }
-  if (world_->is_unwinding() && point != Point::signal && world_->should_throw_out(point)) {
-    unwind("a host that has crashed");
-  }
+  if (world_->is_unwinding() && point != Point::signal) world_->charge_for(point);
   if (point == Point::yield) return;
   // Code that is written for a thread may hold a std::mutex, so it keeps the turn unless it spins.
   int* points = world_->points_of_offloaded_call();

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
@@ -105,6 +106,10 @@ absl::Status check_call(const char* call, const Options& options) {
         std::pair("longest_offload_delay", options.longest_offload_delay)}) {
     const auto count = delay.nanoseconds().count();
     if (count < 0) return bad(name, " is ", count, " ns; it must not be negative");
+  }
+  if (std::max(options.network.longest_delay.nanoseconds(),
+               options.longest_offload_delay.nanoseconds()) > std::chrono::hours(24)) {
+    return bad("network.longest_delay and longest_offload_delay may each be at most 24 hours");
   }
   for (const auto& [name, chance] :
        {std::pair("streams.reset_chance", options.streams.reset_chance),

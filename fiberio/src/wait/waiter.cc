@@ -65,11 +65,14 @@ void Waiter::expect_locals() {
 // A destructor may make more of any kind.
 void Waiter::destroy_locals_slow() {
   is_destroying_locals = true;
-  while (has_locals()) {
+  while (locals != nullptr || inheritance.owns_values() || listeners_ != nullptr) {
     if (locals != nullptr) {
       locals->destroy(locals);
-    } else if (inheritance) {
-      std::exchange(inheritance, {});
+    } else if (inheritance.owns_values()) {
+      // A simulated host's fiber stays on that host to its very end.
+      SimulatedProcess* process = simulation != nullptr ? &simulation->process() : nullptr;
+      const Inheritance dropped = std::exchange(inheritance, {});
+      if (process != nullptr) process->take_in(*this);
     } else {
       end_innermost_listener();
     }

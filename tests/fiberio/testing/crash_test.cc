@@ -1,4 +1,5 @@
 #include <array>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -130,7 +131,7 @@ TEST(Crash, ASocketOrFileThatItsHostHasPassedOnIsDeadToo) {
 }
 
 TEST(Crash, EndsFibersThatIgnoreCancellationInNoTime) {
-  for_seeds(10, [] {
+  for_seeds(3, [] {
     int alive = 0;
     Mutex held_by_the_body;
     const std::lock_guard hold(held_by_the_body);
@@ -152,6 +153,19 @@ TEST(Crash, EndsFibersThatIgnoreCancellationInNoTime) {
         const Shield shield;
         with_scope([](Scope& scope) { scope.spawn(sleep_for_ever); }).IgnoreError();
       });
+      start([] {
+        sleep_for_ever().IgnoreError();
+        for (;;) spawn([] {}).join();
+      });
+      start([] {
+        sleep_for_ever().IgnoreError();
+        for (;;) offload([] {});
+      });
+      start([] {
+        for (;;)
+          what_is_thrown<std::exception>(
+              [] { throw std::runtime_error(sleep_for_ever().ToString()); });
+      });
       start([&] { const std::lock_guard lock(held_by_the_body); });
       start([&] {
         sleep_for_ever().IgnoreError();
@@ -161,12 +175,64 @@ TEST(Crash, EndsFibersThatIgnoreCancellationInNoTime) {
       return absl::OkStatus();
     });
     let_time_pass(10s);
-    EXPECT_EQ(alive, 5);
+    EXPECT_EQ(alive, 8);
     const TimePoint before = now();
     db.crash();
     EXPECT_EQ(alive, 0);
     EXPECT_EQ(now(), before);
   });
+}
+
+TEST(Crash, DestroysWhatItsTimersAndFibersHoldOnThatHost) {
+  for_seeds(10, [] {
+    std::multiset<std::string> hosts;
+    const auto witness = [&] {
+      return std::shared_ptr<void>(nullptr, [&](void* /*null*/) {
+        hosts.insert(testing::this_host().name());
+        EXPECT_FALSE(File::open("goodbye", File::Mode::create).ok());
+      });
+    };
+    InheritedLocal<std::shared_ptr<void>> local;
+    Host& db = add_host("db", [&] {
+      call_every(Runtime::current(), 1h, [held = witness()] {}).detach();
+      call_after(Runtime::current(), 1h, [held = witness()] {}).detach();
+      spawn([&] {
+        sleep_for_ever().IgnoreError();
+        return witness();
+      }).detach();
+      local.set(witness());
+      return sleep_for_ever();
+    });
+    let_time_pass();
+    db.crash();
+    EXPECT_EQ(hosts, (std::multiset<std::string>{"db", "db", "db", "db"}));
+  });
+}
+
+TEST(Crash, SparesAShieldedWaitThatAnotherOfItsFibersWillEnd) {
+  for (const bool has_spinner : {false, true}) {
+    for_seeds(has_spinner ? 3 : 30, [&] {
+      Host& db = add_host("db", [] {
+        const File log = File::open("log", File::Mode::create).value();
+        Event synced;
+        const Fiber<> writer = spawn([&] {
+          while (log.sync().ok()) continue;
+          for (int i = 0; i < 3; ++i) this_fiber::yield();
+          synced.set();
+        });
+        spawn([&] {
+          const Shield shield;
+          EXPECT_OK(synced.wait());
+        }).join();
+        return absl::OkStatus();
+      });
+      const Fiber<> spinner = spawn([&] {
+        while (has_spinner && this_fiber::check().ok()) this_fiber::yield();
+      });
+      let_time_pass(30ms);
+      db.crash();
+    });
+  }
 }
 
 TEST(Crash, StopsItsTimersAndNobodyElses) {

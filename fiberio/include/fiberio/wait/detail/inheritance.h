@@ -20,6 +20,14 @@ class Inheritance {
   static Inheritance exchange(Inheritance next);
 
   [[nodiscard]] const void* value_of(LocalSlot::Key key) const;
+  // The same values, for as long as this one lasts. The result owns nothing, and need not be
+  // destroyed.
+  [[nodiscard]] Inheritance view() const {
+    Inheritance result;
+    result.table_ = {std::shared_ptr<void>(), table_.get()};
+    return result;
+  }
+  [[nodiscard]] bool owns_values() const { return table_.use_count() > 0; }
   explicit operator bool() const { return table_ != nullptr; }
 
  private:
