@@ -18,7 +18,9 @@ Fd::Fd(int fd) : fd_(fd) {
 }
 
 void Fd::close() {
-  if (fd_ >= 0) kernel->close(std::exchange(fd_, -1));
+  const int fd = std::exchange(fd_, -1);
+  // The table leads past the hooks, which must see a real close.
+  if (fd >= 0) detail::is_simulated(fd) ? kernel->close(fd) : ::close(fd);
 }
 
 Pipe::Pipe() {

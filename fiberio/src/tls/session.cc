@@ -54,10 +54,6 @@ TlsSession::TlsSession(std::shared_ptr<const TlsConfig> config, std::unique_ptr<
   }
 }
 
-// OpenSSL would bar a session from resumption if its connection ended without close_notify. TLS has
-// not asked for that since 1.1: a cut loses data, which the reader is told, but exposes no key.
-TlsSession::~TlsSession() { SSL_set_shutdown(ssl_.get(), SSL_SENT_SHUTDOWN); }
-
 absl::Status TlsSession::handshake(const std::string& peer) {
   const std::string what = "TLS handshake with " + peer;
   if (transport_ == nullptr) return absl::InvalidArgumentError(what + ": the transport is null");
@@ -106,6 +102,7 @@ absl::StatusOr<TlsSession::Progress> TlsSession::step(std::string_view what,
 
 absl::Status TlsSession::fail(std::string_view what) {
   std::string message = std::string(what) + ": " + take_openssl_errors();
+  config_->sessions.forget_server_of(*ssl_);
   const long verdict = SSL_get_verify_result(ssl_.get());
   const bool untrusted = verdict != X509_V_OK && SSL_get_verify_mode(ssl_.get()) != SSL_VERIFY_NONE;
   if (untrusted) absl::StrAppend(&message, ": ", X509_verify_cert_error_string(verdict));

@@ -41,7 +41,6 @@ class TlsSession {
   TlsSession(std::shared_ptr<const TlsConfig> config, std::unique_ptr<Stream> transport);
   TlsSession(const TlsSession&) = delete;
   TlsSession& operator=(const TlsSession&) = delete;
-  ~TlsSession();
 
   // Use this to set the connection up as a client's or a server's, before the handshake.
   [[nodiscard]] SSL& ssl() { return *ssl_; }

@@ -3,10 +3,25 @@
 #include <algorithm>
 #include <iterator>
 #include <new>
+#include <optional>
 
 #include <openssl/err.h>
 
 namespace fiberio::detail {
+namespace {
+
+std::optional<SessionContext> server_of(SSL& ssl) {
+  const SSL_SESSION* session = SSL_get_session(&ssl);
+  unsigned size = 0;
+  const unsigned char* context =
+      session != nullptr ? SSL_SESSION_get0_id_context(session, &size) : nullptr;
+  SessionContext server;
+  if (size != server.size()) return {};
+  std::copy_n(context, size, server.begin());
+  return server;
+}
+
+}  // namespace
 
 void SessionCache::attach(SSL_CTX& context) {
   SSL_CTX_set_app_data(&context, this);
@@ -26,7 +41,6 @@ void SessionCache::offer(SSL& ssl, std::string_view server) {
   }
   for (Entries taken = take_newest(context); !taken.empty(); taken = take_newest(context)) {
     SSL_SESSION* session = taken.front().session.get();
-    // OpenSSL marks the session of a connection that has had a fatal alert.
     if (SSL_SESSION_is_resumable(session) == 1 && !has_ended(*session)) {
       SSL_set_session(&ssl, session);
       return;
@@ -38,19 +52,18 @@ void SessionCache::keep_if_reusable(SSL& ssl) {
   if (SSL_session_reused(&ssl) == 1 && SSL_version(&ssl) < TLS1_3_VERSION) store(ssl);
 }
 
+void SessionCache::forget_server_of(SSL& ssl) {
+  const std::optional<SessionContext> server = server_of(ssl);
+  while (server && !take_newest(*server).empty()) continue;
+}
+
 void SessionCache::store(SSL& ssl) noexcept try {
-  SessionContext server;
-  unsigned size = 0;
-  const unsigned char* context = SSL_SESSION_get0_id_context(SSL_get_session(&ssl), &size);
-  if (size != server.size() || !record_session_end(ssl)) return;
-  std::copy_n(context, size, server.begin());
+  const std::optional<SessionContext> server = server_of(ssl);
+  if (!server || !record_session_end(ssl)) return;
   Entries outside(1);
-  outside.front().server = server;
-  // A TLS 1.3 connection reads its session again for its next ticket, by when another thread may
-  // have taken this one. An older connection must share it, so that a fatal alert bars it.
-  const bool is_copied = SSL_version(&ssl) >= TLS1_3_VERSION;
-  outside.front().session.reset(is_copied ? SSL_SESSION_dup(SSL_get_session(&ssl))
-                                          : SSL_get1_session(&ssl));
+  outside.front().server = *server;
+  // It is a copy, since the connection reads its own again, by when another thread may have this.
+  outside.front().session.reset(SSL_SESSION_dup(SSL_get_session(&ssl)));
   if (outside.front().session == nullptr) return;
 
   const SpinGuard guard(lock_);

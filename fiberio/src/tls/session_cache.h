@@ -32,6 +32,8 @@ class SessionCache {
   // Call this after a handshake that has succeeded. A TLS 1.2 server sends no new session when it
   // resumes one, so that one is put back.
   void keep_if_reusable(SSL& ssl);
+  // Call this after a protocol failure, which bars the sessions that the connection has stored.
+  void forget_server_of(SSL& ssl);
 
  private:
   struct Entry {

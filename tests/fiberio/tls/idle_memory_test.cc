@@ -39,12 +39,13 @@ class IdleTlsTest : public OnEachBackend {
     return costs[costs.size() / 2];
   }
 
-  // Two SSL objects that have exchanged data, with the same checks and tickets as ours.
+  // Two SSL objects that have exchanged data, with the same checks, tickets and cache as ours.
   std::int64_t cost_of_bare_openssl() {
     const std::shared_ptr<SSL_CTX> context = plain_context(identity_);
     SSL_CTX_set_mode(context.get(), SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_load_verify_file(context.get(), authority_.file().c_str());
     std::vector<std::shared_ptr<SSL>> kept;
+    std::vector<std::shared_ptr<SSL_SESSION>> cached;
     return cost_of([&] {
       std::array<int, 2> fds = {};
       socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, fds.data());
@@ -63,6 +64,7 @@ class IdleTlsTest : public OnEachBackend {
         char byte = 'x';
         EXPECT_EQ(SSL_write(from, &byte, 1) + SSL_read(to, &byte, 1), 2);
       }
+      cached.emplace_back(SSL_SESSION_dup(SSL_get_session(client)), SSL_SESSION_free);
     });
   }
 
