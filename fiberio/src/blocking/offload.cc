@@ -64,6 +64,7 @@ void wait_for_offloaded(BlockingCall& call, const absl::FunctionRef<void()>* on_
 }  // namespace
 
 void run_offloaded(absl::FunctionRef<void()> call, const absl::FunctionRef<void()>* on_interrupt) {
+  Waiter::current().spend_budget();  // The call may end before the caller has to wait.
   const Errand errand(call);
   std::optional<BlockingCall> pooled;
   std::optional<BlockingThread> own_thread;

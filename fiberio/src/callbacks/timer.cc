@@ -56,8 +56,10 @@ class HostedCallback final : SimulatedProcess::Dependant {
  public:
   explicit HostedCallback(TimerState& timer) : timer_(timer), callback_(std::move(timer.callback)) {
     process_.dependants.push_back(*this);
-    if (process_.has_crashed) timer.hub.hasten(timer);
+    if (process_.has_crashed) on_crash();
   }
+  // The callback's destructor may let other fibers run, which may free the timer and then crash.
+  ~HostedCallback() override { unlink(); }
 
   void operator()() {
     call_in(process_, callback_);
@@ -65,7 +67,10 @@ class HostedCallback final : SimulatedProcess::Dependant {
   }
 
  private:
-  void on_crash() override { timer_.hub.hasten(timer_); }
+  void on_crash() override {
+    timer_.condition.reset();  // Or it might be dropped unentered, and so on no host.
+    timer_.hub.hasten(timer_);
+  }
 
   TimerState& timer_;
   Callback<void()> callback_;

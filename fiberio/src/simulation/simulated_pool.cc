@@ -22,7 +22,6 @@ void take_time(Waiter& thread, Duration time) {
 
 void SimulatedPool::submit(BlockingCall& call, int max_threads) {
   static const std::string& name = *new std::string("offload");
-  simulation_point();
   if (std::ssize(threads_) < max_threads) {
     SpawnOptions options = {.stack_size = kStackOfThread};
     const auto enlist = [this](FiberState& fiber) {

@@ -203,8 +203,9 @@ void World::note_new_fiber(FiberState& fiber) {
   Process& own = process_of(fiber);
   if (!own.has_crashed) return;
   note_latecomer(own, fiber);
-  if (const FiberState* spawner = FiberState::current())
-    own.debts[fiber.id] = own.debts[spawner->id] += kCostOfTurn;
+  const FiberState* spawner = FiberState::current();
+  if (spawner == nullptr || &process_of(*spawner) != &own) return;
+  own.debts[fiber.id] = own.debts[spawner->id] += kCostOfTurn;
 }
 
 // A suspended coroutine, for one, may get a fiber long after its host has unwound.
@@ -213,18 +214,19 @@ void World::note_latecomer(Process& process, FiberState& fiber) {
   if (!std::exchange(process.is_unwinding, true)) unwinding_.push_back(&process);
 }
 
-void World::hurry_unwinding() {
-  if (force_crashed_fibers()) return;
+bool World::hurry_unwinding() {
+  if (force_crashed_fibers()) return true;
   for (Process* process : unwinding_) process->is_unwinding = false;
   visit_fibers(runtime_, [this](FiberState& fiber) {
     Process& own = process_of(fiber);
     own.is_unwinding = own.has_crashed;
     return true;
   });
-  std::erase_if(unwinding_, [](Process* process) {
+  const auto announce_if_unwound = [](Process* process) {
     if (!process->is_unwinding) process->unwound.set();
     return !process->is_unwinding;
-  });
+  };
+  return std::erase_if(unwinding_, announce_if_unwound) > 0;
 }
 
 // Returns false if no fiber of a crashed host can be made to run.

@@ -124,8 +124,9 @@ class World {
   // Crashes every host but the body's, for good.
   void shut_down();
   [[nodiscard]] bool is_unwinding() const { return !unwinding_.empty(); }
-  // Call this from outside the fibers, when none can run or those that can only yield.
-  void hurry_unwinding();
+  // Call this from outside the fibers, when none can run or those that can only yield. Returns
+  // false if the unwinding cannot go on until the clock moves.
+  bool hurry_unwinding();
   // Call this at each Point but a signal, while it is unwinding. It may throw the caller out.
   void charge_for(Point point);
 

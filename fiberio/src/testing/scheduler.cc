@@ -35,7 +35,7 @@ void SeededScheduler::drive() {
     worker_->forget_recall();
     if (!std::exchange(should_hurry_unwinding_, false)) return;
     hurried_at_ = steps_left_;
-    world_->hurry_unwinding();
+    holds_clock_ = world_->hurry_unwinding();
   }
 }
 
@@ -103,7 +103,7 @@ void SeededScheduler::pass_time() {
     spins_ = 0;
     clock_step_ = kFirstClockStep;
     while (chooser_->is_empty() && next_event() != TimePoint::max()) move_clock(next_event());
-  } else {
+  } else if (!holds_clock_ || hurried_at_ != steps_left_) {
     const TimePoint next_time = std::min(Duration(clock_step_).after(owner_.time), next_event());
     clock_step_ = std::min(clock_step_ * 2, kLongestClockStep);
     if (next_time != TimePoint::max()) move_clock(next_time);

@@ -65,6 +65,7 @@ class SeededScheduler final : public Policy {
   bool stopped_ = false;
   bool should_hurry_unwinding_ = false;
   std::int64_t hurried_at_ = -1;  // What steps_left_ was then. With no step since, it is of no use.
+  bool holds_clock_ = false;      // What it returned then.
   bool preempting_ = false;
   Runnable* held_back_ = nullptr;
   bool held_back_is_ready_ = false;

@@ -70,7 +70,8 @@ void Waiter::destroy_locals_slow() {
       locals->destroy(locals);
     } else if (inheritance.owns_values()) {
       // A simulated host's fiber stays on that host to its very end.
-      SimulatedProcess* process = simulation != nullptr ? &simulation->process() : nullptr;
+      SimulatedProcess* process =
+          simulation != nullptr && is_fiber() ? &simulation->process() : nullptr;
       const Inheritance dropped = std::exchange(inheritance, {});
       if (process != nullptr) process->take_in(*this);
     } else {

@@ -230,7 +230,9 @@ TEST(Crash, SparesAShieldedWaitThatAnotherOfItsFibersWillEnd) {
         while (has_spinner && this_fiber::check().ok()) this_fiber::yield();
       });
       let_time_pass(30ms);
+      const TimePoint before = now();
       db.crash();
+      EXPECT_EQ(now(), before);
     });
   }
 }
