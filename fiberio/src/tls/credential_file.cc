@@ -32,9 +32,10 @@ int read_whole_file(const std::string& path, std::string& bytes) {
   // A simulated host may have a file of its own. Otherwise it is a real one, such as a test's
   // fixture.
   if (simulation != nullptr) {
-    absl::StatusOr<std::string> simulated = read_file(path);
-    if (simulated.ok()) bytes = *std::move(simulated);
-    if (simulated.ok()) return 0;
+    if (absl::StatusOr<std::string> simulated = read_file(path); simulated.ok()) {
+      bytes = *std::move(simulated);
+      return 0;
+    }
   }
   std::FILE* file = std::fopen(path.c_str(), "re");
   if (file == nullptr) return errno;

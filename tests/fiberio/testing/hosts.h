@@ -34,7 +34,7 @@ inline void let_time_pass(Duration time = 1s) { EXPECT_OK(this_fiber::sleep_for(
 
 // A host that hands each connection to its port 7000 to `handle`. It is listening on return.
 template <class Handle>
-Host& add_server(std::string name, Handle handle) {
+Host& add_server(std::string name, const Handle& handle) {
   Host& host = add_host(std::move(name), [handle] {
     TcpListener listener = TcpListener::bind(":7000").value();
     return serve(listener, handle).status();
