@@ -146,6 +146,7 @@ fiberio_add_library(fiberio_testing testing
   src/simulation/udp_socket.cc
   src/simulation/unwinding.cc
   src/simulation/world.cc
+  src/simulation/world_crash.cc
   src/testing/check_policy.cc
   src/testing/hosts.cc
   src/testing/pct_policy.cc

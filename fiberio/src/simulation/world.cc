@@ -1,7 +1,6 @@
 #include "simulation/world.h"
 
 #include <algorithm>
-#include <ranges>
 #include <stdexcept>
 #include <utility>
 
@@ -10,31 +9,17 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
 
-#include <fiberio/runtime/timeout.h>
-
 #include "base/words.h"
 #include "net/endpoint.h"
 #include "runtime/launcher.h"
 #include "simulation/tcp_socket.h"
 #include "simulation/udp_socket.h"
-#include "simulation/unwinding.h"
 
 namespace fiberio::detail {
 namespace {
 
 constexpr const char* kBodysHost = "test-body";
 constexpr const char* kLocalHost = "localhost";
-constexpr double kChanceOfSilence = 0.5;
-
-// An operation costs a fiber of a crashed host 1. What an endless loop would do costs more: going
-// on after a cancelled wait, or spawning. A destructor cannot pass an exception on, so there is
-// credit enough for it to say goodbye on every connection.
-constexpr std::int64_t kCostOfTurn = 100;
-constexpr std::int64_t kCredit = 1000 * kCostOfTurn;
-constexpr std::int64_t kCreditForEachDescriptor = 4 * kCostOfTurn;
-
-// It is no std::exception, so that a loop which catches those does not stop it.
-struct HostHasCrashed {};
 
 LocalSlot::Key process_key() {
   static const LocalSlot::Key key = LocalSlot::new_key();
@@ -45,8 +30,6 @@ LocalSlot::Key process_key() {
 std::string canonical_name(std::string_view name) {
   return absl::AsciiStrToLower(absl::StripSuffix(absl::string_view(name.data(), name.size()), "."));
 }
-
-History::Place place_of(const Machine& machine) { return {machine.name.c_str()}; }
 
 }  // namespace
 
@@ -122,7 +105,7 @@ void World::start(Machine& machine) {
     process.mark = Inheritance::current();
   }
   if (is_shut_down_) return stop(process);
-  history.note_landmark({place_of(machine), "starts"});
+  history.note_landmark({machine.place(), "starts"});
   network.set_silent(machine, false);
   const auto enlist = [&](FiberState& fiber) { process.take_in(fiber); };
   if (!try_spawn(
@@ -139,125 +122,9 @@ void World::run_main(Process& process, Process* former) {
     return waited.ok() && !process.has_crashed ? process.machine.main() : waited;
   });
   if (process.has_crashed) return;
-  history.note_landmark({place_of(process.machine), "returns from its main"});
+  history.note_landmark({process.machine.place(), "returns from its main"});
   if (status.ok()) return;
   owner_.fail(with_text_around(status, "host " + in_quotes(process.machine.name) + ": ", ""));
-}
-
-void World::crash(Machine& machine, bool restarts) {
-  if (&machine == &machines_.front()) {
-    throw std::invalid_argument("the body's own host cannot crash; run that code under add_host");
-  }
-  const Process& caller = process();
-  if (caller.has_crashed) return;
-  Process& victim = *machine.process;
-  if (!victim.has_crashed) {
-    const bool is_silent = faults.strikes(Fault::Kind::silence, kChanceOfSilence);
-    history.note_landmark({place_of(machine), is_silent ? "crashes, and falls silent" : "crashes"});
-    network.set_silent(machine, is_silent);
-    machine.disk.crash(faults);
-    stop(victim);
-    cancel_crashed_fibers();
-  }
-  if (restarts) start(machine);
-  if (!caller.has_crashed) {
-    const Shield shield;
-    victim.unwound.wait().IgnoreError();
-  } else if (std::uncaught_exceptions() == 0) {
-    throw HostHasCrashed();
-  }
-}
-
-void World::stop(Process& process) {
-  process.has_crashed = true;
-  process.is_unwinding = true;
-  unwinding_.push_back(&process);
-  // One socket's end may be another's, so they are all held first.
-  std::vector<std::shared_ptr<SimulatedSocket>> sockets;
-  for (const auto& [port, socket] : process.machine.sockets)
-    sockets.push_back(socket->shared_from_this());
-  process.credit = kCredit + (kCreditForEachDescriptor * descriptors.crash(process));
-  for (const auto& socket : sockets) socket->crash();
-  for (SimulatedProcess::Dependant& dependant : process.dependants) dependant.on_crash();
-}
-
-void World::cancel_crashed_fibers() {
-  const SimulationHold hold;
-  ListenerQueue told;
-  visit_fibers(runtime_, [&](FiberState& fiber) {
-    if (!fiber.is_child && process_of(fiber).has_crashed) CancelGroup::cancel(fiber, told);
-    return true;
-  });
-}
-
-void World::shut_down() {
-  is_shut_down_ = true;
-  for (Machine& machine : machines_ | std::views::drop(1)) {
-    if (!machine.process->has_crashed) stop(*machine.process);
-  }
-  if (has_added_hosts()) cancel_crashed_fibers();
-}
-
-// A fiber starts with its spawner's debt, or a chain of them could go on for ever.
-void World::note_new_fiber(FiberState& fiber) {
-  Process& own = process_of(fiber);
-  if (!own.has_crashed) return;
-  note_latecomer(own, fiber);
-  const FiberState* spawner = FiberState::current();
-  if (spawner == nullptr || &process_of(*spawner) != &own) return;
-  own.debts[fiber.id] = own.debts[spawner->id] += kCostOfTurn;
-}
-
-// A suspended coroutine, for one, may get a fiber long after its host has unwound.
-void World::note_latecomer(Process& process, FiberState& fiber) {
-  if (!fiber.is_child) fiber.own_verdict = Verdict::cancelled;
-  if (!std::exchange(process.is_unwinding, true)) unwinding_.push_back(&process);
-}
-
-bool World::hurry_unwinding() {
-  if (force_crashed_fibers()) return true;
-  for (Process* process : unwinding_) process->is_unwinding = false;
-  visit_fibers(runtime_, [this](FiberState& fiber) {
-    Process& own = process_of(fiber);
-    own.is_unwinding = own.has_crashed;
-    return true;
-  });
-  const auto announce_if_unwound = [](Process* process) {
-    if (!process->is_unwinding) process->unwound.set();
-    return !process->is_unwinding;
-  };
-  return std::erase_if(unwinding_, announce_if_unwound) > 0;
-}
-
-// Returns false if no fiber of a crashed host can be made to run.
-bool World::force_crashed_fibers() {
-  const auto has_crashed = [this](FiberState& fiber) { return process_of(fiber).has_crashed; };
-  bool can_any_run = false;
-  std::vector<FiberState*> forced;
-  visit_fibers(runtime_, [&](FiberState& fiber) {
-    if (!has_crashed(fiber)) return true;
-    can_any_run = !fiber.is_waiting();
-    if (!can_any_run && fiber.is_interruptible() && fiber.parked()->until != TimePoint::max())
-      forced.push_back(&fiber);
-    return !can_any_run;
-  });
-  if (can_any_run) return true;
-  std::erase_if(forced, [](FiberState* sleeper) { return !end_wait(*sleeper); });
-  if (FiberState* other = forced.empty() ? end_one_wait(runtime_, has_crashed) : nullptr)
-    forced.push_back(other);
-  for (const FiberState* fiber : forced) process_of(*fiber).debts[fiber->id] += kCostOfTurn;
-  return !forced.empty();
-}
-
-// Each wait that fails by cancellation yields.
-void World::charge_for(Point point) {
-  Process& own = process();
-  if (!own.has_crashed) return;
-  std::int64_t& debt = own.debts[FiberState::current()->id];
-  debt += point == Point::yield ? kCostOfTurn : 1;
-  if (debt < own.credit || std::uncaught_exceptions() > 0) return;
-  debt = 0;
-  throw HostHasCrashed();
 }
 
 void World::set_partitioned(Machine& one, Machine& other, bool is_cut) {
@@ -266,7 +133,7 @@ void World::set_partitioned(Machine& one, Machine& other, bool is_cut) {
         absl::StrCat("host ", in_quotes(one.name), " cannot be parted from itself"));
   if (process().has_crashed || !network.set_partitioned(one, other, is_cut)) return;
   history.note_landmark(
-      {place_of(one), is_cut ? "is cut off from @" : "can reach @ again", place_of(other)});
+      {one.place(), is_cut ? "is cut off from @" : "can reach @ again", other.place()});
 }
 
 bool World::find_host(std::string_view name, in_addr& address) const {

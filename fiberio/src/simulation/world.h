@@ -68,6 +68,7 @@ struct Machine final : testing::Host, Node {
       : Node(std::move(host_name)), disk(Node::name.c_str(), history), main(std::move(function)) {}
 
   using Node::name;
+  [[nodiscard]] History::Place place() const { return {name.c_str()}; }
 
   Disk disk;
   Callback<absl::Status()> main;  // It is empty for the body's host.
