@@ -32,26 +32,29 @@ absl::Status explored_program() {
   });
 }
 
-Figures explore_schedules(std::int64_t runs) {
-  std::int64_t ran = 0;
-  const auto start = Clock::now();
-  const absl::Status status = testing::explore(static_cast<int>(runs), [&] {
-    ++ran;
-    return explored_program();
-  });
-  const double each = nanoseconds_each(Clock::now() - start, runs);
-  require(status.ok(), "a schedule failed");
-  require(ran == runs, "FIBERIO_SEED is set");
-  return {{kTime, each}, {"rate", 1e9 / each}};
-}
-
 }  // namespace
+
+Contender exploring_seeds_of(absl::Status (*body)()) {
+  const auto measure = [body](std::int64_t runs) -> Figures {
+    std::int64_t ran = 0;
+    const auto start = Clock::now();
+    const absl::Status status = testing::explore(static_cast<int>(runs), [&] {
+      ++ran;
+      return body();
+    });
+    const double each = nanoseconds_each(Clock::now() - start, runs);
+    require(status.ok(), "a seed failed");
+    require(ran == runs, "FIBERIO_SEED is set");
+    return {{kTime, each}, {"rate", 1e9 / each}};
+  };
+  return {kDefaultPolicy, measure, Side::fiberio};
+}
 
 Workload exploring() {
   return {
       .name = "explore",
       .operations = 10'000,
-      .contenders = {{kDefaultPolicy, explore_schedules, Side::fiberio}},
+      .contenders = {exploring_seeds_of(explored_program)},
       .rows = {{.label = "Explore a small program", .figure = "rate", .unit = "schedules/s"}},
   };
 }

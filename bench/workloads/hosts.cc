@@ -65,19 +65,6 @@ absl::Status three_hosts() {
   return absl::OkStatus();
 }
 
-Figures explore_hosts(std::int64_t seeds) {
-  std::int64_t ran = 0;
-  const auto start = Clock::now();
-  const absl::Status status = testing::explore(static_cast<int>(seeds), [&] {
-    ++ran;
-    return three_hosts();
-  });
-  const double each = nanoseconds_each(Clock::now() - start, seeds);
-  require(status.ok(), "a seed failed");
-  require(ran == seeds, "FIBERIO_SEED is set");
-  return {{kTime, each}, {"rate", 1e9 / each}};
-}
-
 // The same code serves on both sides of the comparison. It returns the CPU time of each request.
 double time_requests(const char* host, std::size_t size, int clients, std::int64_t requests) {
   TcpListener listener = TcpListener::bind(std::string(host) + ":0").value();
@@ -127,7 +114,7 @@ std::vector<Workload> simulated_hosts() {
       {
           .name = "hosts-seeds",
           .operations = 2000,
-          .contenders = {{kDefaultPolicy, explore_hosts, Side::fiberio}},
+          .contenders = {exploring_seeds_of(three_hosts)},
           .rows = {{.label = "Explore 3 hosts and 100 messages",
                     .figure = "rate",
                     .unit = "seeds/s"},

@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <vector>
 
+#include <absl/status/status.h>
+
 #include "harness/workload.h"
 #include "latency/latency.h"
 
@@ -54,6 +56,8 @@ Workload pipelined_kv();
 Workload proxy_backpressure();
 Workload parked(int fibers);
 Workload skynet(int workers, bool with_breadth_first);
+// Each operation is one seed. The figure "rate" is seeds a second.
+Contender exploring_seeds_of(absl::Status (*body)());
 Workload exploring();
 std::vector<Workload> simulated_hosts();
 Workload tracing(bool through_channel);

@@ -13,7 +13,8 @@ namespace fiberio::detail {
 
 inline constexpr const char* kOffloadThreadName = "fiberio-offload";
 
-// What takes a ThreadPool's calls in a simulation. Its members are as the pool's.
+// What takes a ThreadPool's calls in a simulation. Each function does what the pool's of the same
+// name does.
 class PoolStandIn {
  public:
   virtual void submit(BlockingCall& call, int max_threads) = 0;

@@ -68,7 +68,9 @@ class HostedCallback final : SimulatedProcess::Dependant {
 
  private:
   void on_crash() override {
-    timer_.condition.reset();  // Or it might be dropped unentered, and so on no host.
+    // If its owner has expired, the hub would destroy the callback without calling this class, and
+    // the captures' destructors would run as the body's host.
+    timer_.condition.reset();
     timer_.hub.hasten(timer_);
   }
 

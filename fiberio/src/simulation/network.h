@@ -28,6 +28,8 @@ class SimulatedSocket;
 struct Node {
   explicit Node(std::string host_name) : name(std::move(host_name)) {}
 
+  [[nodiscard]] History::Place place(std::uint16_t port = 0) const { return {name.c_str(), port}; }
+
   const std::string name;
   in_addr address = {};
   bool is_silent = false;  // It is down, and does not even answer with a reset.

@@ -60,7 +60,7 @@ void SimulatedPool::work() {
     call.run();
     shared_.points_of_calls.erase(&thread);
     take_time(thread, delay - before);
-    // The pool is left at the instant of the news, so the caller's next call finds no thread busy.
+    // With no switch here, an idle thread has left the pool before the caller can call again.
     const SimulationHold hold;
     call.finished.set();
   }

@@ -54,6 +54,8 @@ class SimulatedSocket : public OpenFile, public std::enable_shared_from_this<Sim
 
   // Where a packet goes, and whom it seems to come from.
   struct Route {
+    [[nodiscard]] History::Place destination() const { return node->place(to.port); }
+
     Node* node;
     SocketName from;
     SocketName to;
@@ -77,9 +79,7 @@ class SimulatedSocket : public OpenFile, public std::enable_shared_from_this<Sim
   void leave_host();
 
   [[nodiscard]] Address to_address(const SocketName& name) const;
-  [[nodiscard]] History::Place place() const {
-    return {.name = node_.name.c_str(), .port = local_.port};
-  }
+  [[nodiscard]] History::Place place() const { return node_.place(local_.port); }
   IoResult take_error() { return IoResult::failure(std::exchange(error_, 0)); }
 
   Network& network_;

@@ -105,8 +105,8 @@ IoResult SimulatedTcp::shut_down_writing() {
   return {};
 }
 
-// Linux tells accept the peer of a connection that has been reset, which the null `context` stands
-// for.
+// accept asks before the socket has a descriptor, and so a context. As on Linux, it gets the peer's
+// address even if the connection has been reset.
 IoResult SimulatedTcp::get_peer_address(Address& address) const {
   if (context != nullptr && (state_ != State::connected || is_disconnected()))
     return IoResult::failure(ENOTCONN);

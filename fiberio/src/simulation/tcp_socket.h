@@ -53,9 +53,7 @@ class SimulatedTcp final : public SimulatedSocket {
   [[nodiscard]] std::shared_ptr<SimulatedTcp> share() {
     return std::static_pointer_cast<SimulatedTcp>(shared_from_this());
   }
-  [[nodiscard]] History::Place peer_place() const {
-    return {.name = route_.node->name.c_str(), .port = route_.to.port};
-  }
+  [[nodiscard]] History::Place peer_place() const { return route_.destination(); }
   // TCP_CLOSE, in the kernel's words.
   [[nodiscard]] bool is_disconnected() const;
   [[nodiscard]] bool is_writable() const;

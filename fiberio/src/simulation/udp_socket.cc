@@ -20,10 +20,6 @@ bool is_broadcast(const Address& address) {
   return IN6_IS_ADDR_V4MAPPED(&host) && (ipv4 == INADDR_BROADCAST || ipv4 == kLoopbackBroadcast);
 }
 
-History::Place destination_of(const Node& node, const SocketName& name) {
-  return {.name = node.name.c_str(), .port = name.port};
-}
-
 }  // namespace
 
 SimulatedUdp::SimulatedUdp(Network& network, Node& node, int family)
@@ -67,7 +63,7 @@ IoResult SimulatedUdp::send(std::span<const iovec> pieces, const Address* to) {
   if (error_ != 0) return take_error();
 
   const IoResult sent = {.value = bytes.size()};
-  const History::Place destination = destination_of(*route.node, route.to);
+  const History::Place destination = route.destination();
   if (route.node == &node_) {
     arrive(route, std::move(bytes));
   } else if (!network_.can_reach(node_, *route.node) ||
@@ -92,7 +88,7 @@ void SimulatedUdp::launch(const Route& route, std::string bytes) {
 // This is the sender's function, though it runs at the other end.
 void SimulatedUdp::arrive(const Route& route, std::string bytes) {
   const auto note = [&](const char* text) {
-    network_.history.note({destination_of(*route.node, route.to), text, place(), bytes.size()});
+    network_.history.note({route.destination(), text, place(), bytes.size()});
   };
   auto* receiver = static_cast<SimulatedUdp*>(find_receiver(route));
   if (receiver == nullptr) {

@@ -5,10 +5,11 @@
 // A host's fibers are those that carry its current Process in their Inheritance. So whatever they
 // spawn or offload belongs to it too, and a fiber that carries none is on the body's host.
 //
-// A crash has two parts. The first takes no step: the process is marked, its sockets and disk meet
-// their fate, and its fibers are cancelled. From then on their syscalls fail, so nothing that they
-// do shows outside. The second is their unwinding, before which the clock does not move. It uses as
-// little force as it can, since a shielded wait may be what keeps a frame alive for another fiber:
+// A crash has two parts. The first takes no step: the process is marked, its sockets are broken,
+// its unsynced writes are kept, lost or torn, and its fibers are cancelled. From then on their
+// syscalls fail, so nothing that they do shows outside. The second is their unwinding, before which
+// the clock does not move. It uses as little force as it can, since a shielded wait may be what
+// keeps a frame alive for another fiber:
 //
 //   1. Its fibers run until all of them wait.
 //   2. Their sleeps are ended, which would end by themselves.
@@ -55,8 +56,8 @@ struct Process final : SimulatedProcess {
   Inheritance mark;  // It holds only this process.
   std::map<const void*, SimulatedPool> pools;
 
-  // These are for after its crash. A fiber runs up a debt by going on, and past the credit it is
-  // thrown out.
+  // These are for after its crash. Each operation adds to its fiber's debt, and a fiber whose debt
+  // reaches `credit` is taken to be in an endless loop, and is unwound by an exception.
   std::map<FiberId, std::int64_t> debts;
   std::int64_t credit = 0;
   bool is_unwinding = false;
@@ -68,7 +69,6 @@ struct Machine final : testing::Host, Node {
       : Node(std::move(host_name)), disk(Node::name.c_str(), history), main(std::move(function)) {}
 
   using Node::name;
-  [[nodiscard]] History::Place place() const { return {name.c_str()}; }
 
   Disk disk;
   Callback<absl::Status()> main;  // It is empty for the body's host.

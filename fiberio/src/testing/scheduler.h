@@ -63,9 +63,11 @@ class SeededScheduler final : public Policy {
   std::optional<PctPolicy> chooser_;
   std::int64_t steps_left_ = 0;
   bool stopped_ = false;
+  // The worker has been recalled so that drive can call World::hurry_unwinding.
   bool should_hurry_unwinding_ = false;
-  std::int64_t hurried_at_ = -1;  // What steps_left_ was then. With no step since, it is of no use.
-  bool holds_clock_ = false;      // What it returned then.
+  // What steps_left_ was at the last such call. Another is of no use until a fiber has run.
+  std::int64_t hurried_at_ = -1;
+  bool holds_clock_ = false;  // That call said that the unwinding can go on at this instant.
   bool preempting_ = false;
   Runnable* held_back_ = nullptr;
   bool held_back_is_ready_ = false;

@@ -6,9 +6,8 @@
 
 namespace fiberio::detail {
 
-// Runs a seed that has failed again and again, each time leaving out some of its faults, and
-// returns the run with the fewest that fails in the same way. It gives up after a bounded number of
-// steps.
+// Reruns a failing seed, each time leaving out some of its faults, and returns the run with the
+// fewest that fails in the same way. It gives up after a bounded number of runs and steps.
 Simulator::Report shrink(std::uint64_t seed, const testing::Options& options, Simulator::Body body,
                          Simulator::Report failed);
 

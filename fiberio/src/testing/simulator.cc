@@ -32,6 +32,7 @@ constexpr TimePoint kStartOfRun{std::chrono::hours(1000)};
 constexpr std::int64_t kStepsPerThrow = 2000;
 constexpr std::int64_t kSpareThrows = 100;
 
+// An offloaded call that has passed this many points is taken to be spinning on another fiber.
 constexpr int kPointsOfSpinning = 100'000;
 
 std::int64_t count_fibers(RuntimeState& runtime) {
@@ -267,7 +268,7 @@ int Simulator::open_file(const char* path, int flags) {
 // Among hosts, broken connections are the rule, and thousands of seeds would each warn of them.
 bool Simulator::keep_warning(std::string_view text) {
   if (!world_->has_added_hosts()) return false;
-  world_->history.note_warning({world_->process().machine.name.c_str()}, text);
+  world_->history.note_warning(world_->process().machine.place(), text);
   return true;
 }
 

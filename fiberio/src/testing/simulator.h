@@ -36,8 +36,8 @@ class Simulator final : public World::Owner {
   struct Report {
     absl::Status status;  // A failure's message includes the last events.
     std::int64_t steps = 0;
-    // The rest are set only after a failure.
-    FaultList faults = {};  // NOLINT(readability-redundant-member-init): It is sorted.
+    // The rest are set only after a failure. The faults are sorted.
+    FaultList faults = {};  // NOLINT(readability-redundant-member-init): callers may omit it.
     bool has_events = false;
     bool has_leaked = false;
   };
@@ -52,14 +52,14 @@ class Simulator final : public World::Owner {
   static Pointer create(const testing::Options& options) { return Pointer(new Simulator(options)); }
   // Null unless the calling thread is in a run.
   static Simulator* current() { return static_cast<Simulator*>(simulation); }
-  // Stops the process in that case, and names the call.
+  // The same, but outside a run it stops the process, with a message that names the call.
   static Simulator& current_for(const char* call);
 
   // There may be another run only if this one succeeds. `only` is as for Faults.
   Report run(std::uint64_t seed, Body body, const FaultList* only = nullptr);
 
   [[nodiscard]] std::uint64_t seed() const { return seed_; }
-  // Both are only for during a run.
+  // These two may be called only during a run.
   [[nodiscard]] World& world() const { return *world_; }
   void print_events(absl::FunctionRef<void(std::string_view)> write) const;
   // The terminate handler calls this. If unwinding by force may have led to it, the fiber parks for
