@@ -2,34 +2,43 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 
 namespace fiberio::detail {
 
+// One direction of a connection: the bytes that have arrived and are not yet read, followed by
+// those that are pending. They share one buffer, so a byte is copied only when written and read.
 class ByteQueue {
  public:
-  [[nodiscard]] std::string_view bytes() const { return std::string_view(storage_).substr(start_); }
-  [[nodiscard]] std::size_t size() const { return storage_.size() - start_; }
-  [[nodiscard]] bool is_empty() const { return size() == 0; }
+  [[nodiscard]] std::size_t arrived() const { return arrived_; }
+  [[nodiscard]] std::size_t pending() const { return storage_.size() - start_ - arrived_; }
 
-  void push(std::string_view more) { storage_ += more; }
-  void pop(std::size_t count) {
+  void write(std::string_view more) {
+    // Waiting until half is spent means that each byte moves at most once, on average.
+    if (start_ >= arrived_ + pending()) storage_.erase(0, std::exchange(start_, 0));
+    storage_ += more;
+  }
+  void deliver(std::size_t count) { arrived_ += count; }
+  std::size_t read(std::span<char> buffer) {
+    const std::size_t count = std::min(buffer.size(), arrived_);
+    storage_.copy(buffer.data(), count, start_);
     start_ += count;
-    if (start_ >= size())
-      storage_.erase(0, std::exchange(start_, 0));  // So each byte moves once, on average.
+    arrived_ -= count;
+    return count;
   }
-  void move_to(ByteQueue& other, std::size_t count) {
-    if (count == size() && other.is_empty()) return std::swap(*this, other);
-    other.push(bytes().substr(0, count));
-    pop(count);
+
+  void drop_arrived() { start_ += std::exchange(arrived_, 0); }
+  void drop_pending_after(std::size_t count) {
+    storage_.resize(start_ + arrived_ + std::min(count, pending()));
   }
-  void keep_first(std::size_t count) { storage_.resize(start_ + std::min(count, size())); }
 
  private:
   std::string storage_;
-  std::size_t start_ = 0;
+  std::size_t start_ = 0;  // What comes before this has been read.
+  std::size_t arrived_ = 0;
 };
 
 }  // namespace fiberio::detail

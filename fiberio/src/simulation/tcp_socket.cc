@@ -72,23 +72,22 @@ IoResult SimulatedTcp::send(std::span<const iovec> pieces, const Address* /*to*/
   if (error_ != 0) return take_error();
   if (state_ == State::connecting) return kWouldBlock;
   if (state_ != State::connected || end_ != End::none) return IoResult::failure(EPIPE);
-  const std::size_t before = outgoing_.size();
+  const std::size_t before = outgoing_.pending();
   const auto limit = static_cast<std::size_t>(options_.send_buffer);
   if (before >= limit) return kWouldBlock;
   for (const iovec& piece : pieces) {
-    outgoing_.push({static_cast<const char*>(piece.iov_base),
-                    std::min(piece.iov_len, limit - outgoing_.size())});
+    outgoing_.write({static_cast<const char*>(piece.iov_base),
+                     std::min(piece.iov_len, limit - outgoing_.pending())});
   }
   transmit();
-  return {.value = outgoing_.size() - before};
+  return {.value = outgoing_.pending() - before};
 }
 
 // It always takes all that it can, since a reader that gets less waits for the next edge.
 IoResult SimulatedTcp::receive(std::span<char> buffer, Address* /*from*/) {
-  if (!incoming_.is_empty()) {
-    const std::size_t count = incoming_.bytes().copy(buffer.data(), buffer.size());
-    incoming_.pop(count);
-    if (peer_ != nullptr) peer_->transmit();
+  if (readable() > 0) {
+    const std::size_t count = peer_->outgoing_.read(buffer);
+    peer_->transmit();
     return {.value = count};
   }
   if (peer_has_ended_) return {};
@@ -129,7 +128,7 @@ IoResult SimulatedTcp::set_option(int level, int name, int value) {
 }
 
 IoResult SimulatedTcp::unacknowledged() const {
-  return {.value = outgoing_.size() + (end_ == End::queued ? 1 : 0) + never_delivered_};
+  return {.value = outgoing_.pending() + (end_ == End::queued ? 1 : 0) + never_delivered_};
 }
 
 bool SimulatedTcp::is_disconnected() const {
@@ -139,12 +138,12 @@ bool SimulatedTcp::is_disconnected() const {
 
 // Linux wakes a writer only once a third of its buffer is free.
 bool SimulatedTcp::is_writable() const {
-  return std::cmp_less_equal(outgoing_.size(), options_.send_buffer / 3 * 2);
+  return std::cmp_less_equal(outgoing_.pending(), options_.send_buffer / 3 * 2);
 }
 
 std::size_t SimulatedTcp::room_to_receive() const {
   const auto limit = static_cast<std::size_t>(options_.receive_buffer);
-  return limit - std::min(limit, incoming_.size());
+  return limit - std::min(limit, readable());
 }
 
 short SimulatedTcp::readiness() const {
@@ -154,7 +153,7 @@ short SimulatedTcp::readiness() const {
   const bool has_no_output = end_ != End::none || state_ != State::connected;
   int events = error_ != 0 ? POLLERR : 0;
   if (has_no_input) events |= POLLIN | POLLRDHUP;
-  if (!incoming_.is_empty()) events |= POLLIN;
+  if (readable() > 0) events |= POLLIN;
   if (has_no_output || is_writable()) events |= POLLOUT;
   if (has_no_output && (has_no_input || state_ == State::fresh)) events |= POLLHUP;
   return static_cast<short>(events);
@@ -165,7 +164,7 @@ short SimulatedTcp::readiness() const {
 void SimulatedTcp::transmit() {
   if (has_packet_under_way_ || awaits_reset_ || peer_ == nullptr) return;
   const bool has_news =
-      outgoing_.is_empty() ? end_ == End::queued || owes_reset_ : peer_->room_to_receive() > 0;
+      outgoing_.pending() == 0 ? end_ == End::queued || owes_reset_ : peer_->room_to_receive() > 0;
   if (!has_news) return;
   has_packet_under_way_ = true;
   network_.send(node_, *route_.node, [self = share()] { self->arrive(); });
@@ -175,8 +174,8 @@ void SimulatedTcp::transmit() {
 void SimulatedTcp::arrive() {
   has_packet_under_way_ = false;
   if (peer_ == nullptr) return;
-  const bool has_payload = !outgoing_.is_empty() || end_ == End::queued;
-  if (peer_->state_ == State::broken || (peer_->is_closed_ && !outgoing_.is_empty())) {
+  const bool has_payload = outgoing_.pending() > 0 || end_ == End::queued;
+  if (peer_->state_ == State::broken || (peer_->is_closed_ && outgoing_.pending() > 0)) {
     awaits_reset_ = true;
     if (has_payload && state_ != State::broken) peer_->abort();
   } else if (has_payload) {
@@ -190,15 +189,15 @@ void SimulatedTcp::arrive() {
 
 void SimulatedTcp::deliver() {
   const bool was_writable = is_writable();
-  const std::size_t fitting = std::min(outgoing_.size(), peer_->room_to_receive());
-  const bool may_end = end_ == End::queued && fitting == outgoing_.size();
+  const std::size_t fitting = std::min(outgoing_.pending(), peer_->room_to_receive());
+  const bool may_end = end_ == End::queued && fitting == outgoing_.pending();
   const std::size_t count = split(may_end ? fitting + 1 : fitting);
   last_heard_ = peer_->last_heard_ = network_.now();
 
   int events = 0;
   if (const std::size_t size = std::min(count, fitting); size > 0) {
     network_.history.note({peer_place(), "receives # bytes from @", place(), size});
-    outgoing_.move_to(peer_->incoming_, size);
+    outgoing_.deliver(size);
     events = POLLIN;
   }
   if (count > fitting) {
@@ -226,7 +225,7 @@ std::size_t SimulatedTcp::split(std::size_t count) {
 
 void SimulatedTcp::let_go() {
   is_closed_ = true;
-  incoming_ = ByteQueue();
+  if (peer_ != nullptr) peer_->outgoing_.drop_arrived();
   kept_peer_.reset();
 }
 
@@ -238,7 +237,7 @@ void SimulatedTcp::close() {
       waiting->abort();
       waiting->let_go();
     }
-  } else if (!incoming_.is_empty() || options_.resets_on_close != 0) {
+  } else if (readable() > 0 || options_.resets_on_close != 0) {
     abort();
   } else {
     shut_down_writing();
@@ -250,8 +249,8 @@ void SimulatedTcp::abort() {
   if (peer_ == nullptr) return;
   const std::size_t on_the_wire =
       network_.can_reach(node_, *route_.node) ? peer_->room_to_receive() : 0;
-  if (on_the_wire < outgoing_.size()) end_ = End::none;
-  outgoing_.keep_first(on_the_wire);
+  if (on_the_wire < outgoing_.pending()) end_ = End::none;
+  outgoing_.drop_pending_after(on_the_wire);
   state_ = State::broken;
   owes_reset_ = true;
   awaits_reset_ = false;
@@ -260,7 +259,7 @@ void SimulatedTcp::abort() {
 
 void SimulatedTcp::fail(int error) {
   never_delivered_ = unacknowledged().value;
-  outgoing_ = ByteQueue();
+  outgoing_.drop_pending_after(0);
   end_ = End::none;
   state_ = State::broken;
   error_ = error;
@@ -269,8 +268,8 @@ void SimulatedTcp::fail(int error) {
 
 void SimulatedTcp::crash() {
   SeededRandom random = network_.faults.roll(Fault::Kind::unsent);
-  if (!outgoing_.is_empty() && random.one_in(2) && network_.faults.inflict(Fault::Kind::unsent)) {
-    outgoing_.keep_first(random.one_in(2) ? 0 : random.below(outgoing_.size()));
+  if (outgoing_.pending() > 0 && random.one_in(2) && network_.faults.inflict(Fault::Kind::unsent)) {
+    outgoing_.drop_pending_after(random.one_in(2) ? 0 : random.below(outgoing_.pending()));
     end_ = End::none;
   }
   abort();

@@ -4,9 +4,9 @@
 // protocol.
 //
 // A write puts bytes in the sender's queue. Each end has at most one packet under way, so order is
-// kept. When that arrives, it moves bytes from the sender's queue to the receiver's: as many as
-// there is room for, or fewer if the seed splits them. They count as acknowledged from then on. The
-// end of the stream follows the last byte, and a reset follows that.
+// kept. When that arrives, it marks bytes in the queue as the receiver's to read: as many as there
+// is room for, or fewer if the seed splits them. They count as acknowledged from then on. The end
+// of the stream follows the last byte, and a reset follows that.
 //
 // The errors are Linux's, including that only one call is told of a reset.
 
@@ -35,7 +35,7 @@ class SimulatedTcp final : public SimulatedSocket {
   IoResult get_peer_address(Address& address) const override;
   IoResult get_option(int level, int name) override;
   IoResult set_option(int level, int name, int value) override;
-  [[nodiscard]] IoResult unread() const override { return {.value = incoming_.size()}; }
+  [[nodiscard]] IoResult unread() const override { return {.value = readable()}; }
   [[nodiscard]] IoResult unacknowledged() const override;
   [[nodiscard]] short readiness() const override;
   void close() override;
@@ -57,6 +57,9 @@ class SimulatedTcp final : public SimulatedSocket {
   // TCP_CLOSE, in the kernel's words.
   [[nodiscard]] bool is_disconnected() const;
   [[nodiscard]] bool is_writable() const;
+  [[nodiscard]] std::size_t readable() const {
+    return peer_ != nullptr ? peer_->outgoing_.arrived() : 0;
+  }
   [[nodiscard]] std::size_t room_to_receive() const;
 
   void shake_hands();
@@ -80,7 +83,7 @@ class SimulatedTcp final : public SimulatedSocket {
   std::list<std::shared_ptr<SimulatedTcp>> backlog_;
 
   Route route_ = {};
-  // An open socket keeps its peer, which may have been closed with bytes still to deliver. A closed
+  // An open socket keeps its peer, which may have been closed with bytes still to be read. A closed
   // one lets go, and `peer_` is null once the peer is gone.
   SimulatedTcp* peer_ = nullptr;
   std::shared_ptr<SimulatedTcp> kept_peer_;
@@ -93,7 +96,6 @@ class SimulatedTcp final : public SimulatedSocket {
   bool awaits_reset_ = false;  // The peer has turned a packet away, so more are of no use.
   std::size_t never_delivered_ = 0;
 
-  ByteQueue incoming_;
   bool peer_has_ended_ = false;
   TimePoint last_heard_;
   std::uint64_t keepalive_round_ = 0;  // Raising it calls off the probe that is to come.
