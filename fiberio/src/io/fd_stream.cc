@@ -1,7 +1,4 @@
-#include <fcntl.h>
 #include <sys/stat.h>
-
-#include <array>
 
 #include <fiberio/io/fd_stream.h>
 #include <fiberio/reactor/detail/unique_fd.h>
@@ -9,6 +6,7 @@
 #include "base/simulation.h"
 #include "base/status.h"
 #include "io/blocking_file.h"
+#include "io/pipe_ends.h"
 #include "io/socket_option.h"
 
 namespace fiberio {
@@ -44,14 +42,12 @@ absl::StatusOr<FdStream> FdStream::adopt(int fd) {
 
 absl::StatusOr<Pipe> make_pipe() {
   detail::refuse_in_simulation("make_pipe");
-  std::array<int, 2> fds = {};
-  if (pipe2(fds.data(), O_CLOEXEC) != 0) {
-    return detail::errno_status(detail::last_error(), "make a pipe");
-  }
-  UniqueFd reader(fds[0]);
-  UniqueFd writer(fds[1]);
-  return Pipe{.reader = FdStream(Descriptor(std::move(reader)), {.kind = Kind::blocking_file}),
-              .writer = FdStream(Descriptor(std::move(writer)), {.kind = Kind::blocking_file})};
+  detail::PipeEnds ends;
+  if (const int error = ends.open().error) return detail::errno_status(error, "make a pipe");
+  const auto stream_of = [](UniqueFd& end) {
+    return FdStream(Descriptor(std::move(end)), {.kind = Kind::blocking_file});
+  };
+  return Pipe{.reader = stream_of(ends.reader), .writer = stream_of(ends.writer)};
 }
 
 }  // namespace fiberio

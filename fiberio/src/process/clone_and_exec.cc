@@ -23,6 +23,8 @@
 
 #include <fiberio/io/detail/io_buffer.h>
 
+#include "io/pipe_ends.h"
+
 // This is glibc's other name for clone. TSan takes every call of the usual one for a fork, and
 // would reset its own state in memory that the parent still uses.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
@@ -182,10 +184,10 @@ IoResult move_above_stdio(UniqueFd& fd) {
 }
 
 IoResult open_pipe(UniqueFd& reader, UniqueFd& writer) {
-  std::array<int, 2> ends = {};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return IoResult::failure(last_error());
-  reader = UniqueFd(ends[0]);
-  writer = UniqueFd(ends[1]);
+  PipeEnds ends;
+  if (const IoResult opened = ends.open(); !opened.ok()) return opened;
+  reader = std::move(ends.reader);
+  writer = std::move(ends.writer);
   const IoResult moved = move_above_stdio(reader);
   return moved.ok() ? move_above_stdio(writer) : moved;
 }

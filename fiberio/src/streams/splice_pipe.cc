@@ -22,20 +22,20 @@ class PipePool final : public Service {
   explicit PipePool(const RuntimeState& runtime) : most_kept_(runtime.worker_count()) {}
 
   // The result is empty if there is none to spare. Call give_back in any case.
-  SplicePipe::Ends take() {
+  PipeEnds take() {
     SpinGuard guard(lock_);
     ++borrowers_;
     if (kept_count_ > 0) return std::move(kept_[--kept_count_]);
     if (borrowers_ > kMostPipes) return {};
     guard.unlock();
-    std::array<int, 2> fds = {};
-    if (pipe2(fds.data(), O_CLOEXEC | O_NONBLOCK) != 0) return {};
-    fcntl(fds[0], F_SETPIPE_SZ, SplicePipe::kCapacity);  // A smaller one works too.
-    return {.reader = UniqueFd(fds[0]), .writer = UniqueFd(fds[1])};
+    PipeEnds ends;
+    if (!ends.open(O_NONBLOCK).ok()) return {};
+    fcntl(ends.reader.get(), F_SETPIPE_SZ, SplicePipe::kCapacity);  // A smaller one works too.
+    return ends;
   }
 
   // Takes the ends, unless it has enough.
-  void give_back(SplicePipe::Ends& ends) {
+  void give_back(PipeEnds& ends) {
     const SpinGuard guard(lock_);
     --borrowers_;
     if (ends.reader && kept_count_ < std::min(most_kept_, kMostPipes)) {
@@ -50,7 +50,7 @@ class PipePool final : public Service {
   SpinLock lock_;
   int borrowers_ ABSL_GUARDED_BY(lock_) = 0;
   int kept_count_ ABSL_GUARDED_BY(lock_) = 0;
-  std::array<SplicePipe::Ends, kMostPipes> kept_ ABSL_GUARDED_BY(lock_);
+  std::array<PipeEnds, kMostPipes> kept_ ABSL_GUARDED_BY(lock_);
 };
 
 // Neither syscall has a flag like MSG_DONTWAIT, so the socket itself must be non-blocking.

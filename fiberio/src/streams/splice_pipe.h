@@ -9,8 +9,8 @@
 #include <fiberio/io/descriptor_stream.h>
 #include <fiberio/io/detail/io_buffer.h>
 #include <fiberio/reactor/detail/io_result.h>
-#include <fiberio/reactor/detail/unique_fd.h>
 
+#include "io/pipe_ends.h"
 #include "streams/write_piecewise.h"
 
 namespace fiberio::detail {
@@ -28,11 +28,6 @@ class PipePool;
 class SplicePipe {
  public:
   static constexpr std::size_t kCapacity = std::size_t{1} << 20;
-
-  struct Ends {
-    UniqueFd reader;
-    UniqueFd writer;
-  };
 
   // It is false on a plain thread, and if there is none to spare.
   SplicePipe();
@@ -54,7 +49,7 @@ class SplicePipe {
 
  private:
   PipePool* pool_ = nullptr;
-  Ends ends_;
+  PipeEnds ends_;
   std::size_t size_ = 0;
 };
 

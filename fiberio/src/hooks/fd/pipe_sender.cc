@@ -12,6 +12,7 @@
 #include <mutex>
 
 #include "hooks/real.h"
+#include "io/pipe_ends.h"
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -26,8 +27,8 @@ std::mutex& mutex_for_pipe(int fd) {
 
 class PipeSender {
  public:
-  PipeSender(FdCall& pipe, FdCall& socket, std::array<int, 2> scratch_pipe)
-      : pipe_(pipe), socket_(socket), reader_(scratch_pipe[0]), writer_(scratch_pipe[1]) {}
+  PipeSender(FdCall& pipe, FdCall& socket, const PipeEnds& scratch)
+      : pipe_(pipe), socket_(socket), scratch_(scratch) {}
 
   std::optional<IoResult> send(std::size_t size, int flags) {
     std::size_t sent = 0;
@@ -56,15 +57,16 @@ class PipeSender {
 
   IoResult send_piece(std::size_t most, int flags) {
     const std::lock_guard guard(mutex_for_pipe(pipe_.fd()));
-    const IoResult seen = IoResult::from_syscall(
-        real::tee(pipe_.fd(), writer_.get(), std::min(most, piece_->size()), SPLICE_F_NONBLOCK));
+    const IoResult seen = IoResult::from_syscall(real::tee(
+        pipe_.fd(), scratch_.writer.get(), std::min(most, piece_->size()), SPLICE_F_NONBLOCK));
     pipe_is_empty_ = seen.would_block();
     if (seen.value == 0) return seen;
     const IoResult sent =
         IoResult::from_syscall(real::send(socket_.fd(), piece_->data(), empty_scratch(), flags));
     if (sent.value > 0) {
       // A read would throw away the rest of a packet.
-      real::splice(pipe_.fd(), nullptr, writer_.get(), nullptr, sent.value, SPLICE_F_NONBLOCK);
+      real::splice(pipe_.fd(), nullptr, scratch_.writer.get(), nullptr, sent.value,
+                   SPLICE_F_NONBLOCK);
       empty_scratch();
     }
     return sent;
@@ -74,13 +76,13 @@ class PipeSender {
   // not stop at the end of a packet.
   std::size_t empty_scratch() {
     const iovec room = {.iov_base = piece_->data(), .iov_len = piece_->size()};
-    return IoResult::from_syscall(vmsplice(reader_.get(), &room, 1, SPLICE_F_NONBLOCK)).value;
+    return IoResult::from_syscall(vmsplice(scratch_.reader.get(), &room, 1, SPLICE_F_NONBLOCK))
+        .value;
   }
 
   FdCall& pipe_;
   FdCall& socket_;
-  const UniqueFd reader_;
-  const UniqueFd writer_;
+  const PipeEnds& scratch_;
   const std::unique_ptr<Piece> piece_ = std::make_unique_for_overwrite<Piece>();
   bool pipe_is_empty_ = false;
 };
@@ -90,8 +92,8 @@ class PipeSender {
 std::optional<IoResult> send_from_pipe(FdCall& pipe, FdCall& socket, std::size_t size,
                                        bool has_more) {
   if (const int error = socket.take_error()) return IoResult::failure(error);
-  std::array<int, 2> scratch = {};
-  if (pipe2(scratch.data(), O_CLOEXEC) != 0) return IoResult::failure(ENOMEM);
+  PipeEnds scratch;
+  if (!scratch.open().ok()) return IoResult::failure(ENOMEM);
   return PipeSender(pipe, socket, scratch).send(size, has_more ? MSG_MORE : 0);
 }
 
