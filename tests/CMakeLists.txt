@@ -104,7 +104,7 @@ target_link_libraries(io_tests PRIVATE fiberio::testing)
 target_link_libraries(net_tests PRIVATE fiberio::testing)
 target_link_libraries(schedulers_tests PRIVATE fiberio::testing)
 target_link_libraries(testing_tests PRIVATE fiberio::testing)
-target_link_libraries(debug_tests PRIVATE fiberio::debug)
+target_link_libraries(debug_tests PRIVATE fiberio::debug fiberio::testing)
 target_compile_definitions(debug_tests PRIVATE
   GDB_SCRIPT="${PROJECT_SOURCE_DIR}/fiberio/src/debug/fiberio-gdb.py")
 

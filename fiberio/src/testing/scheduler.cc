@@ -63,6 +63,7 @@ int SeededScheduler::enqueue(Runnable& fiber, Wakeup wakeup) {
 
 Runnable* SeededScheduler::dequeue(int worker) {
   owner_.held = false;
+  worker_->date_turn(owner_.time);
   if (stopped_) return nullptr;
   if (saw_other_thread_) take_foreign_wakeups();
   if (steps_left_ > 0) pass_time();

@@ -43,6 +43,8 @@ class PollPacer {
   [[nodiscard]] TimePoint last_poll() const { return last_poll_; }
   // After a tick, this is within a few milliseconds of the present, and usually much closer.
   [[nodiscard]] TimePoint last_reading() const { return last_reading_; }
+  // A simulation gives its virtual time here, since the pacer reads no clock in one.
+  void set_reading(TimePoint time) { last_reading_ = time; }
   // Any thread may call these. hurry has the next switch look, unless a look is under way.
   [[nodiscard]] std::uint64_t switches() const { return switches_; }
   [[nodiscard]] bool strides() const { return stride_ > 1; }

@@ -82,6 +82,8 @@ class Switcher : public WorkerSlot {
 
   // Has the next switch look at the clock, after a turn that may have been long. Any thread.
   void hurry() { pacer_.hurry(); }
+  // For a simulation's policy: when the turn that is ending took place.
+  void date_turn(TimePoint time) { pacer_.set_reading(time); }
   // Whether the running fiber should yield, so that the worker can poll.
   bool is_turn_over() { return pacer_.is_due_now(); }
 

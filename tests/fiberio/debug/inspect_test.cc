@@ -14,6 +14,7 @@
 #include <vector>
 
 #include <fiberio/debug.h>
+#include <fiberio/testing.h>
 
 #include "base/words.h"
 #include "support/behaviour.h"
@@ -361,6 +362,19 @@ TEST(Dump, FoldsTheLibrarysOwnFramesUnlessAskedNotTo) {
   EXPECT_EQ(occurrences(dump, "at fiberio::detail::"), 0) << dump;
   EXPECT_MENTIONS(between(group_of(dump, "child"), "inner_sleep", "\n\n"), "outer_call");
   EXPECT_MENTIONS(debug::dump(runtime, {.all_frames = true}), "fiber_main");
+}
+
+TEST(Dump, GivesVirtualTimesInASimulation) {
+  EXPECT_OK(testing::explore(20, [] {
+    const auto early = spawn(sleep_for_ever);
+    this_fiber::sleep_for(4s).IgnoreError();
+    const auto late = spawn(sleep_for_ever);
+    this_fiber::sleep_for(3s).IgnoreError();
+    const std::string dump = debug::dump(Runtime::current());
+    EXPECT_MENTIONS(between(dump, "#2 on worker", "\n"), "has waited 7 s;");
+    EXPECT_MENTIONS(between(dump, "#3 on worker", "\n"), "has waited 3 s;");
+    return absl::OkStatus();
+  }));
 }
 
 TEST(Dump, SaysWhoSpawnedEachFiberAndHowLongItHasWaited) {
