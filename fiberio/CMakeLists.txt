@@ -156,7 +156,8 @@ fiberio_add_library(fiberio_testing testing
   src/testing/scheduler.cc
   src/testing/shrink.cc
   src/testing/simulator.cc
-  src/testing/testing.cc)
+  src/testing/testing.cc
+  src/testing/thread_wait_alarm.cc)
 # It builds in a third of the time.
 set_target_properties(fiberio_testing PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 target_link_libraries(fiberio_testing

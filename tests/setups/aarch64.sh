@@ -44,6 +44,8 @@ left_out=(
   '*IsWaitedForAsAClone*' '*AChildOfClone*'
   # has a recvmmsg and a sendmmsg of its own making,
   'Transfers.RecvmmsgWaits*' 'Transfers.SendmmsgSends*'
+  # shows the host's syscall numbers in /proc,
+  'ThreadWaitDeathTest.*'
   # and lacks preadv2.
   'Parity.FilesDevices*' '*FilesThatNeverPollAsReady*'
 )

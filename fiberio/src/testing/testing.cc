@@ -21,6 +21,7 @@
 #include "base/words.h"
 #include "testing/shrink.h"
 #include "testing/simulator.h"
+#include "testing/thread_wait_alarm.h"
 #include "worker/worker.h"
 
 namespace fiberio::detail {
@@ -111,6 +112,9 @@ absl::Status check_call(const char* call, const Options& options) {
                options.longest_offload_delay.nanoseconds()) > std::chrono::hours(24)) {
     return bad("network.longest_delay and longest_offload_delay may each be at most 24 hours");
   }
+  if (options.longest_thread_wait.nanoseconds() < std::chrono::milliseconds(1)) {
+    return bad("longest_thread_wait must be at least 1 ms");
+  }
   for (const auto& [name, chance] :
        {std::pair("streams.reset_chance", options.streams.reset_chance),
         std::pair("network.loss_chance", options.network.loss_chance),
@@ -177,6 +181,7 @@ absl::Status simulate(std::uint64_t seed, const Options& options,
                       absl::FunctionRef<absl::Status()> body) {
   if (absl::Status status = check_call("simulate", options); !status.ok()) return status;
   const CrashHandlers handlers;
+  const detail::ThreadWaitAlarm alarm(options.longest_thread_wait);
   return Simulator::create(options)->run(seed, body).status;
 }
 
@@ -196,6 +201,7 @@ absl::Status explore(int runs, const Options& options, absl::FunctionRef<absl::S
   if (replay->seed) runs = 1;
 
   const CrashHandlers handlers;
+  const detail::ThreadWaitAlarm alarm(options.longest_thread_wait);
   Simulator::Pointer simulator = Simulator::create(options);
   const bool had_failed = gtest_has_failure();
   for (std::uint64_t seed = replay->seed.value_or(1); runs > 0; --runs, ++seed) {

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <future>
 #include <mutex>
 #include <set>
 #include <shared_mutex>
@@ -465,6 +466,7 @@ TEST(Explore, RejectsBadArguments) {
   EXPECT_MENTIONS(explore(1, {.max_steps = 0}, pass), "max_steps is 0");
   EXPECT_MENTIONS(simulate(1, {.streams = {.longest_delay = -1s}}, pass), "longest_delay");
   EXPECT_MENTIONS(simulate(1, {.streams = {.reset_chance = 1.5}}, pass), "reset_chance is 1.5");
+  EXPECT_MENTIONS(simulate(1, {.longest_thread_wait = 0s}, pass), "at least 1 ms");
 }
 
 TEST(Explore, NamesTheFirstFailingSeedAndTheEnvironmentReplaysIt) {
@@ -505,6 +507,32 @@ TEST(ExploreDeathTest, AFailedAssertionOrAnAbortLeadsToItsSeed) {
   const auto throw_unjoined = [] { spawn([] { throw std::range_error("oops"); }).detach(); };
   EXPECT_DEATH(explore_void(10, throw_unjoined).IgnoreError(), "oops.*FIBERIO_SEED=1");
   EXPECT_DEATH(testing::random_below(2), "outside a simulation");
+}
+
+TEST(ThreadWaitDeathTest, AWaitThatOnlyAFiberCouldEndAbortsWithTheSeed) {
+  const auto body = [] {
+    std::promise<void> promise;
+    const auto setter = spawn([&] {
+      this_fiber::sleep_for(1h).IgnoreError();
+      promise.set_value();
+    });
+    offload([future = promise.get_future()] { future.wait_for(20s); });
+    return pass();
+  };
+  EXPECT_DEATH(simulate(3, {.longest_thread_wait = 10ms}, body).IgnoreError(),
+               "waited for 10 ms on a std::mutex.*FIBERIO_SEED=3");
+}
+
+TEST(ThreadWait, ShortWaitsAndOtherBlockingCallsAreLeftAlone) {
+  const auto body = [] {
+    std::promise<void> never;
+    const std::future<void> future = never.get_future();
+    for (int wait = 0; wait < 20; ++wait) future.wait_for(25ms);
+    std::this_thread::sleep_for(500ms);
+    return pass();
+  };
+  EXPECT_OK(simulate(1, {.longest_thread_wait = 300ms}, body));
+  EXPECT_OK(simulate(1, {.longest_thread_wait = std::chrono::hours::max()}, pass));
 }
 
 }  // namespace
