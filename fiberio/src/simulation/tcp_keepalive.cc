@@ -5,24 +5,26 @@
 
 namespace fiberio::detail {
 
+// The reference is weak, since the socket may be closed hours before, and holds a buffer.
+template <typename Step>
+Network::Action SimulatedTcp::unless_called_off(Step step) {
+  return [socket = std::weak_ptr(share()), round = keepalive_round_, step] {
+    const std::shared_ptr<SimulatedTcp> self = socket.lock();
+    if (self != nullptr && self->keepalive_round_ == round) step(*self);
+  };
+}
+
 void SimulatedTcp::keep_alive() {
-  const std::uint64_t round = ++keepalive_round_;
+  ++keepalive_round_;
   if (options_.keepalive == 0) return;
   const std::chrono::seconds idle(options_.keepalive_idle);
   const TimePoint time = network_.now();
   network_.call_at(Duration(idle - (time - last_heard_) % idle).after(time),
-                   [self = share(), round] {
-                     if (self->keepalive_round_ == round) self->probe(0);
-                   });
+                   unless_called_off([](SimulatedTcp& self) { self.probe(0); }));
 }
 
 void SimulatedTcp::probe(int unanswered) {
   if (is_closed_ || is_disconnected()) return;
-  const auto unless_called_off = [self = share(), round = keepalive_round_](auto then) {
-    return [self, round, then] {
-      if (self->keepalive_round_ == round) then(*self);
-    };
-  };
   if (network_.can_reach(node_, *route_.node)) {
     if (peer_->state_ == State::broken) peer_->abort();
     network_.call_on_change(unless_called_off([](SimulatedTcp& self) { self.keep_alive(); }));

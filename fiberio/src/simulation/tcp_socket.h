@@ -78,6 +78,8 @@ class SimulatedTcp final : public SimulatedSocket {
 
   void keep_alive();
   void probe(int unanswered);
+  template <typename Step>
+  Network::Action unless_called_off(Step step);
 
   State state_ = State::fresh;
   std::list<std::shared_ptr<SimulatedTcp>> backlog_;

@@ -12,6 +12,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "hosts.h"
+#include "support/heap.h"
 
 namespace fiberio::test {
 namespace {
@@ -299,6 +300,21 @@ TEST(Partition, IsNoticedByAKeepalive) {
     testing::partition(db, testing::this_host());
     EXPECT_ERRNO(read_some(stream), ETIMEDOUT);
     EXPECT_EQ(now() - last_heard, 16s);
+  });
+}
+
+TEST(Hosts, AKeepaliveDoesNotKeepAClosedConnectionsBuffer) {
+  for_seeds(1, [] {
+    constexpr int kConnections = 100;
+    const std::string message(50'000, 'x');
+    add_echo_server("db");
+    const std::int64_t before = live_heap_bytes();
+    for (int connection = 0; connection < kConnections; ++connection) {
+      TcpStream stream = TcpStream::connect("db:7000").value();
+      EXPECT_OK(stream.set_keepalive(Keepalive{}));
+      EXPECT_OK(echo_through(stream, message));
+    }
+    EXPECT_LT((live_heap_bytes() - before) / kConnections, 10'000);
   });
 }
 
