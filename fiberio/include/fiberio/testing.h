@@ -45,8 +45,9 @@ struct Options {
   // For an offloaded call, and so for each operation on a File. Most take less than a tenth of it.
   Duration longest_offload_delay = std::chrono::milliseconds(10);
   bool shrink = true;  // See explore.
-  // In real time, and at least 1 ms. A longer wait on a std::mutex, std::condition_variable or the
-  // like is taken for a deadlock. It cannot be unwound, so the process aborts with the seed.
+  // In real time, and at least 1 ms. A fiber that waits longer in one turn, on a std::mutex,
+  // std::condition_variable or the like, is taken to be deadlocked. It cannot be unwound, so the
+  // process aborts with the seed.
   Duration longest_thread_wait = std::chrono::seconds(10);
 };
 

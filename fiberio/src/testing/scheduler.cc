@@ -5,6 +5,7 @@
 
 #include <fiberio/runtime/this_fiber.h>
 
+#include "testing/thread_wait_alarm.h"
 #include "worker/worker.h"
 
 namespace fiberio::detail {
@@ -73,6 +74,7 @@ Runnable* SeededScheduler::dequeue(int worker) {
     return nullptr;
   }
   --steps_left_;
+  ThreadWaitAlarm::note_turn();
   Runnable* fiber = chooser_->dequeue();
   if (!unstarted_pinned_.empty() && unstarted_pinned_.front() == fiber) {
     unstarted_pinned_.pop_front();

@@ -2,9 +2,12 @@
 
 #include <sys/syscall.h>
 
+#include <algorithm>
+#include <chrono>
 #include <csignal>
-#include <ctime>
+#include <cstdlib>
 #include <fstream>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -24,19 +27,27 @@ ThreadWaitAlarm::ThreadWaitAlarm(Duration longest_wait) : longest_wait_(longest_
 
 ThreadWaitAlarm::~ThreadWaitAlarm() {
   stop_.set_value();
-  thread_.join();
+  if (getpid() == process_) {
+    thread_.join();
+  } else {
+    std::construct_at(&thread_);  // The body has forked, and the thread stayed with the parent.
+  }
 }
 
 // It counts looks and not seconds, so time for which the whole process was stopped is left out.
 void ThreadWaitAlarm::watch(const std::future<void>& stopped) const {
   constexpr int kLooks = 10;
+  constexpr std::chrono::nanoseconds kLeastTimeToDie = std::chrono::seconds(1);
   pthread_setname_np(pthread_self(), "fiberio-alarm");
   const Duration period = longest_wait_.nanoseconds() / kLooks;
-  std::chrono::nanoseconds used{};
+  const auto is_stopped_within = [&](Duration time) {
+    return stopped.wait_until(time.after(now())) == std::future_status::ready;
+  };
+  std::uint64_t turn = 0;
   for (int looks = 0; looks < kLooks;) {
-    if (stopped.wait_until(period.after(now())) == std::future_status::ready) return;
-    const std::chrono::nanoseconds used_before = std::exchange(used, cpu_time());
-    looks = used == used_before && sleeps_on_futex() ? looks + 1 : 0;
+    if (is_stopped_within(period)) return;
+    const std::uint64_t last = std::exchange(turn, watched_turns_.load(std::memory_order_relaxed));
+    looks = turn == last && sleeps_on_futex() ? looks + 1 : 0;
   }
   const std::string message = absl::StrCat(
       "fiberio: a simulation has waited for ", in_words(longest_wait_.nanoseconds()),
@@ -44,14 +55,9 @@ void ThreadWaitAlarm::watch(const std::future<void>& stopped) const {
       "fiberio's primitives, or if another thread is to end the wait, raise longest_thread_wait\n");
   libc.write(STDERR_FILENO, message.data(), message.size());  // stderr's lock may be the one.
   pthread_kill(watched_, SIGABRT);
-}
-
-std::chrono::nanoseconds ThreadWaitAlarm::cpu_time() const {
-  clockid_t clock = 0;
-  timespec time = {};
-  pthread_getcpuclockid(watched_, &clock);
-  clock_gettime(clock, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  // The program may block, ignore or handle the signal. A crash reporter is given time to finish.
+  is_stopped_within(std::max(longest_wait_.nanoseconds(), kLeastTimeToDie));
+  std::abort();
 }
 
 // The file starts with the number of the syscall that the thread is blocked in, or with "running".

@@ -1,3 +1,4 @@
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -509,25 +510,57 @@ TEST(ExploreDeathTest, AFailedAssertionOrAnAbortLeadsToItsSeed) {
   EXPECT_DEATH(testing::random_below(2), "outside a simulation");
 }
 
-TEST(ThreadWaitDeathTest, AWaitThatOnlyAFiberCouldEndAbortsWithTheSeed) {
-  const auto body = [] {
+// Runs an offloaded call that waits up to 20 s, in so many parts, for what only a fiber can do.
+void wait_for_a_fiber(int parts) {
+  const auto body = [parts] {
     std::promise<void> promise;
     const auto setter = spawn([&] {
       this_fiber::sleep_for(1h).IgnoreError();
       promise.set_value();
     });
-    offload([future = promise.get_future()] { future.wait_for(20s); });
+    offload([parts, future = promise.get_future()] {
+      for (int part = 0; part < parts; ++part) future.wait_for(20'000ms / parts);
+    });
     return pass();
   };
-  EXPECT_DEATH(simulate(3, {.longest_thread_wait = 10ms}, body).IgnoreError(),
-               "waited for 10 ms on a std::mutex.*FIBERIO_SEED=3");
+  simulate(3, {.longest_thread_wait = 100ms}, body).IgnoreError();
+}
+
+TEST(ThreadWaitDeathTest, AWaitThatOnlyAFiberCouldEndAbortsWithTheSeed) {
+  for (const int parts : {1, 4'000})
+    EXPECT_DEATH(wait_for_a_fiber(parts), "waited for 100 ms on a std::mutex.*FIBERIO_SEED=3");
+}
+
+TEST(ThreadWaitDeathTest, ItAbortsThoughTheSignalIsIgnored) {
+  const auto ignore_and_wait = [] {
+    std::signal(SIGABRT, SIG_IGN);
+    wait_for_a_fiber(1);
+  };
+  EXPECT_DEATH(ignore_and_wait(), "FIBERIO_SEED=3");
+}
+
+TEST(ThreadWaitDeathTest, AChildThatTheBodyForksCanLeaveTheSimulation) {
+  pid_t child = -1;
+  const absl::Status status = simulate(1, [&] {
+    child = fork();
+    // The new thread takes the place of the parent's alarm. Sanitizers refuse a thread here.
+    if (child == 0 && !kSanitized) std::thread([] {}).join();
+    return pass();
+  });
+  if (child == 0) _exit(status.ok() ? 0 : 1);
+  int ending = -1;
+  ASSERT_EQ(waitpid(child, &ending, 0), child);
+  EXPECT_EQ(ending, 0);
 }
 
 TEST(ThreadWait, ShortWaitsAndOtherBlockingCallsAreLeftAlone) {
   const auto body = [] {
     std::promise<void> never;
     const std::future<void> future = never.get_future();
-    for (int wait = 0; wait < 20; ++wait) future.wait_for(25ms);
+    for (int wait = 0; wait < 20; ++wait) {
+      future.wait_for(25ms);
+      this_fiber::yield();
+    }
     std::this_thread::sleep_for(500ms);
     return pass();
   };
