@@ -40,40 +40,48 @@ bool Network::set_partitioned(const Node& one, const Node& other, bool is_cut) {
   for (const auto& link : {std::pair(&one, &other), std::pair(&other, &one)}) {
     if (partitions_.erase(link) == 0) partitions_.insert(link);
   }
-  note_change();
+  tell(std::exchange(watchers_[one.address.s_addr][other.address.s_addr], {}));
+  tell(std::exchange(watchers_[other.address.s_addr][one.address.s_addr], {}));
   return true;
 }
 
 void Network::set_silent(Node& node, bool is_silent) {
   node.is_silent = is_silent;
-  note_change();
+  for (auto& [from, watchers] : std::exchange(watchers_[node.address.s_addr], {}))
+    tell(std::move(watchers));
 }
 
-void Network::note_change() {
-  for (Action& action : std::exchange(on_change_, {})) action();
+void Network::call_on_change(const Node& from, const Node& to, std::weak_ptr<const void> owner,
+                             Action action) {
+  std::vector<Watcher>& watchers = watchers_[to.address.s_addr][from.address.s_addr];
+  if (watchers.size() == watchers.capacity()) {  // The change may never come.
+    std::erase_if(watchers, [](const Watcher& each) { return each.owner.expired(); });
+    watchers.reserve(2 * watchers.size());
+  }
+  watchers.push_back({.owner = std::move(owner), .action = std::move(action)});
 }
 
-void Network::send(const Node& from, const Node& to, Action arrive) {
-  schedule(after_delay(), {.from = &from, .to = &to, .action = std::move(arrive)});
+void Network::tell(std::vector<Watcher> watchers) {
+  for (Watcher& watcher : watchers) {
+    if (const auto kept = watcher.owner.lock()) watcher.action();
+  }
 }
 
-void Network::schedule(TimePoint time, Packet packet) {
+void Network::call_at(TimePoint time, Action action) {
   if (free_packets_.empty()) {
     free_packets_.push_back(packets_.size());
     packets_.emplace_back();
   }
   agenda_.push({.time = time, .serial = scheduled_++, .packet = free_packets_.back()});
-  packets_[free_packets_.back()] = std::move(packet);
+  packets_[free_packets_.back()] = std::move(action);
   free_packets_.pop_back();
 }
 
 void Network::deliver_next() {
-  Packet packet = std::move(packets_[agenda_.top().packet]);
+  Action packet = std::move(packets_[agenda_.top().packet]);
   free_packets_.push_back(agenda_.top().packet);
   agenda_.pop();
-  if (packet.to == nullptr || can_reach(*packet.from, *packet.to)) return packet.action();
-  call_on_change(
-      [this, held = std::move(packet)]() mutable { schedule(after_delay(), std::move(held)); });
+  packet();
 }
 
 }  // namespace fiberio::detail

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <queue>
 #include <set>
 #include <string>
@@ -59,12 +60,11 @@ class Network {
   bool set_partitioned(const Node& one, const Node& other, bool is_cut);
   void set_silent(Node& node, bool is_silent);
 
-  // Calls `arrive` after a delay. Packets may overtake one another. If `to` cannot be reached by
-  // then, the packet waits until it can, as if it were sent again and again.
-  void send(const Node& from, const Node& to, Action arrive);
-  void call_at(TimePoint time, Action action) { schedule(time, {.action = std::move(action)}); }
-  // Calls it once, when next a partition begins or ends, or a host crashes or starts.
-  void call_on_change(Action action) { on_change_.push_back(std::move(action)); }
+  void call_at(TimePoint time, Action action);
+  // Calls it once, when next `to` crashes or starts, or a partition between the two begins or ends.
+  // If `owner` is gone by then, so is the call.
+  void call_on_change(const Node& from, const Node& to, std::weak_ptr<const void> owner,
+                      Action action);
   [[nodiscard]] TimePoint after_delay() {
     return Duration(faults.delay(options.longest_delay)).after(clock_);
   }
@@ -83,9 +83,8 @@ class Network {
   History& history;
 
  private:
-  struct Packet {
-    const Node* from = nullptr;  // Both are null if nothing can hold it up.
-    const Node* to = nullptr;
+  struct Watcher {
+    std::weak_ptr<const void> owner;
     Action action;
   };
   struct Scheduled {
@@ -96,18 +95,18 @@ class Network {
     std::size_t packet;  // Its index, which is much quicker to move about a heap.
   };
 
-  void schedule(TimePoint time, Packet packet);
   void deliver_next();
-  void note_change();
+  static void tell(std::vector<Watcher> watchers);
 
   const TimePoint& clock_;
   std::vector<Node*> nodes_;
   std::set<std::pair<const Node*, const Node*>> partitions_;  // Each is there both ways round.
   std::priority_queue<Scheduled, std::vector<Scheduled>, std::greater<>> agenda_;
-  std::vector<Packet> packets_;
+  std::vector<Action> packets_;
   std::vector<std::size_t> free_packets_;
   std::uint64_t scheduled_ = 0;
-  std::vector<Action> on_change_;
+  // By the address of `to` and then of `from`, since an order of pointers would not replay.
+  std::map<in_addr_t, std::map<in_addr_t, std::vector<Watcher>>> watchers_;
 };
 
 }  // namespace fiberio::detail

@@ -1,5 +1,5 @@
 // SimulatedTcp's keepalive. Probes that would be answered are not sent, or the clock would run on
-// for ever while every fiber waits. A healthy connection looks again when the network changes.
+// for ever while every fiber waits. A healthy connection looks again when its route changes.
 
 #include "simulation/tcp_socket.h"
 
@@ -25,9 +25,10 @@ void SimulatedTcp::keep_alive() {
 
 void SimulatedTcp::probe(int unanswered) {
   if (is_closed_ || is_disconnected()) return;
-  if (network_.can_reach(node_, *route_.node)) {
+  if (can_reach_peer()) {
     if (peer_->state_ == State::broken) peer_->abort();
-    network_.call_on_change(unless_called_off([](SimulatedTcp& self) { self.keep_alive(); }));
+    network_.call_on_change(node_, *route_.node, weak_from_this(),
+                            unless_called_off([](SimulatedTcp& self) { self.keep_alive(); }));
   } else if (network_.now() - last_heard_ < std::chrono::seconds(options_.keepalive_idle)) {
     keep_alive();
   } else if (unanswered < options_.keepalive_probes) {

@@ -35,13 +35,12 @@ IoResult SimulatedTcp::connect(const Address& address) {
   if (const IoResult found = find_route(address, route_); !found.ok()) return found;
   local_ = route_.from;
   state_ = State::connecting;
-  network_.send(node_, *route_.node, [self = share()] { self->shake_hands(); });
+  send_packet();
   return IoResult::failure(EINPROGRESS);
 }
 
 // Both ends learn of the connection at one instant.
 void SimulatedTcp::shake_hands() {
-  if (state_ != State::connecting) return;
   auto* listener = static_cast<SimulatedTcp*>(find_receiver(route_));
   network_.history.note(
       {place(), listener != nullptr ? "connects to @" : "is refused by @", peer_place()});
@@ -165,14 +164,29 @@ void SimulatedTcp::transmit() {
   if (has_packet_under_way_ || awaits_reset_ || peer_ == nullptr) return;
   const bool has_news =
       outgoing_.pending() == 0 ? end_ == End::queued || owes_reset_ : peer_->room_to_receive() > 0;
-  if (!has_news) return;
+  if (has_news) send_packet();
+}
+
+void SimulatedTcp::send_packet() {
   has_packet_under_way_ = true;
-  network_.send(node_, *route_.node, [self = share()] { self->arrive(); });
+  network_.call_at(network_.after_delay(), [self = share()] {
+    self->can_reach_peer() ? self->arrive() : self->hold_packet();
+  });
+}
+
+// The packet waits until it can get through, as if it were sent again and again. That of a
+// connection keeps the socket, whose bytes outlast a close. A connect ends with its socket.
+void SimulatedTcp::hold_packet() {
+  network_.call_on_change(node_, *route_.node, weak_from_this(),
+                          [this, kept = peer_ != nullptr ? share() : nullptr] {
+                            can_reach_peer() ? send_packet() : hold_packet();
+                          });
 }
 
 // This is the sender's function, though it runs at the other end.
 void SimulatedTcp::arrive() {
   has_packet_under_way_ = false;
+  if (state_ == State::connecting) return shake_hands();
   if (peer_ == nullptr) return;
   const bool has_payload = outgoing_.pending() > 0 || end_ == End::queued;
   if (peer_->state_ == State::broken || (peer_->is_closed_ && outgoing_.pending() > 0)) {
@@ -247,8 +261,7 @@ void SimulatedTcp::close() {
 
 void SimulatedTcp::abort() {
   if (peer_ == nullptr) return;
-  const std::size_t on_the_wire =
-      network_.can_reach(node_, *route_.node) ? peer_->room_to_receive() : 0;
+  const std::size_t on_the_wire = can_reach_peer() ? peer_->room_to_receive() : 0;
   if (on_the_wire < outgoing_.pending()) end_ = End::none;
   outgoing_.drop_pending_after(on_the_wire);
   state_ = State::broken;

@@ -54,6 +54,7 @@ class SimulatedTcp final : public SimulatedSocket {
     return std::static_pointer_cast<SimulatedTcp>(shared_from_this());
   }
   [[nodiscard]] History::Place peer_place() const { return route_.destination(); }
+  [[nodiscard]] bool can_reach_peer() const { return network_.can_reach(node_, *route_.node); }
   // TCP_CLOSE, in the kernel's words.
   [[nodiscard]] bool is_disconnected() const;
   [[nodiscard]] bool is_writable() const;
@@ -68,6 +69,8 @@ class SimulatedTcp final : public SimulatedSocket {
 
   // Sends a packet, if there is anything for one to do.
   void transmit();
+  void send_packet();
+  void hold_packet();
   void arrive();
   void deliver();
   [[nodiscard]] std::size_t split(std::size_t count);

@@ -122,7 +122,8 @@ void World::run_main(Process& process, Process* former) {
     return waited.ok() && !process.has_crashed ? process.machine.main() : waited;
   });
   if (process.has_crashed) return;
-  history.note_landmark({process.machine.place(), "returns from its main"});
+  history.note_landmark(
+      {process.machine.place(), status.ok() ? "returns from its main" : "fails in its main"});
   if (status.ok()) return;
   owner_.fail(with_text_around(status, "host " + in_quotes(process.machine.name) + ": ", ""));
 }

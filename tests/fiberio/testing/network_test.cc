@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
 #include <absl/strings/str_cat.h>
 
 #include "hosts.h"
@@ -303,18 +304,37 @@ TEST(Partition, IsNoticedByAKeepalive) {
   });
 }
 
-TEST(Hosts, AKeepaliveDoesNotKeepAClosedConnectionsBuffer) {
+// Returns how much of the heap each call keeps.
+std::int64_t bytes_kept_by(absl::FunctionRef<void()> call) {
+  constexpr int kCalls = 300;
+  for (int warm_up = 0; warm_up < kCalls; ++warm_up) call();
+  const std::int64_t before = live_heap_bytes();
+  for (int i = 0; i < kCalls; ++i) call();
+  return (live_heap_bytes() - before) / kCalls;
+}
+
+TEST(Hosts, AKeepaliveDoesNotKeepAClosedConnection) {
   for_seeds(1, [] {
-    constexpr int kConnections = 100;
-    const std::string message(50'000, 'x');
     add_echo_server("db");
-    const std::int64_t before = live_heap_bytes();
-    for (int connection = 0; connection < kConnections; ++connection) {
+    const auto use_for = [message = std::string(20'000, 'x')](Duration time) {
       TcpStream stream = TcpStream::connect("db:7000").value();
-      EXPECT_OK(stream.set_keepalive(Keepalive{}));
+      EXPECT_OK(stream.set_keepalive(Keepalive{.idle = 1h}));
       EXPECT_OK(echo_through(stream, message));
-    }
-    EXPECT_LT((live_heap_bytes() - before) / kConnections, 10'000);
+      let_time_pass(time);
+    };
+    EXPECT_LT(bytes_kept_by([&] { use_for(0s); }), 2'000);  // Its probe is yet to come.
+    EXPECT_LT(bytes_kept_by([&] { use_for(2h); }), 200);
+  });
+}
+
+TEST(Partition, DoesNotKeepConnectsThatHaveGivenUp) {
+  for_seeds(1, [] {
+    testing::partition(add_echo_server("db"), testing::this_host());
+    const auto try_to_connect = [] {
+      const Timeout timeout(1s);
+      EXPECT_CODE(TcpStream::connect("db:7000"), kDeadlineExceeded);
+    };
+    EXPECT_LT(bytes_kept_by(try_to_connect), 200);
   });
 }
 
