@@ -35,6 +35,10 @@ constexpr std::int64_t kSpareThrows = 100;
 // An offloaded call that has passed this many points is taken to be spinning on another fiber.
 constexpr int kPointsOfSpinning = 100'000;
 
+// After this many answers of random_below in a row have been left out, a loop is taken to be
+// drawing until it gets one.
+constexpr int kMostChoicesLeftOut = 100'000;
+
 std::int64_t count_fibers(RuntimeState& runtime) {
   const WorkerStatus& status = runtime.worker(0).status();
   return status.fibers(WorkerStatus::unstarted) + status.fibers(WorkerStatus::started);
@@ -85,6 +89,8 @@ void Simulator::prepare_runtime() {
 Simulator::Report Simulator::run(std::uint64_t seed, Body body, const FaultList* only) {
   prepare_runtime();
   seed_ = seed;
+  listed_faults_ = only != nullptr ? format_faults(*only) : "";
+  choices_left_out_ = 0;
   random_ = SeededRandom(seed);
   used_force_ = false;
   time = kStartOfRun;
@@ -257,6 +263,22 @@ Simulation::Disturbance Simulator::disturb(std::size_t bytes) {
   return result;
 }
 
+int Simulator::random_below(int bound) {
+  Faults& faults = world_->faults;
+  const auto answer = static_cast<int>(faults.roll(Fault::Kind::choice).below(bound));
+  if (answer == 0) return 0;
+  if (faults.inflict(Fault::Kind::choice)) {
+    choices_left_out_ = 0;
+    return answer;
+  }
+  if (++choices_left_out_ % kMostChoicesLeftOut == 0) {
+    fail_here(absl::ResourceExhaustedError(
+                  "random_below is asked again and again, and with these faults it only answers 0"),
+              "random_below");
+  }
+  return 0;
+}
+
 int Simulator::open_socket(int family, int type) {
   return static_cast<int>(as_from_libc(world_->open_socket(family, type)));
 }
@@ -273,8 +295,15 @@ bool Simulator::keep_warning(std::string_view text) {
 }
 
 void Simulator::refuse(std::string_view what) {
-  fail(absl::FailedPreconditionError(absl::StrCat(
-      std::string(what), " is not possible in a simulation, since it would break replay")));
+  fail_here(
+      absl::FailedPreconditionError(absl::StrCat(
+          std::string(what), " is not possible in a simulation, since it would break replay")),
+      what);
+}
+
+// Fails the run, and throws the calling fiber out of its call.
+void Simulator::fail_here(absl::Status failure, std::string_view what) {
+  fail(std::move(failure));
   if (FiberState::current() == nullptr) return;
   on_point(Point::signal);  // In case this is the body, which has to wait its turn.
   unwind(what);

@@ -59,7 +59,10 @@ class Simulator final : public World::Owner {
   Report run(std::uint64_t seed, Body body, const FaultList* only = nullptr);
 
   [[nodiscard]] std::uint64_t seed() const { return seed_; }
-  // These two may be called only during a run.
+  // The run's `only` as text, or empty if it has every fault.
+  [[nodiscard]] const std::string& listed_faults() const { return listed_faults_; }
+  // These three may be called only during a run.
+  int random_below(int bound);
   [[nodiscard]] World& world() const { return *world_; }
   void print_events(absl::FunctionRef<void(std::string_view)> write) const;
   // The terminate handler calls this. If unwinding by force may have led to it, the fiber parks for
@@ -96,6 +99,7 @@ class Simulator final : public World::Owner {
   void run_body(Body body);
   [[nodiscard]] bool intervene();
   [[nodiscard]] Report make_report();
+  void fail_here(absl::Status failure, std::string_view what);
   void allow_unwinding();
   [[nodiscard]] bool force_one_fiber();
   [[nodiscard]] std::string list_fibers() const;
@@ -107,6 +111,8 @@ class Simulator final : public World::Owner {
 
   // These belong to one run.
   std::uint64_t seed_ = 0;
+  std::string listed_faults_;
+  int choices_left_out_ = 0;  // Since the last that was not.
   SeededRandom random_{0};
   World* world_ = nullptr;  // It is owned. What its destructor runs may still call on it.
   absl::Status failure_;    // The first failure. The next three are as they were then.

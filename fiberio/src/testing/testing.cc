@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
@@ -45,6 +46,7 @@ constexpr const char* kAssertionFailed = "an assertion failed";
 std::mutex handlers_mutex;  // Serialises installing and uninstalling both.
 constinit detail::SignalHandler abort_handler;
 std::atomic<std::terminate_handler> former_terminate_handler;
+constinit thread_local const absl::Status* failure_to_shrink = nullptr;
 
 void on_abort(int /*signal*/, siginfo_t* /*info*/, void* /*context*/) {
   if (const Simulator* simulator = Simulator::current()) {
@@ -53,8 +55,16 @@ void on_abort(int /*signal*/, siginfo_t* /*info*/, void* /*context*/) {
     };
     say("fiberio: aborted in a simulation; replay it with FIBERIO_SEED=");
     say(simulator->seed());
+    if (!simulator->listed_faults().empty()) {
+      say(" FIBERIO_FAULTS=");
+      say(simulator->listed_faults());
+    }
     simulator->print_events(
         [&](std::string_view text) { say(absl::string_view(text.data(), text.size())); });
+    if (failure_to_shrink != nullptr) {
+      say("\nThis run was to shrink another failure. With all its faults, the seed gives: ");
+      say(failure_to_shrink->message());
+    }
     say("\n");
   }
   abort_handler.raise_with_former();
@@ -163,8 +173,11 @@ std::string how_to_replay(std::uint64_t seed, const detail::FaultList* faults) {
 // Returns what to add to the failure's message.
 std::string shrink_and_describe(std::uint64_t seed, const Options& options, Simulator::Body body,
                                 const Simulator::Report& failed) {
+  constexpr std::size_t kMostListed = 1000;  // More would not make a usable command.
+  failure_to_shrink = &failed.status;
+  const absl::Cleanup forget = [] { failure_to_shrink = nullptr; };
   const Simulator::Report least = shrink(seed, options, body, failed);
-  if (least.faults.size() == failed.faults.size()) return "";
+  if (least.faults.size() == failed.faults.size() || least.faults.size() > kMostListed) return "";
   const std::string left =
       least.faults.empty() ? "none" : absl::StrCat("only ", least.faults.size());
   return absl::StrCat("\nIt also fails with ", left, " of its ", failed.faults.size(), " faults ",
@@ -229,9 +242,7 @@ std::uint64_t current_seed() { return Simulator::current_for("current_seed").see
 
 int random_below(int bound) {
   if (bound < 1) detail::fatal(absl::StrCat("random_below is given the bound ", bound));
-  detail::Faults& faults = Simulator::current_for("random_below").world().faults;
-  const std::uint64_t answer = faults.roll(detail::Fault::Kind::choice).below(bound);
-  return answer != 0 && faults.inflict(detail::Fault::Kind::choice) ? static_cast<int>(answer) : 0;
+  return Simulator::current_for("random_below").random_below(bound);
 }
 
 }  // namespace fiberio::testing

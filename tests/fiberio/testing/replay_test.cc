@@ -162,5 +162,27 @@ TEST(Shrinking, DoesNotStrayToAnotherFailure) {
   EXPECT_MENTIONS(status, "): too many: 3");
 }
 
+TEST(Shrinking, EndsALoopThatDrawsUntilItGetsAnotherAnswer) {
+  const absl::Status status = testing::explore(1, [] {
+    add_host("db", sleep_for_ever);
+    for (int i = 0; i < 10; ++i) testing::random_below(1'000'000);
+    while (testing::random_below(1'000'000) == 0) {
+    }
+    return absl::InternalError("the bug");
+  });
+  EXPECT_MENTIONS(status,
+                  "only 1 of its 11 faults (replay it with FIBERIO_SEED=1 FIBERIO_FAULTS=c10)");
+}
+
+TEST(ShrinkingDeathTest, AnAbortGivesItsFaultsAndTheFirstFailure) {
+  const auto body = [] {
+    add_host("db", sleep_for_ever);
+    if (testing::random_below(1'000'000) == 0) std::abort();
+    return absl::InternalError("the bug");
+  };
+  EXPECT_DEATH(testing::explore(1, body).IgnoreError(),
+               "FIBERIO_SEED=1 FIBERIO_FAULTS=none.*the seed gives: the bug");
+}
+
 }  // namespace
 }  // namespace fiberio::test
