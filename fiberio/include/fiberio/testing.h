@@ -45,8 +45,8 @@ struct Options {
   // For an offloaded call, and so for each operation on a File. Most take less than a tenth of it.
   Duration longest_offload_delay = std::chrono::milliseconds(10);
   bool shrink = true;  // See explore.
-  // In real time, and at least 1 ms. A fiber that waits longer in one turn, on a std::mutex,
-  // std::condition_variable or the like, is taken to be deadlocked. It cannot be unwound, so the
+  // In real time, and at least 1 ms. Longer waits on a std::mutex, std::condition_variable or the
+  // like, in all at one virtual instant, are taken for a deadlock. That cannot be unwound, so the
   // process aborts with the seed.
   Duration longest_thread_wait = std::chrono::seconds(10);
 };

@@ -27,6 +27,7 @@ void SeededScheduler::begin_run(Worker& worker, World& world, std::uint64_t seed
   spins_ = 0;
   clock_step_ = kFirstClockStep;
   worker.timers().rewind();
+  ThreadWaitAlarm::note_progress();
 }
 
 void SeededScheduler::drive() {
@@ -74,7 +75,6 @@ Runnable* SeededScheduler::dequeue(int worker) {
     return nullptr;
   }
   --steps_left_;
-  ThreadWaitAlarm::note_turn();
   Runnable* fiber = chooser_->dequeue();
   if (!unstarted_pinned_.empty() && unstarted_pinned_.front() == fiber) {
     unstarted_pinned_.pop_front();
@@ -119,7 +119,7 @@ TimePoint SeededScheduler::next_event() const {
 
 // Packets come first, as descriptors do in a real worker's poll.
 void SeededScheduler::move_clock(TimePoint time) {
-  owner_.time = time;
+  if (std::exchange(owner_.time, time) != time) ThreadWaitAlarm::note_progress();
   world_->network.deliver_due();
   worker_->timers().fire_due(time);
 }

@@ -510,7 +510,7 @@ TEST(ExploreDeathTest, AFailedAssertionOrAnAbortLeadsToItsSeed) {
   EXPECT_DEATH(testing::random_below(2), "outside a simulation");
 }
 
-// Runs an offloaded call that waits up to 20 s, in so many parts, for what only a fiber can do.
+// Keeps the thread waiting up to 20 s, in so many parts, for what only a fiber can do.
 void wait_for_a_fiber(int parts) {
   const auto body = [parts] {
     std::promise<void> promise;
@@ -518,9 +518,9 @@ void wait_for_a_fiber(int parts) {
       this_fiber::sleep_for(1h).IgnoreError();
       promise.set_value();
     });
-    offload([parts, future = promise.get_future()] {
-      for (int part = 0; part < parts; ++part) future.wait_for(20'000ms / parts);
-    });
+    const std::future<void> future = promise.get_future();
+    for (int part = 0; part < parts && this_fiber::check().ok(); ++part)
+      future.wait_for(20'000ms / parts);
     return pass();
   };
   simulate(3, {.longest_thread_wait = 100ms}, body).IgnoreError();
@@ -531,8 +531,11 @@ TEST(ThreadWaitDeathTest, AWaitThatOnlyAFiberCouldEndAbortsWithTheSeed) {
     EXPECT_DEATH(wait_for_a_fiber(parts), "waited for 100 ms on a std::mutex.*FIBERIO_SEED=3");
 }
 
-TEST(ThreadWaitDeathTest, ItAbortsThoughTheSignalIsIgnored) {
+TEST(ThreadWaitDeathTest, ItAbortsThoughTheSignalIsBlockedAndIgnored) {
   const auto ignore_and_wait = [] {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, nullptr);
     std::signal(SIGABRT, SIG_IGN);
     wait_for_a_fiber(1);
   };
@@ -559,7 +562,7 @@ TEST(ThreadWait, ShortWaitsAndOtherBlockingCallsAreLeftAlone) {
     const std::future<void> future = never.get_future();
     for (int wait = 0; wait < 20; ++wait) {
       future.wait_for(25ms);
-      this_fiber::yield();
+      this_fiber::sleep_for(1ms).IgnoreError();
     }
     std::this_thread::sleep_for(500ms);
     return pass();
