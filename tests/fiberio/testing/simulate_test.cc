@@ -543,11 +543,11 @@ TEST(ThreadWaitDeathTest, ItAbortsThoughTheSignalIsBlockedAndIgnored) {
 }
 
 TEST(ThreadWaitDeathTest, AChildThatTheBodyForksCanLeaveTheSimulation) {
+  if (kSanitized) GTEST_SKIP() << "sanitizers cannot follow a child that was forked beside threads";
   pid_t child = -1;
   const absl::Status status = simulate(1, [&] {
     child = fork();
-    // The new thread takes the place of the parent's alarm. Sanitizers refuse a thread here.
-    if (child == 0 && !kSanitized) std::thread([] {}).join();
+    if (child == 0) std::thread([] {}).join();  // It takes the place of the parent's alarm.
     return pass();
   });
   if (child == 0) _exit(status.ok() ? 0 : 1);
