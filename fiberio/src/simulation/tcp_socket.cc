@@ -162,8 +162,10 @@ short SimulatedTcp::readiness() const {
 
 void SimulatedTcp::transmit() {
   if (has_packet_under_way_ || awaits_reset_ || peer_ == nullptr) return;
-  const bool has_news =
-      outgoing_.pending() == 0 ? end_ == End::queued || owes_reset_ : peer_->room_to_receive() > 0;
+  // A broken peer will never make room. The packet is then a window probe, which draws its reset.
+  const bool has_news = outgoing_.pending() == 0
+                            ? end_ == End::queued || owes_reset_
+                            : peer_->room_to_receive() > 0 || peer_->state_ == State::broken;
   if (has_news) send_packet();
 }
 
@@ -277,6 +279,15 @@ void SimulatedTcp::fail(int error) {
   state_ = State::broken;
   error_ = error;
   notify(readiness());
+  leave_peer_to_find_out();
+}
+
+// For a connection that breaks in silence. The peer may be waiting for room, or for a reset that
+// was owed, and neither will come until it sends again.
+void SimulatedTcp::leave_peer_to_find_out() {
+  if (peer_ == nullptr) return;
+  peer_->awaits_reset_ = false;
+  peer_->transmit();
 }
 
 void SimulatedTcp::crash() {
@@ -293,7 +304,7 @@ void SimulatedTcp::crash() {
   backlog_.clear();
   leave_host();
   let_go();
-  if (peer_ != nullptr) peer_->transmit();  // It may have been waiting for room.
+  leave_peer_to_find_out();
 }
 
 }  // namespace fiberio::detail

@@ -78,6 +78,7 @@ class SimulatedTcp final : public SimulatedSocket {
   // Breaks the connection from this side. What is on the wire still arrives, and then a reset.
   void abort();
   void fail(int error);
+  void leave_peer_to_find_out();
 
   void keep_alive();
   void probe(int unanswered);

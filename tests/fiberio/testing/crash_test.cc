@@ -292,6 +292,18 @@ TEST(Crash, AWriterThatWaitsForRoomIsResetByTheRestart) {
   });
 }
 
+TEST(Crash, AWriterIsResetByTheRestartThoughTheCrashSwallowedAnEarlierReset) {
+  for_seeds(100, [] {
+    Host& db = add_server("db", [](TcpStream&) { return absl::OkStatus(); });
+    TcpStream stream = TcpStream::connect("db:7000").value();
+    let_time_pass();
+    EXPECT_OK(stream.write_all("to a closed socket"));
+    let_time_pass(testing::random_below(2'000) * 1us);
+    db.restart();
+    EXPECT_ERRNO(stream.write_all(std::string(1'000'000, 'x')), EPIPE);
+  });
+}
+
 TEST(Crash, AmidOffloadedCallsWaitsForNoneOfThem) {
   for_seeds(100, [] {
     Host& db = add_host("db", [] {

@@ -304,6 +304,25 @@ TEST(Partition, IsNoticedByAKeepalive) {
   });
 }
 
+TEST(Partition, AWriterThatWaitsForRoomIsResetIfTheReaderGaveUpMeanwhile) {
+  for_seeds(5, [] {
+    Host& db = add_server("db", [](TcpStream& client) {
+      EXPECT_OK(client.set_keepalive(Keepalive{.idle = 10s, .interval = 2s, .probes = 3}));
+      return this_fiber::sleep_for(24h);
+    });
+    TcpStream stream = TcpStream::connect("db:7000").value();
+    Fiber<absl::Status> writer =
+        spawn([&] { return stream.write_all(std::string(1'000'000, 'x')); });
+    let_time_pass();
+    testing::partition(db, testing::this_host());
+    let_time_pass(1h);
+    testing::heal(db, testing::this_host());
+    const TimePoint healed = now();
+    EXPECT_ERRNO(writer.join(), ECONNRESET);
+    EXPECT_LT(now() - healed, 1s);
+  });
+}
+
 // Returns how much of the heap each call keeps.
 std::int64_t bytes_kept_by(absl::FunctionRef<void()> call) {
   constexpr int kCalls = 300;
