@@ -46,8 +46,8 @@ struct Options {
   Duration longest_offload_delay = std::chrono::milliseconds(10);
   bool shrink = true;  // See explore.
   // In real time, and at least 1 ms. Longer waits on a std::mutex, std::condition_variable or the
-  // like, in all at one virtual instant, are taken for a deadlock. That cannot be unwound, so the
-  // process aborts with the seed.
+  // like, in all between one timer or packet and the next, are taken for a deadlock. That cannot be
+  // unwound, so the process aborts with the seed.
   Duration longest_thread_wait = std::chrono::seconds(10);
 };
 

@@ -119,7 +119,8 @@ TimePoint SeededScheduler::next_event() const {
 
 // Packets come first, as descriptors do in a real worker's poll.
 void SeededScheduler::move_clock(TimePoint time) {
-  if (std::exchange(owner_.time, time) != time) ThreadWaitAlarm::note_progress();
+  if (std::exchange(owner_.time, time) != time && time == next_event())
+    ThreadWaitAlarm::note_progress();
   world_->network.deliver_due();
   worker_->timers().fire_due(time);
 }

@@ -69,6 +69,8 @@ void ThreadWaitAlarm::watch(const std::future<void>& stopped) const {
       ++looks;
     }
   }
+  // The last look may have found it in the destructor's join.
+  if (is_stopped_within(std::chrono::seconds(0))) return;
   const std::string message = absl::StrCat(
       "fiberio: a simulation has waited for ", in_words(longest_wait_.nanoseconds()),
       " on a std::mutex, std::condition_variable or the like, and no fiber can run meanwhile. Use "

@@ -3,8 +3,9 @@
 // A simulation has one thread. If that waits on a std::mutex or std::condition_variable for
 // something that another fiber is to do, it waits for ever, and no exception can end such a wait.
 // So a second thread looks at the first now and then, and aborts the process once it has found it
-// asleep on a futex for too long in all while virtual time stood still. So it catches a loop of
-// timed waits too. The abort is raised on the first thread, where a debugger then shows the call.
+// asleep on a futex for too long in all since virtual time last reached a timer or packet. So it
+// catches a loop of timed waits too, even one whose yields move the clock. The abort is raised on
+// the first thread, where a debugger then shows the call.
 //
 // Nothing else counts: not computing, a debugger's steps, or a write to a pager that has stopped.
 
@@ -28,7 +29,8 @@ class ThreadWaitAlarm {
   ThreadWaitAlarm& operator=(const ThreadWaitAlarm&) = delete;
   ~ThreadWaitAlarm();
 
-  // A run has begun, or its clock has moved. Relaxed: the count has one writer, and guards nothing.
+  // A run has begun, or its clock has moved on to an event. Relaxed: the count has one writer, and
+  // guards nothing.
   static void note_progress() {
     progress.store(progress.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }

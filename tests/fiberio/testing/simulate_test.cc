@@ -531,6 +531,21 @@ TEST(ThreadWaitDeathTest, AWaitThatOnlyAFiberCouldEndAbortsWithTheSeed) {
     EXPECT_DEATH(wait_for_a_fiber(parts), "waited for 100 ms on a std::mutex.*FIBERIO_SEED=3");
 }
 
+TEST(ThreadWaitDeathTest, ItAbortsThoughYieldsBetweenTheWaitsMoveTheClock) {
+  const auto spin_and_wait = [] {
+    for (const TimePoint start = now(); now() == start;) this_fiber::yield();
+    std::promise<void> never;
+    const std::future<void> future = never.get_future();
+    for (int part = 0; part < 4'000; ++part) {
+      future.wait_for(5ms);
+      this_fiber::yield();
+    }
+    return pass();
+  };
+  EXPECT_DEATH(simulate(3, {.longest_thread_wait = 100ms}, spin_and_wait).IgnoreError(),
+               "waited for 100 ms");
+}
+
 TEST(ThreadWaitDeathTest, ItAbortsThoughTheSignalIsBlockedAndIgnored) {
   const auto ignore_and_wait = [] {
     sigset_t all;
