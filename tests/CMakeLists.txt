@@ -97,7 +97,9 @@ add_library(sleepy_library MODULE fiberio/hooks/sleepy_library.cc)
 add_dependencies(hooks_tests sleepy_library)
 target_compile_definitions(hooks_tests PRIVATE SLEEPY_LIBRARY="$<TARGET_FILE:sleepy_library>")
 add_library(without_exceptions OBJECT fiberio/hooks/without_exceptions.cc)
-target_compile_options(without_exceptions PRIVATE -fno-exceptions)
+# It stands for a C library. With LTO, its callers would learn that it cannot throw, and lose their
+# destructors.
+target_compile_options(without_exceptions PRIVATE -fno-exceptions -fno-lto)
 target_link_libraries(hooks_tests PRIVATE fiberio::debug fiberio::hooks without_exceptions)
 target_link_libraries(asio_tests PRIVATE fiberio::asio fiberio::testing)
 target_link_libraries(io_tests PRIVATE fiberio::testing)
