@@ -97,8 +97,8 @@ add_library(sleepy_library MODULE fiberio/hooks/sleepy_library.cc)
 add_dependencies(hooks_tests sleepy_library)
 target_compile_definitions(hooks_tests PRIVATE SLEEPY_LIBRARY="$<TARGET_FILE:sleepy_library>")
 add_library(without_exceptions OBJECT fiberio/hooks/without_exceptions.cc)
-# It stands for a C library. With LTO, its callers would learn that it cannot throw, and lose their
-# destructors.
+# This stands for a C library. With LTO, its callers would take it for non-throwing, and a cancelled
+# thread would skip their destructors.
 target_compile_options(without_exceptions PRIVATE -fno-exceptions -fno-lto)
 target_link_libraries(hooks_tests PRIVATE fiberio::debug fiberio::hooks without_exceptions)
 target_link_libraries(asio_tests PRIVATE fiberio::asio fiberio::testing)

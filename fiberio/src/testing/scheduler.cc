@@ -119,6 +119,7 @@ TimePoint SeededScheduler::next_event() const {
 
 // Packets come first, as descriptors do in a real worker's poll.
 void SeededScheduler::move_clock(TimePoint time) {
+  // A step short of the next event was forced by a fiber that spins, and is no progress.
   if (std::exchange(owner_.time, time) != time && time == next_event())
     ThreadWaitAlarm::note_progress();
   world_->network.deliver_due();

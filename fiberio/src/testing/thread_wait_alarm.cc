@@ -69,7 +69,7 @@ void ThreadWaitAlarm::watch(const std::future<void>& stopped) const {
       ++looks;
     }
   }
-  // The last look may have found it in the destructor's join.
+  // The futex that the last look saw may be the one on which the destructor joins this thread.
   if (is_stopped_within(std::chrono::seconds(0))) return;
   const std::string message = absl::StrCat(
       "fiberio: a simulation has waited for ", in_words(longest_wait_.nanoseconds()),

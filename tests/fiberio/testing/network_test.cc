@@ -308,7 +308,7 @@ TEST(Partition, AWriterThatWaitsForRoomIsResetIfTheReaderGaveUpMeanwhile) {
   for_seeds(5, [] {
     Host& db = add_server("db", [](TcpStream& client) {
       EXPECT_OK(client.set_keepalive(Keepalive{.idle = 10s, .interval = 2s, .probes = 3}));
-      return this_fiber::sleep_for(24h);
+      return sleep_for_ever();
     });
     TcpStream stream = TcpStream::connect("db:7000").value();
     Fiber<absl::Status> writer =
