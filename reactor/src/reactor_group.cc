@@ -1,5 +1,6 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/signalfd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -9,6 +10,11 @@
 #include "syscall_checks.h"
 
 namespace fiberio::detail {
+namespace {
+
+constexpr sigset_t kEmptyMask = {};
+
+}  // namespace
 
 ReactorGroup::ReactorGroup()
     : always_readable_(throw_if_failed(eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {}
@@ -22,6 +28,9 @@ int ReactorGroup::add(const Poller& poller) {
   throw_if_failed(
       poller.watch(timer.timer_fd.fd(), Poller::kOwnDescriptor, EPOLLIN | EPOLLET, false),
       "epoll_ctl");
+  if (members_ == 1) {
+    no_signals_ = UniqueFd(throw_if_failed(signalfd(-1, &kEmptyMask, SFD_CLOEXEC), "signalfd"));
+  }
   timer.sharers.push_back({.poller = poller});
   return members_++;
 }
@@ -35,6 +44,9 @@ void ReactorGroup::tickle(const Poller& poller) const {
     if (result.error != ENOMEM && result.error != ENOSPC) fatal_syscall(result.error, "epoll_ctl");
   }
 }
+
+// Only making a signalfd can fail.
+void ReactorGroup::recheck_signals() const { signalfd(no_signals_.get(), &kEmptyMask, 0); }
 
 void ReactorGroup::set_alarm(int member, TimePoint deadline, TimePoint collected_at) {
   SharedTimer& timer = timers_[member % kMaxTimers];

@@ -23,6 +23,9 @@ class Driver {
 
   // Wakes whoever waits for a descriptor that is ready or a time that has come.
   void poll() {
+    if (slot_.status().is_stuck) [[unlikely]] {
+      reactor.recheck_signals();
+    }
     reactor.collect(false);
     deliver();
   }

@@ -93,6 +93,7 @@ void Monitor::release_unstuck(TimePoint time) {
   std::erase_if(stuck_, [time](const Stuck& stuck) {
     if (seems_stuck(*stuck.worker, time)) return false;
     stuck.worker->set_stuck(false);
+    stuck.worker->reactor().recheck_signals();
     if (stuck.is_owed_a_tickle) stuck.worker->reactor().tickle();
     return true;
   });

@@ -12,6 +12,12 @@
 //
 // Polling another's set may take a tickle or an alarm that was meant to end its next sleep. So the
 // monitor tickles it when it stops standing in. It cannot do so earlier, as it would wake itself.
+//
+// It may also lose the news of a signal for the worker's thread, and cannot tell that it has (see
+// ReactorGroup). So it always has signals rechecked when it stops. A worker that is marked as stuck
+// does the same just before it polls, or a run of long turns would keep it from ever hearing of
+// one. If it reads a stale mark, that costs a syscall or a turn, since the monitor's recheck comes
+// last.
 
 #include <poll.h>
 

@@ -22,6 +22,7 @@
 #include <cstdlib>
 
 #include "fiberio/hooks/scenario.h"
+#include "support/held_signal.h"
 #include "support/temporary_folder.h"
 
 // NOLINTBEGIN(readability-identifier-naming)

@@ -199,26 +199,6 @@ inline Link named_pipe(const TemporaryFolder& folder, bool with_writer = true) {
   return {std::move(in), with_writer ? Fd(open(path.c_str(), O_WRONLY)) : Fd()};
 }
 
-// Blocks a signal on this thread, where it stays pending until it is asked about.
-class HeldSignal {
- public:
-  explicit HeldSignal(int signal) {
-    sigemptyset(&held_);
-    sigaddset(&held_, signal);
-    pthread_sigmask(SIG_BLOCK, &held_, &former_);
-  }
-  ~HeldSignal() { pthread_sigmask(SIG_SETMASK, &former_, nullptr); }
-
-  std::string take() {
-    const timespec at_once = {};
-    return sigtimedwait(&held_, nullptr, &at_once) > 0 ? "raised" : "not raised";
-  }
-
- private:
-  sigset_t held_ = {};
-  sigset_t former_ = {};
-};
-
 }  // namespace fiberio::test
 
 // Notes a call's outcome under its own text.

@@ -1,4 +1,6 @@
 #include <poll.h>
+#include <sys/epoll.h>
+#include <sys/signalfd.h>
 
 #include <atomic>
 #include <optional>
@@ -8,6 +10,7 @@
 #include "support/behaviour.h"
 #include "support/descriptors.h"
 #include "support/gate.h"
+#include "support/held_signal.h"
 
 namespace fiberio::test {
 namespace {
@@ -23,6 +26,28 @@ class StuckWorkerTest : public Behaviour {
     settle();
     stuck_.emplace(runtime(), 0);
     return fiber;
+  }
+
+  // Has `wait` park on worker 0 with a signalfd, and signals that thread once it is stuck. The
+  // monitor has polled the worker's descriptors since then, and the worker is still stuck.
+  Fiber<absl::Status> signal_while_stuck(absl::Status (*wait)(int signals)) {
+    std::atomic<pid_t> thread = 0;
+    auto waiter = runtime().spawn({.worker = 0}, [&thread, wait] {
+      HeldSignal held(SIGUSR1);
+      const Fd signals(signalfd(-1, &held.set(), 0));
+      thread = gettid();
+      const Timeout timeout(30s);
+      const absl::Status status = wait(signals.get());
+      EXPECT_EQ(held.take(), "raised");
+      return status;
+    });
+    settle();
+    const Pipe pipe;
+    auto bystander = park_and_get_stuck([&] { return wait_readable(pipe.reader.get()); });
+    EXPECT_EQ(tgkill(getpid(), thread, SIGUSR1), 0);
+    pipe.put();
+    EXPECT_OK(bystander.join());
+    return waiter;
   }
 
   std::optional<StuckWorker> stuck_;
@@ -79,6 +104,35 @@ TEST_P(StuckWorkerTest, ItsDescriptorsAreServedByABusyOne) {
   const Fiber<> busy = keep_busy(runtime(), 1);
   ASSERT_OK(pair.client.write_all("one"));
   EXPECT_EQ(read_some(pair.client).value(), "one");
+}
+
+TEST_P(StuckWorkerTest, ASignalForItsThreadIsSeenOnceItIsFree) {
+  auto waiter = signal_while_stuck([](int signals) { return wait_readable(signals); });
+  stuck_.reset();
+  EXPECT_OK(waiter.join());
+}
+
+TEST_P(StuckWorkerTest, ASignalForItsThreadIsSeenThroughAnEpollSetOfThePrograms) {
+  auto waiter = signal_while_stuck([](int signals) {
+    const Fd set(epoll_create1(0));
+    epoll_event event = {.events = EPOLLIN, .data = {}};
+    EXPECT_EQ(epoll_ctl(set.get(), EPOLL_CTL_ADD, signals, &event), 0);
+    return wait_readable(set.get());
+  });
+  stuck_.reset();
+  EXPECT_OK(waiter.join());
+}
+
+TEST_P(StuckWorkerTest, ASignalForItsThreadIsSeenBetweenTurnsThatAllGetItStuck) {
+  auto waiter = signal_while_stuck([](int signals) { return wait_readable(signals); });
+  const Fiber<> hog = runtime().spawn({.worker = 0}, [] {
+    while (this_fiber::check().ok()) {
+      std::this_thread::sleep_for(20ms);
+      this_fiber::yield();
+    }
+  });
+  stuck_.reset();
+  EXPECT_OK(waiter.join());
 }
 
 // What has not started, or is the library's own, leaves a stuck worker under every policy.

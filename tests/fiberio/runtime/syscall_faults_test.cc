@@ -148,7 +148,8 @@ void SyscallFaults::start_and_stop() {
 }
 
 TEST_P(SyscallFaults, RuntimesFibersAndThreadsStartAndStop) {
-  sweep({"epoll_create1", "epoll_ctl", "eventfd", "timerfd_create", "pthread_create", "mmap"},
+  sweep({"epoll_create1", "epoll_ctl", "eventfd", "signalfd", "timerfd_create", "pthread_create",
+         "mmap"},
         start_and_stop);
 }
 

@@ -40,6 +40,8 @@ class Reactor final : public Poller {
   int deliver();
   // Both at once, for the epoll set alone, by a thread that stands in for the worker.
   Delivered deliver_from_afar();
+  // Brings back the events of signalfds, which such a thread loses by so much as polling the set.
+  void recheck_signals() const { group_.recheck_signals(); }
 
   // Makes sure that collect returns by `time`; it may return earlier. The worker must call this
   // before every sleep, even if the time is the same, and note_time after every collect.

@@ -1,7 +1,7 @@
 #pragma once
 
 // The descriptors that the reactors of one runtime share, so that a worker on a large machine costs
-// little more than its epoll set. All are edge-triggered, and none is ever read.
+// little more than its epoll set. None is ever read, and those in a set are edge-triggered.
 //
 // Tickles. One eventfd, which is always readable, is in every member's epoll set. Modifying a
 // registration makes the kernel look at the descriptor afresh, so it queues an event in that set
@@ -17,6 +17,12 @@
 // loses no wakeup, because each sharer's deadline is either still counted, in which case a timerfd
 // that is set to a past time expires at once, or is dropped together with a tickle for that sharer.
 // The timer's mutex orders all of this. tests/models/shared_timer.pml checks it.
+//
+// Signals. A signalfd is readable only to a thread that could take its signal. So if a signal is
+// for a member's thread, and another thread polls that member's set, epoll finds nothing to report
+// and forgets the event. All the signalfds of a process share one wait queue in the kernel, which
+// is woken when any of them is given a mask. The group keeps one for that alone, so that it need
+// not know which descriptors are signalfds, or which epoll sets of the program's hold one.
 
 #include <deque>
 #include <mutex>
@@ -42,6 +48,10 @@ class ReactorGroup {
   // Queues an event in a member's epoll set. Any thread may call it.
   void tickle(const Poller& poller) const;
 
+  // Makes every epoll set of the process look at its signalfds again. Any thread may call it, once
+  // there are two members.
+  void recheck_signals() const;
+
   // Makes sure that the member's epoll set gets an event by `deadline`, which replaces its former
   // one. A member calls this before each sleep. `collected_at` is a reading of the clock from after
   // it last collected events.
@@ -60,6 +70,7 @@ class ReactorGroup {
   };
 
   const UniqueFd always_readable_;
+  UniqueFd no_signals_;  // A signalfd with an empty mask. Nobody stands in for a lone member.
   std::deque<SharedTimer> timers_;
   int members_ = 0;
 };
