@@ -245,6 +245,7 @@ block()
     src/hooks/poll/multiplex.cc
     src/hooks/poll/poll.cc
     src/hooks/poll/select.cc
+    src/hooks/poll/signal_watch.cc
     src/hooks/poll/sleep.cc
     src/hooks/poll/watchable.cc
     src/hooks/process/children.cc

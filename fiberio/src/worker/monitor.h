@@ -13,11 +13,11 @@
 // Polling another's set may take a tickle or an alarm that was meant to end its next sleep. So the
 // monitor tickles it when it stops standing in. It cannot do so earlier, as it would wake itself.
 //
-// It may also lose the news of a signal for the worker's thread, and cannot tell that it has (see
-// ReactorGroup). So it always has signals rechecked when it stops. A worker that is marked as stuck
-// does the same just before it polls, or a run of long turns would keep it from ever hearing of
-// one. If it reads a stale mark, that costs a syscall or a turn, since the monitor's recheck comes
-// last.
+// It may also lose the event of a signal for the worker's thread, and cannot tell that it has (see
+// ReactorGroup). So it always has signals rechecked when it stops standing in, after its last poll.
+// A worker whose turns are all long would still never get there first, so one that is marked as
+// stuck also rechecks just before each of its own polls. That only shortens the delay: the mark may
+// be stale, and the monitor, which the recheck wakes, may win again.
 
 #include <poll.h>
 

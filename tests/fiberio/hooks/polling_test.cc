@@ -6,8 +6,10 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/select.h>
+#include <sys/signalfd.h>
 
 #include "fiberio/hooks/scenario.h"
+#include "support/held_signal.h"
 #include "support/scale.h"
 
 namespace fiberio::test {
@@ -151,6 +153,30 @@ SCENARIO_IN(Polling, SetsNestAsDeepAsTheKernelAllows) {
     if (added == 0) NOTE_TEXT(wait_in_set(sets.emplace_back(std::move(outer)), 1));
   }
   with_later(stage, [&] { NOTE_TEXT(wait_in_set(sets.back())); }, [&] { link.put("x"); });
+}
+
+SCENARIO_IN(Polling, ASetThatHoldsAnotherStillReportsASignalForThisThread) {
+  const Fd inner(epoll_create1(0));
+  const Fd set(epoll_create1(0));
+  const Link ready = Link::pipe();
+  std::atomic<pid_t> thread = 0;
+  stage.together({[&] {
+                    HeldSignal held(SIGUSR1);
+                    HeldSignal unrelated(SIGUSR2);
+                    const Fd signals(signalfd(-1, &held.set(), 0));
+                    NOTE(add_to_set(set, inner));
+                    NOTE(add_to_set(set, signals));
+                    raise(SIGUSR2);
+                    thread = gettid();
+                    ready.put("x");
+                    NOTE_TEXT(wait_in_set(set, 30'000));
+                    NOTE_TEXT(held.take() + ", " + unrelated.take());
+                  },
+                  [&] {
+                    EXPECT_EQ(ready.take(), "x");
+                    dawdle();
+                    tgkill(getpid(), thread, SIGUSR1);
+                  }});
 }
 
 TEST_P(Polling, EntriesThatDoNotExistAreAnError) {

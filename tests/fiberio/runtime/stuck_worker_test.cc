@@ -127,7 +127,7 @@ TEST_P(StuckWorkerTest, ASignalForItsThreadIsSeenBetweenTurnsThatAllGetItStuck) 
   auto waiter = signal_while_stuck([](int signals) { return wait_readable(signals); });
   const Fiber<> hog = runtime().spawn({.worker = 0}, [] {
     while (this_fiber::check().ok()) {
-      std::this_thread::sleep_for(20ms);
+      std::this_thread::sleep_for(10ms);
       this_fiber::yield();
     }
   });

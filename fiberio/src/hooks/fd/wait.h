@@ -33,7 +33,7 @@ class Wait {
     for (FdWait& each : waits_) each.pass_turn();
   }
 
-  // The descriptor must have a context. Add them all before the first attempt.
+  // The descriptor must have a context. An attempt must follow before the next park.
   void add(FdRef ref, Direction direction) {
     waits_.emplace_back(ref, direction).registering = Registering::renew;
   }

@@ -1,7 +1,5 @@
 #include "hooks/poll/multiplex.h"
 
-#include <sys/signalfd.h>
-
 #include <algorithm>
 #include <optional>
 #include <vector>
@@ -10,6 +8,7 @@
 
 #include "hooks/fd/lifetime.h"
 #include "hooks/fd/wait.h"
+#include "hooks/poll/signal_watch.h"
 #include "hooks/poll/watchable.h"
 #include "hooks/real.h"
 #include "hooks/waiting_thread.h"
@@ -17,20 +16,6 @@
 
 namespace fiberio::detail::hooks {
 namespace {
-
-// The thread's mask is every fiber's, so the call's own applies only during each look. This becomes
-// readable when a look would let a signal in. It is -1 if the mask unblocks none.
-int watch_unblocked_signals(const sigset_t* mask) {
-  if (mask == nullptr) return -1;
-  sigset_t signals;
-  pthread_sigmask(SIG_BLOCK, nullptr, &signals);
-  bool any = false;
-  for (int signal = 1; signal < NSIG; ++signal) {
-    if (sigismember(mask, signal) == 1) sigdelset(&signals, signal);
-    any |= sigismember(&signals, signal) == 1;
-  }
-  return any ? signalfd(-1, &signals, SFD_CLOEXEC) : -1;
-}
 
 void add_entry(Wait& wait, FdRef ref, int events) {
   constexpr int kWriting = POLLOUT | POLLWRNORM | POLLWRBAND;
@@ -127,6 +112,7 @@ IoResult Query::run(Call& call, std::span<pollfd> entries, std::chrono::nanoseco
 
 IoResult Query::wait_for_answer(FiberState& fiber, std::span<pollfd> entries, TimePoint end) {
   const TemporaryFd signals(watch_unblocked_signals(mask_));
+  std::optional<NewSignals> new_signals;
   Wait wait(fiber);
   if (signals.get() >= 0) add_entry(wait, FdState::borrow(signals.get()), POLLIN);
   absl::InlinedVector<FdRef, 8> refs;
@@ -144,8 +130,13 @@ IoResult Query::wait_for_answer(FiberState& fiber, std::span<pollfd> entries, Ti
     if (woken.outcome == Outcome::elapsed) return {};
 
     const int unwatchable = keep_from_reactor(wait);
+    if (unwatchable > 0 && !new_signals) {
+      add_entry(wait, FdState::borrow(new_signals.emplace().fd()), POLLIN);
+      continue;
+    }
     if (unwatchable > 0) {
       woken = park_beside_thread(*this, wait, entries, refs, end);
+      new_signals->restore_events();
       if (const int count = collect(entries)) return IoResult::from_syscall(count);
     } else {
       woken = wait.park(end);

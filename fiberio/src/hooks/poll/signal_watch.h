@@ -1,0 +1,35 @@
+#pragma once
+
+// The signalfds through which a parked poll hears of signals for its thread.
+
+#include <csignal>
+
+#include "hooks/fd/lifetime.h"
+
+namespace fiberio::detail::hooks {
+
+// The thread's mask is every fiber's, so a call's own applies only during each look. This returns a
+// signalfd that becomes readable when a look would let a signal in, or -1 if `mask` unblocks none.
+int watch_unblocked_signals(const sigset_t* mask);
+
+// For a call that has a WaitingThread poll an epoll set. If the set holds a signalfd, that thread
+// loses the event of a signal for this one, as ReactorGroup explains. So the fiber also waits for
+// any signal to become pending, and then has the kernel queue the event again.
+//
+// Signals that are pending already are left out, or they would end every wait. A look must
+// therefore come between each of these calls and the next wait.
+class NewSignals {
+ public:
+  NewSignals();
+
+  // Readable once a signal has become pending, or -1 if there was no descriptor to be had.
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  // Call it once the WaitingThread has ended.
+  void restore_events();
+
+ private:
+  sigset_t watched_;
+  const TemporaryFd fd_;
+};
+
+}  // namespace fiberio::detail::hooks
