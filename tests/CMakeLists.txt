@@ -60,7 +60,7 @@ foreach(folder IN LISTS folders)
   set(sources ${test_sources})
   list(FILTER sources INCLUDE REGEX "^${folder}/")
   list(FILTER sources EXCLUDE REGEX
-    "/(allocation|misuse|out_of_memory|resolve|surroundings|syscall_faults)_test")
+    "/(allocation|misuse|out_of_memory|resolve|stand_in|surroundings|syscall_faults)_test")
   list(REMOVE_ITEM test_sources ${sources})
   cmake_path(GET folder FILENAME name)
   add_test_program(${name}_tests ${sources})
