@@ -131,7 +131,8 @@ IoResult Query::wait_for_answer(FiberState& fiber, std::span<pollfd> entries, Ti
 
     const int unwatchable = keep_from_reactor(wait);
     if (unwatchable > 0 && !new_signals) {
-      add_entry(wait, FdState::borrow(new_signals.emplace().fd()), POLLIN);
+      if (new_signals.emplace().fd() < 0) return IoResult::failure(ENOMEM);
+      add_entry(wait, FdState::borrow(new_signals->fd()), POLLIN);
       continue;
     }
     if (unwatchable > 0) {

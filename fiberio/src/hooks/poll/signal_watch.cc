@@ -37,7 +37,7 @@ NewSignals::NewSignals()
 // A new mask gives an edge to every signalfd that is readable, so it is given only after a change.
 void NewSignals::restore_events() {
   const sigset_t rest = all_but_the_pending();
-  if (fd() < 0 || std::memcmp(&rest, &watched_, sizeof rest) == 0) return;
+  if (std::memcmp(&rest, &watched_, sizeof rest) == 0) return;
   watched_ = rest;
   signalfd(fd(), &watched_, 0);
 }

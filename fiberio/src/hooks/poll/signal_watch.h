@@ -17,7 +17,8 @@ int watch_unblocked_signals(const sigset_t* mask);
 // any signal to become pending, and then has the kernel queue the event again.
 //
 // Signals that are pending already are left out, or they would end every wait. A look must
-// therefore come between each of these calls and the next wait.
+// therefore come between each of these calls and the next wait. It finds nothing if another call's
+// thread has lost the event again; docs/hooks.md gives that limit.
 class NewSignals {
  public:
   NewSignals();
