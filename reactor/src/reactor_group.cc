@@ -1,9 +1,13 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
+#include <csignal>
 
 #include <fiberio/reactor/detail/reactor_group.h>
 
@@ -45,8 +49,12 @@ void ReactorGroup::tickle(const Poller& poller) const {
   }
 }
 
-// Only making a signalfd can fail.
-void ReactorGroup::recheck_signals() const { signalfd(no_signals_.get(), &kEmptyMask, 0); }
+// Setting a mask cannot fail, and the kernel locks it. This is a raw syscall because
+// ThreadSanitizer takes libc's signalfd for a close and an open, which two threads could not share.
+void ReactorGroup::recheck_signals() const {
+  constexpr std::size_t kKernelMaskSize = (NSIG - 1) / CHAR_BIT;
+  syscall(SYS_signalfd4, no_signals_.get(), &kEmptyMask, kKernelMaskSize, 0);
+}
 
 void ReactorGroup::set_alarm(int member, TimePoint deadline, TimePoint collected_at) {
   SharedTimer& timer = timers_[member % kMaxTimers];
