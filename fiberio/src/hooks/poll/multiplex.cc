@@ -130,17 +130,15 @@ IoResult Query::wait_for_answer(FiberState& fiber, std::span<pollfd> entries, Ti
     if (woken.outcome == Outcome::elapsed) return {};
 
     const int unwatchable = keep_from_reactor(wait);
-    if (unwatchable > 0 && !new_signals) {
-      if (new_signals.emplace().fd() < 0) return IoResult::failure(ENOMEM);
-      add_entry(wait, FdState::borrow(new_signals->fd()), POLLIN);
+    if (unwatchable == 0) {
+      woken = wait.park(end);
+    } else if (!new_signals) {
+      add_entry(wait, FdState::borrow(new_signals.emplace().fd()), POLLIN);
       continue;
-    }
-    if (unwatchable > 0) {
+    } else {
       woken = park_beside_thread(*this, wait, entries, refs, end);
       new_signals->restore_events();
       if (const int count = collect(entries)) return IoResult::from_syscall(count);
-    } else {
-      woken = wait.park(end);
     }
     if (is_interruption(woken.outcome)) return woken;
     if (woken.error == 0) continue;

@@ -2,7 +2,9 @@
 
 #include <sys/signalfd.h>
 
+#include <cerrno>
 #include <cstring>
+#include <system_error>
 
 namespace fiberio::detail::hooks {
 namespace {
@@ -32,7 +34,9 @@ int watch_unblocked_signals(const sigset_t* mask) {
 }
 
 NewSignals::NewSignals()
-    : watched_(all_but_the_pending()), fd_(signalfd(-1, &watched_, SFD_CLOEXEC)) {}
+    : watched_(all_but_the_pending()), fd_(signalfd(-1, &watched_, SFD_CLOEXEC)) {
+  if (fd() < 0) throw std::system_error(errno, std::generic_category(), "signalfd");
+}
 
 // A new mask gives an edge to every signalfd that is readable, so it is given only after a change.
 void NewSignals::restore_events() {

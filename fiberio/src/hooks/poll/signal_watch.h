@@ -21,9 +21,10 @@ int watch_unblocked_signals(const sigset_t* mask);
 // thread has lost the event again; docs/hooks.md gives that limit.
 class NewSignals {
  public:
+  // Throws std::system_error.
   NewSignals();
 
-  // Readable once a signal has become pending, or -1 if there was no descriptor to be had.
+  // Readable once a signal has become pending.
   [[nodiscard]] int fd() const { return fd_.get(); }
   // Call it once the WaitingThread has ended.
   void restore_events();
