@@ -46,6 +46,8 @@ left_out=(
   'Transfers.RecvmmsgWaits*' 'Transfers.SendmmsgSends*'
   # shows the host's syscall numbers in /proc,
   'ThreadWaitDeathTest.*'
+  # gives a socket no SO_COOKIE, so that a negative timeout would pass to every later one,
+  'Transfers.ANegativeSocketTimeout*'
   # and lacks preadv2.
   'Parity.FilesDevices*' '*FilesThatNeverPollAsReady*'
 )
