@@ -49,8 +49,8 @@ void ReactorGroup::tickle(const Poller& poller) const {
   }
 }
 
-// Setting a mask cannot fail, and the kernel locks it. This is a raw syscall because
-// ThreadSanitizer takes libc's signalfd for a close and an open, which two threads could not share.
+// Setting a mask cannot fail, and several threads may do it at once. ThreadSanitizer would report
+// that as a race, since it treats libc's signalfd as a close and an open. Hence the raw syscall.
 void ReactorGroup::recheck_signals() const {
   constexpr std::size_t kKernelMaskSize = (NSIG - 1) / CHAR_BIT;
   syscall(SYS_signalfd4, no_signals_.get(), &kEmptyMask, kKernelMaskSize, 0);

@@ -1,17 +1,14 @@
 // Stops a worker and the monitor just before their syscalls, to force an order that otherwise needs
 // a loaded machine.
 
-#include <sys/signalfd.h>
-
 #include <atomic>
 #include <optional>
 
 #include <fiberio/reactor/detail/libc.h>
 
+#include "fiberio/runtime/signal_waiter.h"
 #include "support/behaviour.h"
-#include "support/descriptors.h"
 #include "support/gate.h"
-#include "support/held_signal.h"
 
 namespace fiberio::test {
 namespace {
@@ -54,22 +51,15 @@ TEST(StandIn, ASignalBetweenAWorkersLastPollAndItsSleepIsSeen) {
   detail::libc.ppoll = [](pollfd* all, nfds_t count, const timespec* limit, const sigset_t* mask) {
     if (count > 1) script->monitor = gettid();
     if (script->before_monitor_polls.pass()) {
-      poll(all, count, 0);
+      poll(all, count, 0);  // This is what makes the kernel drop the signal's event.
       script->monitor_has_polled.open();
     }
     return ppoll(all, count, limit, mask);
   };
   Runtime runtime({.workers = 2, .backend = Backend::epoll});
   std::atomic<pid_t> worker = 0;
-  auto waiter = runtime.spawn({.worker = 0}, [&worker] {
-    HeldSignal held(SIGUSR1);
-    const Fd signals(signalfd(-1, &held.set(), 0));
-    worker = gettid();
-    const Timeout timeout(30s);
-    const absl::Status status = wait_readable(signals.get());
-    EXPECT_EQ(held.take(), "raised");
-    return status;
-  });
+  auto waiter =
+      spawn_signal_waiter(runtime, worker, [](int signals) { return wait_readable(signals); });
   EXPECT_TRUE(eventually([&] { return worker != 0; }));
   std::optional<StuckWorker> stuck(std::in_place, runtime, 0);
   EXPECT_TRUE(eventually([] { return script->monitor != 0; }));

@@ -1,16 +1,15 @@
 #include <poll.h>
 #include <sys/epoll.h>
-#include <sys/signalfd.h>
 
 #include <atomic>
 #include <optional>
 #include <thread>
 #include <vector>
 
+#include "fiberio/runtime/signal_waiter.h"
 #include "support/behaviour.h"
 #include "support/descriptors.h"
 #include "support/gate.h"
-#include "support/held_signal.h"
 
 namespace fiberio::test {
 namespace {
@@ -32,15 +31,7 @@ class StuckWorkerTest : public Behaviour {
   // monitor has polled the worker's descriptors since then, and the worker is still stuck.
   Fiber<absl::Status> signal_while_stuck(absl::Status (*wait)(int signals)) {
     std::atomic<pid_t> thread = 0;
-    auto waiter = runtime().spawn({.worker = 0}, [&thread, wait] {
-      HeldSignal held(SIGUSR1);
-      const Fd signals(signalfd(-1, &held.set(), 0));
-      thread = gettid();
-      const Timeout timeout(30s);
-      const absl::Status status = wait(signals.get());
-      EXPECT_EQ(held.take(), "raised");
-      return status;
-    });
+    auto waiter = spawn_signal_waiter(runtime(), thread, wait);
     settle();
     const Pipe pipe;
     auto bystander = park_and_get_stuck([&] { return wait_readable(pipe.reader.get()); });

@@ -16,9 +16,10 @@ int watch_unblocked_signals(const sigset_t* mask);
 // loses the event of a signal for this one, as ReactorGroup explains. So the fiber also waits for
 // any signal to become pending, and then has the kernel queue the event again.
 //
-// Signals that are pending already are left out, or they would end every wait. A look must
-// therefore come between each of these calls and the next wait. It finds nothing if another call's
-// thread has lost the event again; docs/hooks.md gives that limit.
+// Signals that are pending already are left out, or they would end every wait. So after the
+// constructor and after restore_events, the caller must poll the set itself before it waits. If two
+// fibers wait on one set, the other's WaitingThread can lose the event again before that poll;
+// docs/hooks.md gives the limit.
 class NewSignals {
  public:
   // Throws std::system_error.
